@@ -1,0 +1,31 @@
+include(GNUInstallDirs)
+
+# Settings for the project's own code. They do not reach its users.
+add_library(tenter_options INTERFACE)
+target_compile_features(tenter_options INTERFACE cxx_std_20)
+target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(tenter_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+  # GCC reports these inside abseil and LibTorch.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-dangling-reference>)
+
+# Makes this folder's include/ part of the library's interface, and of tenter_<folder>_headers. That
+# target sees only the folders in BELOW, so an include that points upward does not compile.
+function(tenter_public_headers folder)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BELOW")
+  set(directory ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  add_library(tenter_${folder}_headers INTERFACE)
+  target_include_directories(tenter_${folder}_headers INTERFACE ${directory})
+  target_link_libraries(tenter_${folder}_headers INTERFACE ${arg_BELOW})
+  target_include_directories(tenter INTERFACE $<BUILD_INTERFACE:${directory}>)
+  install(DIRECTORY include/ TYPE INCLUDE)
+endfunction()
+
+# Compiles SOURCES into the library.
+function(tenter_part name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
+  add_library(${name} OBJECT ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE tenter_options ${arg_LINK})
+  target_compile_options(${name} PRIVATE -fno-semantic-interposition)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  target_link_libraries(tenter PRIVATE $<BUILD_INTERFACE:${name}>)
+endfunction()

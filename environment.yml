@@ -1,0 +1,16 @@
+name: tenter
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - pytorch-cpu=2.14.1
+  - libabseil=20260526.0
+  - libhwy=1.4.0
+  - gtest=1.17.0
+  - gmock=1.17.0
+  - benchmark=1.9.5
+  - gxx=15.3.0
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  - clang-tools=22.1.0

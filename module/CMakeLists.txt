@@ -1,0 +1,1 @@
+tenter_public_headers(module BELOW tenter_dispatch_headers)

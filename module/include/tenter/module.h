@@ -1,0 +1,45 @@
+// The base class of a hookable module. Write compute(); callers use forward() or a holder.
+//
+//   struct ScaleImpl : tenter::Module<torch::Tensor(const torch::Tensor&, double)> {
+//    protected:
+//     torch::Tensor compute(const torch::Tensor& x, double by) override { return x * by; }
+//   };
+//   TORCH_MODULE(Scale);
+//
+// Any signature works; flatten.h says which tensors hooks see. Without hooks, forward() is a flag
+// test and a virtual call. An exception from the body or a hook reaches the caller, after the
+// always_call hooks have run.
+#pragma once
+
+#include <tenter/detail/dispatch.h>
+#include <tenter/hookable.h>
+#include <torch/nn/pimpl.h>
+
+#include <utility>
+
+namespace tenter {
+
+template <class Signature>
+class Module {
+  static_assert(std::is_function_v<Signature> && !std::is_function_v<Signature>,
+                "tenter::Module takes a plain signature, such as Tensor(const Tensor&).");
+};
+
+template <class Result, class... Args>
+class Module<Result(Args...)> : public Hookable {
+ public:
+  using Hookable::Hookable;
+
+  // Virtual only to be final: a subclass that declared its own would skip the hooks.
+  virtual Result forward(Args... args) final {
+    const auto body = [this](auto&&... held) -> Result {
+      return compute(std::forward<decltype(held)>(held)...);
+    };
+    return detail::dispatch<Result>(*this, body, std::forward<Args>(args)...);
+  }
+
+ protected:
+  virtual Result compute(Args... args) = 0;
+};
+
+}  // namespace tenter
