@@ -1,0 +1,25 @@
+tenter_public_headers(cells BELOW tenter_module_headers)
+
+# Planning and kernels do not see LibTorch's headers, which keeps them quick to compile.
+tenter_part(tenter_graph
+  SOURCES graph/builder.cpp graph/derive.cpp graph/min_cut.cpp graph/passes.cpp graph/saving.cpp
+          graph/schedule.cpp
+  LINK absl::flat_hash_map absl::function_ref absl::inlined_vector)
+
+tenter_part(tenter_cpu
+  SOURCES cpu/copy.cpp cpu/kernels.cpp cpu/layout.cpp cpu/lower.cpp cpu/memory.cpp cpu/run.cpp
+          cpu/tiling.cpp cpu/worker.cpp
+  LINK absl::function_ref absl::inlined_vector hwy::hwy)
+target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
+
+tenter_part(tenter_cpu_threads SOURCES cpu/threads.cpp LINK absl::function_ref OpenMP::OpenMP_CXX torch)
+
+tenter_part(tenter_cells
+  SOURCES cell.cpp checks.cpp recurrent.cpp
+          fused/compiled_step.cpp fused/launch.cpp fused/replay.cpp fused/sequence.cpp
+          record/elementwise_rules.cpp record/interception.cpp record/module_bytes.cpp
+          record/operator_call.cpp record/real_tensors.cpp record/recording.cpp
+          record/row_rules.cpp record/shape_rules.cpp record/symbolic_tensor.cpp record/tracer.cpp
+  LINK tenter_cells_headers absl::flat_hash_map absl::hash)
+target_precompile_headers(tenter_cells PRIVATE
+  <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)

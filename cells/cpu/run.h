@@ -1,0 +1,22 @@
+// Runs a program over a whole sequence.
+#pragma once
+
+#include <span>
+
+#include "cells/cpu/program.h"
+#include "cells/graph/strided.h"
+
+namespace tenter::cpu {
+
+struct Arguments {
+  int64_t steps = 0;
+  int64_t batch = 0;
+  std::span<const graph::Strided> slots;
+  std::span<const double> scalars;
+};
+
+// T is float or double. Reads the weights afresh: no version counter sees every write to them.
+template <class T>
+void run(const Program& program, const Arguments& arguments);
+
+}  // namespace tenter::cpu

@@ -1,0 +1,23 @@
+// How a call is cut up among threads and caches.
+#pragma once
+
+#include "cells/cpu/program.h"
+
+namespace tenter::cpu {
+
+struct Tiling {
+  // Workers take separate rows of the batch through all steps, and never meet.
+  int workers = 1;
+  // Or a single worker spreads each of its stages over this many threads.
+  int threads_per_stage = 1;
+  // A worker has at most this many rows of the batch and this many steps in scratch at once.
+  int64_t band_rows = 1;
+  int64_t chunk_steps = 1;
+  // A row-wise program takes this many rows at a time.
+  int64_t tile_rows = 1;
+};
+
+Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
+                     int threads);
+
+}  // namespace tenter::cpu

@@ -1,0 +1,207 @@
+#include "cells/cpu/worker.h"
+
+namespace tenter::cpu {
+
+using graph::Op;
+using graph::Phase;
+
+template <class T>
+std::array<int64_t, kScopes> Worker<T>::scratch_rows() const {
+  return {1, tiling_.tile_rows * tiling_.threads_per_stage, tiling_.band_rows,
+          tiling_.band_rows * (tiling_.chunk_steps + 1), 0};
+}
+
+template <class T>
+int64_t Worker<T>::scratch_size() const {
+  int64_t size = kColumnAlignment;  // The last vector of an unaligned slice reads past its row.
+  for (size_t scope = 0; scope < kScopes; ++scope) {
+    size += scratch_rows()[scope] * program_.columns[scope];
+  }
+  return size;
+}
+
+template <class T>
+Worker<T>::Worker(const Program& program, const Tiling& tiling,
+                  const std::vector<Panels<T>>& weights, const Arguments& arguments)
+    : program_(program),
+      tiling_(tiling),
+      weights_(weights),
+      arguments_(arguments),
+      scratch_(scratch_size()),
+      frame_{.strides = program.columns} {
+  T* next = scratch_.data();
+  for (size_t scope = 0; scope < kScopes; ++scope) {
+    frame_.rows[scope] = next;
+    next += scratch_rows()[scope] * program.columns[scope];
+  }
+  frame_.strides[static_cast<size_t>(Scope::kUniform)] = 0;
+  for (const graph::Weight& sum : program.sums) {
+    sums_.emplace_back(sum, kernels_.panel_columns).clear();
+  }
+  run_phase(Phase::kSetup, frame_, 1);
+}
+
+template <class T>
+void Worker<T>::run(int64_t first_row, int64_t end_row) {
+  for (int64_t row = first_row; row < end_row; row += tiling_.band_rows) {
+    run_band(row, std::min(tiling_.band_rows, end_row - row));
+  }
+}
+
+template <class T>
+void Worker<T>::run_band(int64_t first_row, int64_t rows) {
+  frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
+  const auto scratch = [&](const StateColumns& state) {
+    return frame_[{.scope = Scope::kChunk, .column = state.column}];
+  };
+  const auto slot = [&](int index) { return matrix_in<T>(arguments_.slots[index]).at(first_row); };
+
+  for (const StateColumns& state : program_.states) {
+    copy_matrix<Write::kAssign>(scratch(state), slot(state.first_slot), rows, state.width);
+  }
+  for (int64_t step = 0; step < arguments_.steps; step += tiling_.chunk_steps) {
+    chunk_ = {step, std::min(tiling_.chunk_steps, arguments_.steps - step), first_row, rows};
+    run_phase(Phase::kBefore, frame_, chunk_.steps * rows);
+    Frame<T> frame = frame_;
+    for (int64_t i = 0; i < chunk_.steps; ++i) {
+      run_phase(Phase::kLoop, frame, rows);
+      frame.advance(Scope::kChunk, rows);
+      frame.advance(Scope::kNext, rows);
+    }
+    run_phase(Phase::kAfter, frame_, chunk_.steps * rows);
+    for (const StateColumns& state : program_.states) {
+      copy_matrix<Write::kAssign>(scratch(state), scratch(state).at(chunk_.steps * rows), rows,
+                                  state.width);
+    }
+  }
+  for (const StateColumns& state : program_.states) {
+    copy_matrix<Write::kAssign>(slot(state.last_slot), scratch(state), rows, state.width);
+  }
+}
+
+template <class T>
+void Worker<T>::run_phase(Phase phase, const Frame<T>& frame, int64_t rows) {
+  for (const Stage& stage : program_.stages(phase)) {
+    if (stage.row_wise) {
+      run_row_wise(stage, frame, rows);
+    } else {
+      run_single(stage.instructions[0], frame, rows);
+    }
+  }
+}
+
+template <class T>
+void Worker<T>::run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows) {
+  const auto run_tile = [&](const Frame<T>& tile, int64_t count) {
+    for (const Instruction& instruction : stage.instructions) {
+      kernels_.row_wise[static_cast<size_t>(instruction.op)](instruction, tile, count);
+    }
+  };
+  if (rows <= tiling_.tile_rows) return run_tile(frame, rows);
+
+  int64_t work = 0;
+  for (const Instruction& instruction : stage.instructions) work += instruction.width;
+  share(tiling_.threads_per_stage, rows, rows * work * kWorkPerElement,
+        [&](int part, int64_t begin, int64_t end) {
+          for (int64_t row = begin; row < end; row += tiling_.tile_rows) {
+            Frame<T> tile = frame.down(row);
+            tile.advance(Scope::kTile, part * tiling_.tile_rows);
+            run_tile(tile, std::min(tiling_.tile_rows, end - row));
+          }
+        });
+}
+
+template <class T>
+void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
+  switch (instruction.op) {
+    case Op::kProduct:
+      return multiply(instruction, frame, rows);
+    case Op::kAddOuter:
+      return add_outer(instruction, frame, rows);
+    case Op::kAddOverRows:
+      // With one row, the panels are that row.
+      return kernels_.add_rows(frame[instruction.in[0]], rows, instruction.width,
+                               sums_[instruction.index][0].data);
+    case Op::kAddOverSteps:
+      return transfer<Write::kAdd>(instruction, frame[instruction.in[0]]);
+    case Op::kStore:
+      return transfer<Write::kAssign>(instruction, frame[instruction.in[0]]);
+    case Op::kScalar:
+      *frame[instruction.out].data = static_cast<T>(arguments_.scalars[instruction.index]);
+      return;
+    case Op::kLiteral:
+      *frame[instruction.out].data = static_cast<T>(instruction.literal);
+      return;
+    default:
+      return transfer<Write::kAssign>(instruction, frame[instruction.out]);
+  }
+}
+
+template <class T>
+void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
+  const Panels<T>& weight = weights_[instruction.index];
+  share(tiling_.threads_per_stage, weight.count(), rows * weight.size(),
+        [&](int /*part*/, int64_t begin, int64_t end) {
+          for (int64_t panel = begin; panel < end; ++panel) {
+            const int64_t column = weight.first_column(panel);
+            kernels_.product({.a = frame[instruction.in[0]],
+                              .b = weight[panel],
+                              .addend = instruction.inputs == 2
+                                            ? frame[instruction.in[1]].at(0, column)
+                                            : Matrix<T>{},
+                              .out = frame[instruction.out].at(0, column),
+                              .rows = rows,
+                              .depth = weight.rows(),
+                              .columns = weight.columns(panel)});
+          }
+        });
+}
+
+template <class T>
+void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
+  const Panels<T>& sum = sums_[instruction.index];
+  share(tiling_.threads_per_stage, sum.count(), rows * sum.size(),
+        [&](int /*part*/, int64_t begin, int64_t end) {
+          for (int64_t panel = begin; panel < end; ++panel) {
+            kernels_.product({.a = frame[instruction.in[0]].transposed(),
+                              .b = frame[instruction.in[1]].at(0, sum.first_column(panel)),
+                              .addend = sum[panel],
+                              .out = sum[panel],
+                              .rows = sum.rows(),
+                              .depth = rows,
+                              .columns = sum.columns(panel)});
+          }
+        });
+}
+
+// Copies the chunk from a source's slot, or to a sink's.
+template <class T>
+template <Write kWrite>
+void Worker<T>::transfer(const Instruction& instruction, Matrix<T> scratch) {
+  const graph::Strided& slot = arguments_.slots[instruction.index];
+  const auto copy = [&](Matrix<T> outside, Matrix<T> inside, int64_t rows) {
+    if (is_sink(instruction.op)) {
+      copy_matrix<kWrite>(outside, inside, rows, instruction.width);
+    } else {
+      copy_matrix<kWrite>(inside, outside, rows, instruction.width);
+    }
+  };
+  const auto outside = [&](int64_t step) {
+    return matrix_in<T>(slot, chunk_.first_step + step).at(chunk_.first_row);
+  };
+  if (chunk_.rows == 1)
+    return copy({outside(0).data, slot.step, slot.column}, scratch, chunk_.steps);
+
+  const int64_t work = chunk_.steps * chunk_.rows * instruction.width * kWorkPerElement;
+  share(tiling_.threads_per_stage, chunk_.rows, work,
+        [&](int /*part*/, int64_t begin, int64_t end) {
+          for (int64_t step = 0; step < chunk_.steps; ++step) {
+            copy(outside(step).at(begin), scratch.at((step * chunk_.rows) + begin), end - begin);
+          }
+        });
+}
+
+template class Worker<float>;
+template class Worker<double>;
+
+}  // namespace tenter::cpu

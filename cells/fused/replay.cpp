@@ -1,0 +1,124 @@
+#include "cells/fused/replay.h"
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace tenter::fused {
+namespace {
+
+using graph::Node;
+using graph::Op;
+
+at::Tensor apply_elementwise(Op op, const at::Tensor& a, const at::Tensor& b, const at::Tensor& c) {
+  // NOLINTBEGIN(bugprone-branch-clone)
+  switch (op) {
+#define TENTER_OP(Name, arity, aten_name, aten, ...) \
+  case Op::k##Name:                                  \
+    return (aten).to(a.scalar_type());
+#include "cells/graph/ops.def"
+    default:
+      TORCH_INTERNAL_ASSERT(false, "not in a recorded graph: ", static_cast<int>(op));
+  }
+  // NOLINTEND(bugprone-branch-clone)
+}
+
+// `slots` holds this step's input and state.
+at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at::Tensor>& slots,
+                    const std::vector<at::Tensor>& values) {
+  const at::Tensor& x = slots[launch.step->slots().input()];
+  const auto input = [&](size_t i) {
+    return i < node.inputs.size() ? values[node.inputs[i]] : at::Tensor();
+  };
+  const auto for_each_row = [&](const at::Tensor& value) {
+    return value.expand({x.size(0), node.width});
+  };
+  switch (node.op) {
+    case Op::kInput:
+    case Op::kState:
+    case Op::kConstant:
+    case Op::kVector:
+      return for_each_row(slots[node.index]);
+    case Op::kScalar:
+      return for_each_row(at::scalar_tensor(launch.scalars[node.index], x.options()));
+    case Op::kLiteral:
+      return for_each_row(at::scalar_tensor(node.literal, x.options()));
+    case Op::kProduct:
+      return at::mm(input(0), slots[launch.step->recorded().weights[node.index].blocks[0].slot]);
+    case Op::kSlice:
+      return input(0).narrow(1, node.index, node.width);
+    case Op::kDetach:
+      return input(0).detach();
+    case Op::kCat: {
+      std::vector<at::Tensor> pieces;
+      for (const graph::NodeId piece : node.inputs) pieces.push_back(values[piece]);
+      return at::cat(pieces, 1);
+    }
+    case Op::kBroadcast:
+      return for_each_row(input(0));
+    case Op::kRowSum:
+      return input(0).sum(1, /*keepdim=*/true);
+    default:
+      return apply_elementwise(node.op, input(0), input(1), input(2));
+  }
+}
+
+std::vector<at::Tensor> replay_forward(const Launch& launch, at::TensorList arguments) {
+  const graph::Graph& graph = launch.step->recorded();
+  const graph::Slots& layout = launch.step->slots();
+  std::vector<at::Tensor> slots(layout.results());
+  slots.insert(slots.end(), arguments.begin(), arguments.end());
+  std::vector<at::Tensor> values(graph.size());
+  std::vector<at::Tensor> outputs;
+  for (const at::Tensor& x : arguments[0].unbind()) {
+    slots[layout.input()] = x;
+    for (graph::NodeId id = 0; id < graph.size(); ++id) {
+      if (is_sink(graph[id].op)) {
+        slots[graph[id].index] = values[graph[id].inputs[0]];
+      } else {
+        values[id] = evaluate(graph[id], launch, slots, values);
+      }
+    }
+    outputs.push_back(slots[graph::Slots::output()]);
+    for (int i = 0; i < layout.states; ++i)
+      slots[layout.first_state(i)] = slots[graph::Slots::last_state(i)];
+  }
+  slots[graph::Slots::output()] = at::stack(outputs);
+  slots.resize(layout.results());
+  return slots;
+}
+
+}  // namespace
+
+std::vector<at::Tensor> replay_backward(const Launch& launch, at::TensorList arguments,
+                                        at::TensorList gradients) {
+  const bool create_graph = at::GradMode::is_enabled();
+  const at::AutoGradMode with_grad(true);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+
+  // Aliases, or the gradient of an argument would include what reaches it through the others.
+  std::vector<at::Tensor> aliases;
+  std::vector<at::Tensor> sources;
+  for (const at::Tensor& argument : arguments) {
+    aliases.push_back(argument.view_as(argument));
+    if (argument.requires_grad()) sources.push_back(aliases.back());
+  }
+  const std::vector<at::Tensor> results = replay_forward(launch, aliases);
+  std::vector<at::Tensor> roots;
+  std::vector<at::Tensor> seeds;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!gradients[i].defined() || !results[i].requires_grad()) continue;
+    roots.push_back(results[i]);
+    seeds.push_back(gradients[i]);
+  }
+
+  std::vector<at::Tensor> outgoing(arguments.size());
+  if (roots.empty()) return outgoing;
+  const std::vector<at::Tensor> found = torch::autograd::grad(
+      roots, sources, seeds, /*retain_graph=*/create_graph, create_graph, /*allow_unused=*/true);
+  for (size_t i = 0, next = 0; i < arguments.size(); ++i) {
+    if (arguments[i].requires_grad()) outgoing[i] = found[next++];
+  }
+  return outgoing;
+}
+
+}  // namespace tenter::fused

@@ -1,0 +1,74 @@
+#include "cells/fused/sequence.h"
+
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <algorithm>
+
+#include "cells/fused/launch.h"
+#include "cells/fused/replay.h"
+
+namespace tenter::fused {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+struct KeptLaunch : torch::CustomClassHolder {
+  explicit KeptLaunch(Launch launch) : launch(std::move(launch)) {}
+  Launch launch;
+};
+
+struct FusedSequence : torch::autograd::Function<FusedSequence> {
+  static variable_list forward(AutogradContext* context, at::TensorList arguments,
+                               const Launch& launch) {
+    ForwardPass pass = launch_forward(launch, arguments);
+    // The results are not among these, so the caller may change them in place.
+    pass.saved.insert(pass.saved.begin(), arguments.begin(), arguments.end());
+    context->save_for_backward(std::move(pass.saved));
+    context->saved_data["launch"] =
+        c10::IValue::make_capsule(c10::make_intrusive<KeptLaunch>(launch));
+    context->set_materialize_grads(false);
+    return std::move(pass.results);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    const auto kept =
+        c10::static_intrusive_pointer_cast<KeptLaunch>(context->saved_data["launch"].toCapsule());
+    const graph::Slots& slots = kept->launch.step->slots();
+    const variable_list tensors = context->get_saved_variables();
+    const at::TensorList arguments(tensors.data(), slots.end_of_arguments() - slots.input());
+    const at::TensorList saved = at::TensorList(tensors).slice(arguments.size());
+
+    const auto kernels_can_read = [](const at::Tensor& g) {
+      return !g.defined() || record::is_plain(g);
+    };
+    variable_list result =
+        !at::GradMode::is_enabled() && std::ranges::all_of(gradients, kernels_can_read)
+            ? launch_backward(kept->launch, arguments, saved, gradients)
+            : replay_backward(kept->launch, arguments, gradients);
+    result.emplace_back();  // For the Launch.
+    return result;
+  }
+};
+
+}  // namespace
+
+std::tuple<at::Tensor, State> run_sequence(record::Recording recording, const at::Tensor& x,
+                                           const State& state) {
+  std::vector<at::Tensor> arguments{x};
+  arguments.insert(arguments.end(), state.begin(), state.end());
+  arguments.insert(arguments.end(), recording.captured.begin(), recording.captured.end());
+
+  Launch launch{.step = CompiledStep::find(recording.graph, recording.slots),
+                .scalars = std::move(recording.scalars),
+                .wanted = graph::SlotSet(recording.slots.results())};
+  for (const at::Tensor& argument : arguments) {
+    launch.wanted.push_back(at::GradMode::is_enabled() && argument.requires_grad());
+  }
+  const bool trains = std::ranges::find(launch.wanted, true) != launch.wanted.end();
+  const variable_list results = trains ? FusedSequence::apply(at::TensorList(arguments), launch)
+                                       : launch_forward(launch, arguments).results;
+  return {results[0], State(variable_list(results.begin() + 1, results.end()))};
+}
+
+}  // namespace tenter::fused

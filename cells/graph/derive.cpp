@@ -1,0 +1,252 @@
+#include "cells/graph/derive.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numbers>
+#include <set>
+
+#include "cells/graph/builder.h"
+
+namespace tenter::graph {
+namespace {
+
+// The gradients of an element-wise node's inputs.
+std::array<Expr, 3> elementwise_derivatives(Expr y, Expr g) {
+  Builder& builder = *y.builder;
+  const Node node = y.node();
+  const auto input = [&](size_t i) {
+    return i < node.inputs.size() ? builder[node.inputs[i]] : Expr{};
+  };
+  const auto K = [&](double value) { return builder.literal(value); };  // NOLINT(*-naming)
+  const Expr a = input(0);
+  const Expr b = input(1);
+  const Expr c = input(2);
+  const Expr none;
+  // NOLINTBEGIN(bugprone-branch-clone)
+  switch (node.op) {
+#define TENTER_OP(Name, arity, aten_name, aten, formula, ...) \
+  case Op::k##Name:                                           \
+    return {__VA_ARGS__};
+#include "cells/graph/ops.def"
+    default:
+      return {};
+  }
+  // NOLINTEND(bugprone-branch-clone)
+}
+
+// The nodes that depend on a wanted argument, in this step or an earlier one.
+std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
+  const auto is_wanted = [&](const Weight::Block& block) { return wanted[block.slot]; };
+  std::vector<bool> active(graph.size());
+  for (bool spreading = true; spreading;) {
+    spreading = false;
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph[id];
+      if (node.op == Op::kNext) {
+        spreading |= active[node.inputs[0]] && !active[node.inputs[1]];
+        if (active[node.inputs[0]]) active[node.inputs[1]] = true;
+      } else if (node.op <= Op::kState) {
+        if (wanted[node.index]) active[id] = true;
+      } else if (node.op != Op::kDetach) {
+        active[id] =
+            std::ranges::any_of(node.inputs, [&](NodeId input) { return active[input]; }) ||
+            (node.op == Op::kProduct &&
+             std::ranges::any_of(graph.weights[node.index].blocks, is_wanted));
+      }
+    }
+  }
+  return active;
+}
+
+Graph without_sinks(Graph graph) {
+  for (Node& node : graph.nodes) {
+    if (is_sink(node.op)) node = {.op = Op::kLiteral, .width = 0};  // Equal to no value.
+  }
+  return graph;
+}
+
+class Deriver {
+ public:
+  Deriver(const Graph& forward, const Slots& slots, const SlotSet& wanted, const SlotSet& given)
+      : forward_(forward),
+        slots_(slots),
+        wanted_(wanted),
+        given_(given),
+        active_(find_active(forward, wanted)),
+        builder_(without_sinks(forward)),
+        terms_(forward.size()),
+        result_{.reached = std::vector<bool>(forward.size()), .arguments = SlotSet(wanted.size())} {
+  }
+
+  Derivative run() && {
+    for (NodeId id = 0; id < forward_.size(); ++id) {
+      if (is_sink(forward_[id].op)) seed(forward_[id]);
+    }
+    for (NodeId id = forward_.size() - 1; id >= 0; --id) {
+      result_.reached[id] = !terms_[id].empty();
+      if (forward_[id].op == Op::kState) {
+        carry(id);
+      } else if (result_.reached[id]) {
+        propagate(id);
+      }
+    }
+    result_.graph = builder_.graph();
+    return std::move(result_);
+  }
+
+ private:
+  // A contribution to the gradient of some of a node's columns.
+  struct Term {
+    int first;
+    Expr value;
+    int end() const { return first + value.width(); }
+  };
+
+  void add(NodeId id, Expr value, int first = 0) {
+    if (value && active_[id]) terms_[id].push_back({first, value});
+  }
+
+  void add(NodeId id, const std::vector<Term>& terms, int first = 0) {
+    for (const Term& term : terms) add(id, term.value, first + term.first);
+  }
+
+  // The sum of a node's terms, as disjoint terms from left to right. Columns may be missing.
+  std::vector<Term> sum_terms(NodeId id) {
+    std::set<int> edges;
+    for (const Term& term : terms_[id]) edges.insert({term.first, term.end()});
+    std::map<int, Expr> sums;
+    for (const Term& term : terms_[id]) {
+      for (auto edge = edges.find(term.first); *edge < term.end(); ++edge) {
+        const Expr part = builder_.slice(term.value, *edge - term.first, *std::next(edge) - *edge);
+        Expr& sum = sums[*edge];
+        sum = sum ? sum + part : part;
+      }
+    }
+    std::vector<Term> disjoint;
+    disjoint.reserve(sums.size());
+    for (const auto& [first, sum] : sums) disjoint.push_back({first, sum});
+    return disjoint;
+  }
+
+  // Those parts of `terms` that fall in the given columns, counted from the first of them.
+  std::vector<Term> clip(const std::vector<Term>& terms, int first, int width) {
+    std::vector<Term> clipped;
+    for (const Term& term : terms) {
+      const int from = std::max(first, term.first);
+      const int to = std::min(first + width, term.end());
+      if (from >= to) continue;
+      clipped.push_back({from - first, builder_.slice(term.value, from - term.first, to - from)});
+    }
+    return clipped;
+  }
+
+  Expr fill_with_zeros(const std::vector<Term>& terms, int width) {
+    std::vector<Expr> pieces;
+    int filled = 0;
+    const auto fill_to = [&](int end) {
+      if (end > filled) pieces.push_back(builder_.broadcast(builder_.literal(0), end - filled));
+    };
+    for (const Term& term : terms) {
+      fill_to(term.first);
+      pieces.push_back(term.value);
+      filled = term.end();
+    }
+    fill_to(width);
+    return builder_.cat(pieces);
+  }
+
+  void seed(const Node& sink) {
+    if (!given_[sink.index]) return;
+    const Op op = sink.op == Op::kNext ? Op::kState : Op::kInput;
+    add(sink.inputs[0], builder_.source(op, sink.width, slots_.gradient(sink.index)));
+  }
+
+  void carry(NodeId id) {
+    const Node& state = forward_[id];
+    const int last = Slots::last_state(state.index - slots_.first_state(0));
+    result_.arguments[state.index] = result_.reached[id];
+    if (!result_.reached[id] && !given_[last]) return;
+    const Expr g = fill_with_zeros(sum_terms(id), state.width);
+    builder_.sink(Op::kNext, {g, builder_.source(Op::kState, state.width, slots_.gradient(last))},
+                  slots_.gradient(state.index));
+  }
+
+  void emit_gradient(Op sink, const Node& source, Expr g) {
+    result_.arguments[source.index] = true;
+    builder_.sink(sink, {g}, slots_.gradient(source.index));
+  }
+
+  void propagate_product(const Node& product, const std::vector<Term>& terms, Expr g) {
+    Weight weight = forward_.weights[product.index];
+    if (product.inputs.size() == 2) add(product.inputs[1], terms);
+    for (int first = 0; Weight::Block block : weight.blocks) {
+      const std::vector<Term> own = clip(terms, first, block.columns);
+      first += block.columns;
+      if (!wanted_[block.slot] || own.empty()) continue;
+      result_.arguments[block.slot] = true;
+      block.slot = slots_.gradient(block.slot);
+      builder_.sink(Op::kAddOuter,
+                    {builder_[product.inputs[0]], fill_with_zeros(own, block.columns)},
+                    builder_.intern({.rows = weight.rows, .blocks = {block}}));
+    }
+    weight.transposed = true;
+    add(product.inputs[0], builder_.product(g, weight));
+  }
+
+  void propagate(NodeId id) {
+    const Node& node = forward_[id];
+    const std::vector<Term> terms = sum_terms(id);
+    const Expr g = fill_with_zeros(terms, node.width);
+    switch (node.op) {
+      case Op::kInput:
+        emit_gradient(Op::kStore, node, g);
+        break;
+      case Op::kConstant:
+        emit_gradient(Op::kAddOverSteps, node, g);
+        break;
+      case Op::kVector:
+        emit_gradient(Op::kAddOverRows, node, g);
+        break;
+      case Op::kProduct:
+        propagate_product(node, terms, g);
+        break;
+      case Op::kSlice:
+        add(node.inputs[0], terms, node.index);
+        break;
+      case Op::kCat:
+        for (int first = 0; const NodeId piece : node.inputs) {
+          add(piece, clip(terms, first, forward_[piece].width));
+          first += forward_[piece].width;
+        }
+        break;
+      case Op::kBroadcast:
+        add(node.inputs[0], builder_.row_sum(g));
+        break;
+      case Op::kRowSum:
+        add(node.inputs[0], builder_.broadcast(g, forward_[node.inputs[0]].width));
+        break;
+      default:
+        const std::array<Expr, 3> derivatives = elementwise_derivatives(builder_[id], g);
+        for (size_t i = 0; i < node.inputs.size(); ++i) add(node.inputs[i], derivatives[i]);
+    }
+  }
+
+  const Graph& forward_;
+  const Slots& slots_;
+  const SlotSet& wanted_;
+  const SlotSet& given_;
+  std::vector<bool> active_;
+  Builder builder_;
+  std::vector<std::vector<Term>> terms_;
+  Derivative result_;
+};
+
+}  // namespace
+
+Derivative derive(const Graph& forward, const Slots& slots, const SlotSet& wanted,
+                  const SlotSet& given) {
+  return Deriver(forward, slots, wanted, given).run();
+}
+
+}  // namespace tenter::graph

@@ -1,0 +1,28 @@
+// Reverse-mode differentiation of a step. The gradient is itself a recurrence, run from the last
+// step to the first, whose state is the gradient of the forward state.
+#pragma once
+
+#include <vector>
+
+#include "cells/graph/graph.h"
+
+namespace tenter::graph {
+
+// One flag for each slot, from slot 0 up to the last that the set could hold.
+using SlotSet = std::vector<bool>;
+
+struct Derivative {
+  // The forward nodes under their own numbers, less the sinks, and then the gradient's nodes.
+  Graph graph;
+  // The forward nodes that get a gradient.
+  std::vector<bool> reached;
+  // The arguments that get one. For a state, it goes on to the step before.
+  SlotSet arguments;
+};
+
+// `wanted` marks the arguments that require a gradient, and `given` the results that have one. As
+// in autograd, an absent gradient is not a zero: it never meets an infinity.
+Derivative derive(const Graph& forward, const Slots& slots, const SlotSet& wanted,
+                  const SlotSet& given);
+
+}  // namespace tenter::graph

@@ -1,0 +1,105 @@
+// Runs a cell over a sequence: as one fused kernel where it can, and else step by step.
+//
+//   tenter::Recurrent rnn(StarCell(1, 128));
+//   auto [y, last] = rnn(x);            // x is [steps, batch, features]
+//   std::cout << rnn->explain(x);       // "fused", or why not
+//
+// Both ways give the same values and gradients, to rounding. The choice is made anew on each call,
+// so a hook on any module that the step calls runs at every step, and removing it restores the
+// fused path. Hooks on the Recurrent itself run once around the sequence and leave it fused. Any
+// number of threads may call one Recurrent.
+#pragma once
+
+#include <tenter/cell.h>
+#include <torch/nn/modules/common.h>
+#include <torch/nn/modules/container/any_value.h>
+
+#include <atomic>
+#include <concepts>
+#include <iosfwd>
+#include <memory>
+#include <string>
+#include <tuple>
+
+namespace tenter {
+namespace record {
+struct Recording;
+}  // namespace record
+
+enum class Fusion : uint8_t {
+  kAuto,      // Fuse if possible. Warn once if something other than a hook prevents it.
+  kOff,       // Always run stepwise. The step may then have side effects.
+  kRequired,  // Throw rather than run stepwise, even for a hook.
+};
+
+struct RecurrentOptions {
+  Fusion fusion = Fusion::kAuto;
+};
+
+struct Plan {
+  bool fused = false;
+  std::string reason;  // Why not. Empty if fused.
+};
+
+std::ostream& operator<<(std::ostream& stream, const Plan& plan);
+
+class RecurrentImpl final : public Hookable {
+ public:
+  // The outputs of all steps, stacked, and the state after the last.
+  using Result = std::tuple<at::Tensor, State>;
+
+  template <std::derived_from<Cell> CellImpl>
+  explicit RecurrentImpl(std::shared_ptr<CellImpl> cell, RecurrentOptions options = {})
+      : Hookable("tenter::Recurrent"),
+        options(options),
+        cell_(register_module("cell", std::move(cell))) {
+    TORCH_CHECK(cell_, "tenter::Recurrent: expected a cell, but got a null pointer.");
+  }
+
+  template <std::derived_from<Cell> CellImpl>
+  explicit RecurrentImpl(const torch::nn::ModuleHolder<CellImpl>& cell,
+                         RecurrentOptions options = {})
+      : RecurrentImpl(cell.ptr(), options) {}
+
+  // An empty `state` means zeros.
+  Result forward(const at::Tensor& x, const State& state = {}) {
+    const auto body = [this](const at::Tensor& x, const State& state) { return run(x, state); };
+    return detail::dispatch<Result>(*this, body, x, state);
+  }
+
+  // What the same call of forward() would do now. Runs no hook.
+  Plan explain(const at::Tensor& x, const State& state = {});
+
+  Cell& cell() const { return *cell_; }
+
+  RecurrentOptions options;
+
+ protected:
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(State())})
+
+ private:
+  Result run(const at::Tensor& x, const State& state);
+  record::Recording record(const at::Tensor& x, const State& state);
+
+  std::shared_ptr<Cell> cell_;
+  std::atomic<bool> warned_{false};
+  // The hash of the last recording that was shown to repeat.
+  std::atomic<size_t> repeatable_{0};
+};
+
+class Recurrent : public torch::nn::ModuleHolder<RecurrentImpl> {
+ public:
+  using Impl = RecurrentImpl;
+  using ModuleHolder::ModuleHolder;
+
+  // These two, unlike a stock holder's, take braced arguments.
+  template <class AnyCell>
+  Recurrent(const AnyCell& cell, RecurrentOptions options)
+      : ModuleHolder(std::make_shared<RecurrentImpl>(cell, options)) {}
+
+  RecurrentImpl::Result operator()(const at::Tensor& x, const State& state = {}) {
+    return get()->forward(x, state);
+  }
+};
+
+}  // namespace tenter

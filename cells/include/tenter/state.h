@@ -1,0 +1,64 @@
+// What a cell carries from one step to the next, and what a step returns.
+#pragma once
+
+#include <tenter/flatten.h>
+
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+namespace tenter {
+
+// One [batch, width] tensor for each width that the cell declares.
+class State {
+ public:
+  State() = default;
+  State(std::initializer_list<at::Tensor> tensors) : tensors_(tensors) {}
+  explicit State(std::vector<at::Tensor> tensors) : tensors_(std::move(tensors)) {}
+
+  const at::Tensor& operator[](size_t index) const { return tensors_[checked(index)]; }
+  at::Tensor& operator[](size_t index) { return tensors_[checked(index)]; }
+
+  size_t size() const { return tensors_.size(); }
+  bool empty() const { return tensors_.empty(); }
+  auto begin() const { return tensors_.begin(); }
+  auto end() const { return tensors_.end(); }
+
+  // The same values without their history, to carry into the next batch.
+  State detach() const {
+    State detached = *this;
+    for (at::Tensor& tensor : detached.tensors_) tensor = tensor.detach();
+    return detached;
+  }
+
+ private:
+  friend struct Flatten<State>;
+
+  size_t checked(size_t index) const {
+    TORCH_CHECK_INDEX(index < size(), "tenter: asked for state[", index, "], but the state has ",
+                      size(), " tensor(s). Give the Cell constructor one width for each.");
+    return index;
+  }
+
+  std::vector<at::Tensor> tensors_;
+};
+
+struct Step {
+  at::Tensor output;
+  State state;
+};
+
+template <>
+struct Flatten<State> {
+  static void visit(State& state, auto&& on_tensor) { for_each_tensor(state.tensors_, on_tensor); }
+};
+
+template <>
+struct Flatten<Step> {
+  static void visit(Step& step, auto&& on_tensor) {
+    on_tensor(step.output);
+    for_each_tensor(step.state, on_tensor);
+  }
+};
+
+}  // namespace tenter

@@ -1,0 +1,178 @@
+#include "cells/record/interception.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <algorithm>
+
+#include "cells/record/rules.h"
+#include "cells/record/tracer.h"
+
+namespace tenter::record {
+namespace {
+
+thread_local Tracer* current_tracer = nullptr;
+// While an operator is taken apart, its name: that is the one that the user knows.
+thread_local const std::string* outermost_operator = nullptr;
+
+constexpr const char* kAutocast = "autocast is on";
+
+bool autocast_is_on() {
+  return !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+}
+
+using Tensors = c10::SmallVector<at::Tensor, 6>;
+
+Tensors tensors_in(c10::ArrayRef<c10::IValue> values) {
+  Tensors tensors;
+  const auto add = [&](const c10::IValue& value) {
+    if (value.isTensor() && value.toTensor().defined()) tensors.push_back(value.toTensor());
+  };
+  for (const c10::IValue& value : values) {
+    add(value);
+    if (value.isList()) std::ranges::for_each(value.toListRef(), add);
+  }
+  return tensors;
+}
+
+bool has_no_data(const at::Tensor& tensor) {
+  return tensor.key_set().has(kRecordingKey) ||
+         (tensor.layout() == at::kStrided && !tensor.has_storage());
+}
+
+void run_unrecorded(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
+  op.callBoxed(stack);
+}
+
+// One operator call inside a step.
+class Intercepted {
+ public:
+  Intercepted(const c10::OperatorHandle& op, torch::jit::Stack* stack, Tracer& tracer)
+      : op_(op),
+        stack_(stack),
+        tracer_(tracer),
+        arguments_(torch::jit::last(*stack, op.schema().arguments().size())),
+        is_outermost_(outermost_operator == nullptr) {
+    if (is_outermost_) outermost_operator = &op.schema().name();
+  }
+  Intercepted(const Intercepted&) = delete;
+  Intercepted& operator=(const Intercepted&) = delete;
+  ~Intercepted() {
+    if (is_outermost_) outermost_operator = nullptr;
+  }
+
+  void run() {
+    if (autocast_is_on()) tracer_.refuse(kAutocast);
+    if (at::GradMode::is_enabled() != tracer_.grad_mode()) {
+      refuse("runs in another grad mode, as in a custom autograd::Function or under NoGradGuard");
+    }
+    const Tensors inputs = tensors_in(arguments_);
+    const auto is_symbol = [&](const at::Tensor& tensor) { return tracer_.is_symbol(tensor); };
+    for (const at::Tensor& input : inputs) {
+      if (has_no_data(input) && !is_symbol(input)) refuse("takes a tensor of another recording");
+    }
+
+    if (op_.hasTag(at::Tag::nondeterministic_seeded)) {
+      if (!take_apart()) refuse("is random");  // Dropout, for one, is not in eval mode.
+    } else if (std::ranges::none_of(inputs, is_symbol)) {
+      run_for_real(inputs);
+    } else if (!apply_rule() && !take_apart()) {
+      refuse("has no fused form");
+    }
+  }
+
+ private:
+  [[noreturn]] void refuse(const char* why) {
+    tracer_.refuse(c10::str(*outermost_operator, " ", why));
+  }
+
+  bool apply_rule() {
+    const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
+    OperatorCall call(tracer_, op_.schema(), arguments_, *outermost_operator);
+    const Rule* rule = find_rule(call.name());
+    if (rule == nullptr) return false;
+    if (call.in_place() && !tracer_.is_symbol(arguments_[0].toTensor())) {
+      tracer_.turn_into_symbol(arguments_[0].toTensor());
+    }
+    c10::IValue result = (*rule)(call);
+    torch::jit::drop(*stack_, arguments_.size());
+    stack_->push_back(std::move(result));
+    return true;
+  }
+
+  // Autograd, too, sees such an operator only as the calls that it makes.
+  bool take_apart() {
+    constexpr c10::DispatchKey kComposite = c10::DispatchKey::CompositeImplicitAutograd;
+    if (!op_.hasKernelForDispatchKey(kComposite)) return false;
+    op_.callBoxedForDispatchKey(kComposite, *stack_);
+    return true;
+  }
+
+  void run_for_real(const Tensors& inputs) {
+    if (!op_.schema().name().starts_with("aten::")) refuse("is not an ATen operator");
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      const c10::Argument& formal = op_.schema().arguments()[i];
+      // The normalisations update their statistics without declaring it.
+      const bool written = (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) ||
+                           formal.name() == "running_mean";
+      if (!written) continue;
+      for (const at::Tensor& target : tensors_in(arguments_[i])) {
+        if (!tracer_.real_tensors().is_writable(target)) {
+          refuse("writes to a tensor that the step did not make, or has already used");
+        }
+      }
+    }
+    run_unrecorded(op_, stack_);
+    for (const at::Tensor& result :
+         tensors_in(torch::jit::last(*stack_, op_.schema().returns().size()))) {
+      tracer_.real_tensors().note_result(result, inputs);
+    }
+  }
+
+  const c10::OperatorHandle& op_;
+  torch::jit::Stack* stack_;
+  Tracer& tracer_;
+  c10::ArrayRef<c10::IValue> arguments_;
+  bool is_outermost_;
+};
+
+void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  // A thread that the step starts inherits the key, but not the tracer.
+  if (current_tracer == nullptr &&
+      std::ranges::none_of(tensors_in(torch::jit::last(*stack, op.schema().arguments().size())),
+                           has_no_data)) {
+    run_unrecorded(op, stack);
+  } else {
+    Intercepted(op, stack, Interception::tracer()).run();
+  }
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&intercept>());
+}
+
+Interception::Interception(Tracer& tracer) : outer_(std::exchange(current_tracer, &tracer)) {}
+
+Interception::~Interception() { current_tracer = outer_; }
+
+Tracer& Interception::tracer() {
+  TORCH_CHECK(
+      current_tracer != nullptr,
+      "tenter: this tensor comes from the recording of a cell's step and has no data. Use it "
+      "only inside step(), on the calling thread, or run the cell with Fusion::kOff.");
+  return *current_tracer;
+}
+
+std::optional<std::string> active_dispatch_mode() {
+  if (autocast_is_on()) return kAutocast;
+  const c10::DispatchKeySet extra =
+      c10::impl::tls_local_dispatch_key_set().included_ - c10::default_included_set;
+  if (extra.highestPriorityTypeId() == c10::DispatchKey::Undefined) return std::nullopt;
+  return c10::str("the dispatch mode ", extra.highestPriorityTypeId(), " is on");
+}
+
+}  // namespace tenter::record

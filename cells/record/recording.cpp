@@ -1,0 +1,125 @@
+#include "cells/record/recording.h"
+
+#include <ATen/ops/allclose.h>
+#include <absl/hash/hash.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "cells/record/interception.h"
+#include "cells/record/module_bytes.h"
+#include "cells/record/tracer.h"
+#include "dispatch/hook_barrier.h"
+
+namespace tenter::record {
+namespace {
+
+constexpr const char* kSideEffectRemedy =
+    " A fused sequence does not call step() at each step. Carry such values in the state, read "
+    "them with a hook, or construct the Recurrent with {.fusion = tenter::Fusion::kOff}.";
+
+// As the Recurrent that holds the cell names it.
+std::string describe(const torch::nn::Module& module, const Cell& cell) {
+  if (&module == &cell) return "\"cell\"";
+  for (const auto& item : cell.named_modules("cell", /*include_self=*/false)) {
+    const auto* hookable = item.value()->as<Hookable>();
+    if (item.value().get() == &module || (hookable != nullptr && hookable->adopted() == &module)) {
+      return '"' + item.key() + '"';
+    }
+  }
+  return "an unregistered " + module.name();
+}
+
+Obstacle hooked(const Hookable& module, const Cell& cell) {
+  return {.reason = module.has_hooks() ? describe(module, cell) + " has hooks"
+                                       : "a global hook is registered",
+          .expected = true};
+}
+
+std::optional<std::string> unsupported_call(const Cell& cell, const at::Tensor& x,
+                                            const State& state) {
+  if (!x.is_cpu()) return c10::str("the input is on ", x.device(), ", and only the CPU is fused");
+  if (auto mode = active_dispatch_mode()) return mode;
+  if (x.scalar_type() != at::kFloat && x.scalar_type() != at::kDouble) {
+    return c10::str("the input's dtype is ", x.scalar_type(),
+                    ", and only Float and Double are fused");
+  }
+  if (!is_plain(x) || !std::ranges::all_of(state, is_plain)) {
+    return "the input or state is not a plain strided tensor, or has a forward gradient";
+  }
+  if (!detail::module_size(typeid(cell))) {
+    return "the cell was passed as a base class, so it cannot be checked for side effects; "
+           "construct the Recurrent from the cell's own type";
+  }
+  return std::nullopt;
+}
+
+void trace(Tracer& tracer, Cell& cell, const at::Tensor& x, const State& state) {
+  const detail::HookBarrier barrier(
+      [&](const Hookable& module) { tracer.stop(hooked(module, cell)); });
+  try {
+    const auto [symbolic_x, symbolic_state] = tracer.begin(x, state);
+    Step step;
+    {
+      const Interception interception(tracer);
+      step = cell.forward(symbolic_x, symbolic_state);
+    }
+    tracer.end(step);
+  } catch (const Tracer::Stop&) {  // NOLINT(bugprone-empty-catch): the tracer has the reason.
+  } catch (const std::exception& error) {
+    // If the step is at fault and not the missing data, running it stepwise throws this again.
+    const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
+    const std::string text = torch_error != nullptr ? torch_error->msg() : error.what();
+    tracer.note({"the step threw on tensors without data: " + text.substr(0, text.find('\n'))});
+  }
+}
+
+bool same_values(const at::Tensor& a, const at::Tensor& b) {
+  if (a.sizes() != b.sizes()) return false;
+  if (a.const_data_ptr() == b.const_data_ptr() && a.strides() == b.strides()) return true;
+  return at::allclose(a.detach(), b.detach(), /*rtol=*/0, /*atol=*/0, /*equal_nan=*/true);
+}
+
+uint64_t bits(double value) { return std::bit_cast<uint64_t>(value); }
+
+}  // namespace
+
+size_t Recording::hash() const { return absl::HashOf(graph, scalars); }
+
+Recording record_step(Cell& cell, const at::Tensor& x, const State& state) {
+  if (cell.call_is_hooked()) return {.obstacle = hooked(cell, cell)};
+  if (auto reason = unsupported_call(cell, x, state)) return {.obstacle = {{*std::move(reason)}}};
+
+  const ModuleBytes before(cell);
+  Tracer tracer(x.size(1), x.scalar_type());
+  trace(tracer, cell, x, state);
+
+  const torch::nn::Module* changed = before.first_changed();
+  TORCH_CHECK(changed == nullptr, "tenter: step() of ", cell.name(), " changes a member of ",
+              describe(*changed, cell), ".", kSideEffectRemedy);
+  TORCH_CHECK(!tracer.any_symbol_kept(), "tenter: step() of ", cell.name(),
+              " keeps one of its tensors after it returns.", kSideEffectRemedy);
+  TORCH_CHECK_VALUE(tracer.input_error().empty(), "tenter: ", cell.name(), " ",
+                    tracer.input_error(),
+                    "; the input has shape [steps, batch, features] = ", x.sizes(), ".");
+  return std::move(tracer).recording();
+}
+
+void check_repeats(const Cell& cell, const Recording& first, const Recording& second) {
+  if (second.obstacle && second.obstacle->expected) return;  // Another thread has added a hook.
+  TORCH_CHECK(first.graph == second.graph &&
+                  std::ranges::equal(first.scalars, second.scalars, {}, bits, bits) &&
+                  std::ranges::equal(first.captured, second.captured, same_values),
+              "tenter: step() of ", cell.name(),
+              " does something else when it is called again, so it depends on state of its own.",
+              kSideEffectRemedy);
+}
+
+bool is_plain(const at::Tensor& tensor) {
+  const c10::DispatchKeySet keys = tensor.key_set() - c10::autocast_dispatch_keyset -
+                                   c10::autograd_dispatch_keyset_with_ADInplaceOrView;
+  return keys.highestPriorityTypeId() == c10::DispatchKey::CPU && tensor.has_storage() &&
+         !tensor._fw_grad(/*level=*/0).defined();
+}
+
+}  // namespace tenter::record

@@ -1,0 +1,40 @@
+#include "cells/record/symbolic_tensor.h"
+
+#include "cells/record/interception.h"
+#include "cells/record/tracer.h"
+
+namespace tenter::record {
+namespace {
+
+// The overrides catch the two operations that bypass the dispatcher: data() and set_data().
+class SymbolicImpl final : public c10::TensorImpl {
+ public:
+  explicit SymbolicImpl(at::ScalarType dtype)
+      : TensorImpl(c10::DispatchKeySet(kRecordingKey), c10::scalarTypeToTypeMeta(dtype),
+                   c10::Device(c10::kCPU)) {}
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& /*version*/,
+                                                         bool /*resizable*/) const override {
+    return Interception::tracer().detach(this).unsafeReleaseIntrusivePtr();
+  }
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
+                                                         bool resizable) const override {
+    return shallow_copy_and_detach(std::as_const(version), resizable);
+  }
+
+  void shallow_copy_from(const c10::intrusive_ptr<TensorImpl>& /*source*/) override {
+    Interception::tracer().refuse("the step calls set_data()");
+  }
+};
+
+}  // namespace
+
+at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
+                                at::ScalarType dtype) {
+  auto impl = c10::make_intrusive<SymbolicImpl>(dtype);
+  impl->set_sizes_and_strides(sizes, strides);
+  return at::Tensor(std::move(impl));
+}
+
+}  // namespace tenter::record

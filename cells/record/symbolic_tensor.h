@@ -1,0 +1,15 @@
+// A tensor with a shape and a dtype but no storage. Every operation on it reaches the interception.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace tenter::record {
+
+// Lies above autograd and autocast, and LibTorch registers no kernel for it, so a fallback there
+// sees each operator as the user called it.
+inline constexpr c10::DispatchKey kRecordingKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
+                                at::ScalarType dtype);
+
+}  // namespace tenter::record

@@ -1,0 +1,236 @@
+#include "cells/record/tracer.h"
+
+#include <algorithm>
+
+#include "cells/record/symbolic_tensor.h"
+
+namespace tenter::record {
+namespace {
+
+using graph::Expr;
+using graph::Op;
+
+constexpr const char* kGradientHook = "the step registers a gradient hook on a tensor";
+
+int64_t width_of(const c10::TensorImpl& tensor) { return tensor.dim() == 2 ? tensor.size(1) : 1; }
+
+}  // namespace
+
+void Tracer::note(Obstacle obstacle) {
+  if (!recording_.obstacle) recording_.obstacle = std::move(obstacle);
+}
+
+void Tracer::stop(Obstacle obstacle) {
+  note(std::move(obstacle));
+  throw Stop{};  // NOLINT(*-exception-baseclass)
+}
+
+void Tracer::reject_input(std::string error) {
+  input_error_ = error;
+  refuse(std::move(error));
+}
+
+int Tracer::checked_width(int64_t width) {
+  if (width < 1 || width > kMaxWidth) {
+    refuse(c10::str("a tensor has width ", width, ", and only 1 to ", kMaxWidth, " is fused"));
+  }
+  if (builder_.graph().size() > kMaxNodes) {
+    refuse(c10::str("the step has more than ", kMaxNodes, " operations"));
+  }
+  return static_cast<int>(width);
+}
+
+// True of more tensors than in a plain loop, so that a custom autograd function or a gradient hook
+// that any step would use shows up in this one.
+void Tracer::set_requires_grad(const Symbol& symbol) const {
+  if (grad_mode_ && !symbol.detached && symbol.tensor.is_floating_point()) {
+    symbol.tensor.set_requires_grad(true);
+  }
+}
+
+at::Tensor Tracer::add_symbol(Symbol symbol, int64_t rank, int64_t width, at::ScalarType dtype) {
+  // True strides, because contiguous() and reshape() decide by them whether to copy.
+  const std::array<int64_t, 2> sizes{batch_, checked_width(width)};
+  const std::array<int64_t, 2> strides{storages_[symbol.storage].value.width(),
+                                       width == symbol.width ? 1 : 0};
+  const auto dims = static_cast<size_t>(rank);
+  symbol.tensor = make_symbolic_tensor({sizes.data(), dims}, {strides.data(), dims}, dtype);
+  set_requires_grad(symbol);
+  return symbols_.emplace(symbol.tensor.unsafeGetTensorImpl(), symbol).first->second.tensor;
+}
+
+at::Tensor Tracer::make(Expr value, int64_t rank, at::ScalarType dtype) {
+  storages_.push_back({value});
+  const int storage = static_cast<int>(storages_.size()) - 1;
+  return add_symbol({{}, storage, 0, value.width()}, rank, value.width(), dtype);
+}
+
+at::Tensor Tracer::argument(Op op, int slot, int64_t width) {
+  at::Tensor tensor = make(builder_.source(op, checked_width(width), slot), 2, dtype_);
+  storages_.back().is_argument = true;
+  return tensor;
+}
+
+std::pair<at::Tensor, State> Tracer::begin(const at::Tensor& x, const State& state) {
+  graph::Slots& slots = recording_.slots;
+  slots.states = static_cast<int>(state.size());
+  std::vector<at::Tensor> symbolic_state;
+  for (int i = 0; i < slots.states; ++i) {
+    symbolic_state.push_back(argument(Op::kState, slots.first_state(i), state[i].size(1)));
+    states_.push_back(storages_.back().value);
+  }
+  return {argument(Op::kInput, slots.input(), x.size(2)), State(std::move(symbolic_state))};
+}
+
+void Tracer::end(const Step& step) {
+  const auto result = [&](const at::Tensor& tensor) {
+    if (tensor.dim() != 2 || tensor.size(0) != batch_ || tensor.scalar_type() != dtype_) {
+      refuse(c10::str("the step returns a ", tensor.scalar_type(), " tensor of shape ",
+                      tensor.sizes(), ", and only [batch, width] in the input's dtype is fused"));
+    }
+    return read(tensor, 2);
+  };
+  builder_.sink(Op::kStore, {result(step.output)}, graph::Slots::output());
+  for (int i = 0; i < recording_.slots.states; ++i) {
+    builder_.sink(Op::kNext, {result(step.state[i]), states_[i]}, graph::Slots::last_state(i));
+  }
+
+  if (real_tensors_.any_has_gradient_hook()) refuse(kGradientHook);
+  for (const auto& [impl, symbol] : symbols_) {
+    if (symbol.tensor.grad_fn()) refuse("the step uses a custom autograd::Function");
+    if (has_gradient_hook(symbol.tensor)) refuse(kGradientHook);
+  }
+}
+
+bool Tracer::any_symbol_kept() {
+  real_tensors_ = {};
+  // Gradient hooks and custom functions hold on to tensors too.
+  for (auto& [impl, symbol] : symbols_)
+    symbol.tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
+  return std::ranges::any_of(symbols_,
+                             [](const auto& item) { return item.second.tensor.use_count() > 1; });
+}
+
+Recording Tracer::recording() && {
+  if (recording_.obstacle) return {.obstacle = std::move(recording_.obstacle)};
+  recording_.graph = builder_.graph();
+  return std::move(recording_);
+}
+
+const Tracer::Symbol& Tracer::symbol(const c10::TensorImpl* impl) {
+  const auto found = symbols_.find(impl);
+  if (found == symbols_.end()) refuse("the step uses a tensor that an earlier recording made");
+  return found->second;
+}
+
+int Tracer::capture(const at::Tensor& real) {
+  if (!is_plain(real)) {
+    refuse(
+        "the step uses a tensor that is not a plain strided one on the CPU, or has a forward "
+        "gradient");
+  }
+  real_tensors_.freeze(real);
+  recording_.captured.push_back(real.scalar_type() == dtype_ ? real : real.to(dtype_));
+  return recording_.slots.capture(recording_.slots.captured++);
+}
+
+Expr Tracer::read(const at::Tensor& tensor, int64_t rank) {
+  const auto refuse_shape = [&] {
+    refuse(c10::str("a tensor of shape ", tensor.sizes(), " is broadcast across the batch's rows"));
+  };
+  if (is_symbol(tensor)) {
+    if (tensor.dim() != rank) refuse_shape();
+    const Symbol& found = symbol(tensor.unsafeGetTensorImpl());
+    const Expr value = builder_.slice(storages_[found.storage].value, found.first, found.width);
+    return builder_.broadcast(found.detached ? builder_.detach(value) : value,
+                              static_cast<int>(width_of(*tensor.unsafeGetTensorImpl())));
+  }
+  if (tensor.dim() < rank || tensor.size(0) == 1) {
+    const int width = checked_width(tensor.numel());
+    return builder_.source(Op::kVector, width,
+                           capture(tensor.dim() == 1 ? tensor : tensor.reshape(-1)));
+  }
+  if (tensor.size(0) != batch_) refuse_shape();
+  const at::Tensor rows = rank == 2 ? tensor : tensor.unsqueeze(1);
+  const int width = checked_width(rows.size(1));
+  return builder_.source(Op::kConstant, width, capture(rows));
+}
+
+Expr Tracer::scalar(double value) {
+  recording_.scalars.push_back(value);
+  return builder_.source(Op::kScalar, 1, static_cast<int>(recording_.scalars.size()) - 1);
+}
+
+graph::Weight Tracer::weight(const at::Tensor& matrix) {
+  return {.rows = checked_width(matrix.size(0)),
+          .blocks = {{capture(matrix), 0, checked_width(matrix.size(1))}}};
+}
+
+void Tracer::turn_into_symbol(const at::Tensor& real) {
+  if (!real_tensors_.is_writable(real) || real.storage().use_count() > 1) {
+    refuse("the step writes in place to a tensor that it did not make, or that has views");
+  }
+  if (real.dim() < 1 || real.dim() > 2 || real.size(0) != batch_ ||
+      (real.scalar_type() != dtype_ && real.scalar_type() != at::kBool)) {
+    refuse("the step writes in place to a tensor that is not [batch, width] in the input's dtype");
+  }
+  if (has_gradient_hook(real)) refuse(kGradientHook);
+  const Expr value = read(real.clone(), real.dim());
+  c10::TensorImpl* impl = real.unsafeGetTensorImpl();
+  impl->set_autograd_meta(nullptr);
+  impl->release_storage_and_set_meta_custom_data_ptr_error_msg_("a recorded tensor has no data");
+  storages_.push_back({value});
+  symbols_.emplace(impl, Symbol{real, static_cast<int>(storages_.size()) - 1, 0, value.width()});
+}
+
+void Tracer::write(const at::Tensor& target, Expr value) {
+  Symbol& written = symbols_.at(target.unsafeGetTensorImpl());
+  Storage& storage = storages_[written.storage];
+  if (storage.is_argument) refuse("the step writes in place to its input or state");
+  if (written.width != width_of(*target.unsafeGetTensorImpl()) ||
+      (value.width() != written.width && value.width() != 1)) {
+    refuse("the step writes in place to a tensor that is narrower than the result");
+  }
+  if (written.detached) {
+    // Autograd would not see the write in the other views. With none left, this is a new tensor.
+    for (const auto& [impl, other] : symbols_) {
+      if (&other != &written && other.storage == written.storage && other.tensor.use_count() > 1) {
+        refuse("the step writes in place through data() or detach()");
+      }
+    }
+    storage.value = builder_.detach(storage.value);
+    written.detached = false;
+  }
+
+  const int end = written.first + written.width;
+  const int rest = storage.value.width() - end;
+  std::vector<Expr> pieces;
+  if (written.first > 0) pieces.push_back(builder_.slice(storage.value, 0, written.first));
+  pieces.push_back(builder_.broadcast(value, written.width));
+  if (rest > 0) pieces.push_back(builder_.slice(storage.value, end, rest));
+  storage.value = builder_.cat(pieces);
+  checked_width(storage.value.width());
+  set_requires_grad(written);
+}
+
+at::Tensor Tracer::narrow(const at::Tensor& symbol, int64_t first, int64_t width, int64_t rank) {
+  Symbol view = this->symbol(symbol.unsafeGetTensorImpl());
+  if (view.width > 1) {
+    view.first += static_cast<int>(first);
+    view.width = checked_width(width);
+  }
+  return add_symbol(std::move(view), rank, width, symbol.scalar_type());
+}
+
+at::Tensor Tracer::expand(const at::Tensor& symbol, int64_t width) {
+  return add_symbol(this->symbol(symbol.unsafeGetTensorImpl()), 2, width, symbol.scalar_type());
+}
+
+at::Tensor Tracer::detach(const c10::TensorImpl* symbol) {
+  Symbol view = this->symbol(symbol);
+  view.detached = true;
+  return add_symbol(std::move(view), symbol->dim(), width_of(*symbol),
+                    symbol->dtype().toScalarType());
+}
+
+}  // namespace tenter::record

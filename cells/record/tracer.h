@@ -1,0 +1,105 @@
+// The state of one recording: which graph value each of the step's tensors stands for.
+//
+// A tensor that depends on the input or the state is a symbol. It is [batch, width], or [batch] for
+// width 1, and has the call's dtype or bool. Any other tensor is real, and joins the graph as a
+// captured argument where it meets a symbol.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cells/graph/builder.h"
+#include "cells/record/real_tensors.h"
+#include "cells/record/recording.h"
+
+namespace tenter::record {
+
+class Tracer {
+ public:
+  // Unwinds the step. Not a std::exception, which the step might catch.
+  struct Stop {};
+
+  // More than any cell has; a step past either limit runs stepwise.
+  static constexpr int kMaxNodes = 10'000;
+  static constexpr int64_t kMaxWidth = 1 << 20;
+
+  Tracer(int64_t batch, at::ScalarType dtype) : batch_(batch), dtype_(dtype) {}
+
+  int64_t batch() const { return batch_; }
+  at::ScalarType dtype() const { return dtype_; }
+  bool grad_mode() const { return grad_mode_; }
+  graph::Builder& builder() { return builder_; }
+  RealTensors& real_tensors() { return real_tensors_; }
+
+  // The symbols for one step of `x`, and for the state.
+  std::pair<at::Tensor, State> begin(const at::Tensor& x, const State& state);
+  void end(const Step& step);
+  // Call after the step's result has been dropped.
+  bool any_symbol_kept();
+  Recording recording() &&;
+
+  // The first obstacle stands, also if the step catches what is thrown.
+  void note(Obstacle obstacle);
+  [[noreturn]] void stop(Obstacle obstacle);
+  [[noreturn]] void refuse(std::string reason) { stop({std::move(reason)}); }
+  // For input that no way of running the step could take.
+  [[noreturn]] void reject_input(std::string error);
+  const std::string& input_error() const { return input_error_; }
+
+  bool is_symbol(const at::Tensor& tensor) const {
+    return symbols_.contains(tensor.unsafeGetTensorImpl());
+  }
+
+  // A symbol's value, or a real tensor's as it broadcasts against a symbol of rank `rank`.
+  graph::Expr read(const at::Tensor& tensor, int64_t rank);
+  graph::Expr scalar(double value);
+  graph::Weight weight(const at::Tensor& matrix);
+
+  at::Tensor make(graph::Expr value, int64_t rank, at::ScalarType dtype);
+  // For `sum = torch::zeros(...); sum += h`. The tensor loses its data.
+  void turn_into_symbol(const at::Tensor& real);
+  void write(const at::Tensor& target, graph::Expr value);
+
+  // Views of a symbol. They see later writes to it, and it sees writes to them.
+  at::Tensor narrow(const at::Tensor& symbol, int64_t first, int64_t width, int64_t rank = 2);
+  at::Tensor expand(const at::Tensor& symbol, int64_t width);
+  at::Tensor detach(const c10::TensorImpl* symbol);
+
+ private:
+  // What a storage is to real tensors. A write gives it a new value.
+  struct Storage {
+    graph::Expr value;
+    bool is_argument = false;
+  };
+
+  struct Symbol {
+    at::Tensor tensor;
+    int storage;
+    int first;
+    int width;  // 1 for an expanded view, whatever its shape.
+    bool detached = false;
+  };
+
+  const Symbol& symbol(const c10::TensorImpl* impl);
+  int checked_width(int64_t width);
+  int capture(const at::Tensor& real);
+  at::Tensor add_symbol(Symbol symbol, int64_t rank, int64_t width, at::ScalarType dtype);
+  at::Tensor argument(graph::Op op, int slot, int64_t width);
+  void set_requires_grad(const Symbol& symbol) const;
+
+  int64_t batch_;
+  at::ScalarType dtype_;
+  bool grad_mode_ = at::GradMode::is_enabled();
+  graph::Builder builder_;
+  Recording recording_;
+  std::string input_error_;
+  std::vector<graph::Expr> states_;
+  std::vector<Storage> storages_;
+  absl::flat_hash_map<const c10::TensorImpl*, Symbol> symbols_;
+  RealTensors real_tensors_;
+};
+
+}  // namespace tenter::record
