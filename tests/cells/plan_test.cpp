@@ -1,0 +1,94 @@
+// What the planner leaves inside the loop and saves for backward.
+#include <torch/torch.h>
+
+#include "cells/fused/compiled_step.h"
+#include "cells/record/recording.h"
+#include "tests/support/cells.h"
+#include "tests/support/expect.h"
+
+namespace tenter::testing {
+namespace {
+
+using fused::CompiledStep;
+using graph::Phase;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Pair;
+
+constexpr int kIn = 24;
+constexpr int kHidden = 32;
+
+template <class AnyCell>
+std::shared_ptr<CompiledStep> compile(const std::shared_ptr<AnyCell>& cell, int64_t steps = 3,
+                                      int64_t batch = 2, int64_t in = kIn) {
+  const Recurrent rnn(cell);
+  const Tensor x = torch::zeros({steps, batch, in});
+  const record::Recording recording =
+      record::record_step(*cell, x, cell->zero_state(batch, x.options()));
+  return CompiledStep::find(recording.graph, recording.slots);
+}
+
+graph::SlotSet all_arguments(const CompiledStep& step, bool wanted) {
+  graph::SlotSet slots(step.slots().end_of_arguments(), wanted);
+  return slots;
+}
+
+// The widths going into and out of each product of a phase.
+std::vector<std::pair<int, int>> products(const cpu::Program& program, Phase phase) {
+  std::vector<std::pair<int, int>> shapes;
+  for (const cpu::Stage& stage : program.stages(phase)) {
+    if (stage.instructions[0].op != graph::Op::kProduct) continue;
+    const graph::Weight& weight = program.weights[stage.instructions[0].index];
+    shapes.emplace_back(weight.width_in(), weight.width_out());
+  }
+  return shapes;
+}
+
+int saved_width(CompiledStep& step) {
+  int width = 0;
+  for (const graph::SavedValue& value : step.forward(all_arguments(step, true)).saved) {
+    width += step.optimized()[value.node].width;
+  }
+  return width;
+}
+
+TEST(Plan, SplitsAProductOfInputAndState) {
+  const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
+  const cpu::Program& program = step->forward(all_arguments(*step, false)).program;
+  EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 4 * kHidden)));
+  EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(kHidden, 4 * kHidden)));
+  EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
+}
+
+TEST(Plan, MergesProductsWithACommonOperand) {
+  const auto step = compile(std::make_shared<StarCell>(kIn, kHidden));
+  const cpu::Program& program = step->forward(all_arguments(*step, false)).program;
+  EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 2 * kHidden)));
+}
+
+TEST(Plan, BackwardLoopsOnlyOverTheStatesGradient) {
+  const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
+  const cpu::Program& program =
+      step->backward(all_arguments(*step, true), {true, true, true}).program;
+  EXPECT_THAT(products(program, Phase::kBefore), IsEmpty());
+  EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(4 * kHidden, kHidden)));
+  EXPECT_THAT(products(program, Phase::kAfter), ElementsAre(Pair(4 * kHidden, kIn)));
+  EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
+}
+
+TEST(Plan, InferenceSavesNothingAndTrainingLittle) {
+  const auto gru = compile(std::make_shared<GruCell>(kIn, kHidden));
+  EXPECT_THAT(gru->forward(all_arguments(*gru, false)).saved, IsEmpty());
+  EXPECT_EQ(saved_width(*gru), 5 * kHidden);
+  EXPECT_EQ(saved_width(*compile(std::make_shared<StarCell>(1, kHidden), 3, 2, 1)), 2 * kHidden);
+}
+
+TEST(Plan, DependsOnNeitherLengthNorBatchNorScalars) {
+  const auto scaled_by = [](double factor) {
+    return cell_around(kIn, [=](const Tensor& z) { return z.pow(factor) * factor; });
+  };
+  EXPECT_EQ(compile(scaled_by(2), 3, 1), compile(scaled_by(3), 50, kIn));
+}
+
+}  // namespace
+}  // namespace tenter::testing

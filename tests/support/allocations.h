@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tenter::testing {
+
+// How often this thread has called operator new. Linking allocations.cpp replaces that operator.
+int64_t allocation_count();
+
+}  // namespace tenter::testing
