@@ -13,4 +13,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - cuda-nvrtc-dev=13.0.88
+  - cuda-cudart-dev=13.0.96
   - clang-tools=22.1.0
+  - clang-22=22.1.0  # for the headers that clang-tidy needs
