@@ -2,14 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # One binary with one precompiled header, because LibTorch's headers dominate the build time.
-add_executable(tenter_tests
-  support/allocations.cpp support/plain_loop.cpp
-  hooks/hooks_test.cpp
-  dispatch/call_test.cpp
-  module/stock_test.cpp
-  examples/text_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/text.cpp
-  cells/cells_test.cpp cells/errors_test.cpp cells/fallback_test.cpp cells/gradients_test.cpp
-  cells/math_test.cpp cells/operations_test.cpp cells/plan_test.cpp cells/random_cells_test.cpp)
+add_executable(tenter_tests support/allocations.cpp support/plain_loop.cpp
+  examples/text_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/text.cpp)
 target_link_libraries(tenter_tests PRIVATE
   tenter tenter_options GTest::gmock GTest::gtest_main absl::flat_hash_map hwy::hwy)
 target_compile_options(tenter_tests PRIVATE -O0)
@@ -21,3 +15,8 @@ add_test(NAME Package.BuildsAConsumer COMMAND ${CMAKE_COMMAND}
   -DTorch_DIR=${Torch_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 
 add_custom_target(tenter_all_tests DEPENDS tenter_tests)
+
+add_subdirectory(hooks)
+add_subdirectory(dispatch)
+add_subdirectory(module)
+add_subdirectory(cells)

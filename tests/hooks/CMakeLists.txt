@@ -1,0 +1,1 @@
+target_sources(tenter_tests PRIVATE hooks_test.cpp)

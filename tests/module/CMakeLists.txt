@@ -1,0 +1,1 @@
+target_sources(tenter_tests PRIVATE stock_test.cpp)
