@@ -5,6 +5,7 @@ project(tenter VERSION 0.1.0 LANGUAGES CXX
 option(TENTER_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENTER_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENTER_BUILD_BENCHMARKS "Build the benchmark" OFF)
+option(TENTER_CUDA "Fuse on CUDA, if the toolkit is found" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

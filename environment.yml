@@ -9,6 +9,9 @@ dependencies:
   - gtest=1.17.0
   - gmock=1.17.0
   - benchmark=1.9.5
+  - onednn=3.13.4  # this and the next are peers in the benchmark
+  - onnxruntime-cpp=1.24.2=*cpu
+  - zlib=1.3.2  # for the pixel example
   - gxx=15.3.0
   - cmake=4.4.4
   - ninja=1.13.2

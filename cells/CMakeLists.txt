@@ -15,11 +15,14 @@ target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 tenter_part(tenter_cpu_threads SOURCES cpu/threads.cpp LINK absl::function_ref OpenMP::OpenMP_CXX torch)
 
 tenter_part(tenter_cells
-  SOURCES cell.cpp checks.cpp recurrent.cpp
-          fused/compiled_step.cpp fused/launch.cpp fused/replay.cpp fused/sequence.cpp
-          record/elementwise_rules.cpp record/interception.cpp record/module_bytes.cpp
-          record/operator_call.cpp record/real_tensors.cpp record/recording.cpp
-          record/row_rules.cpp record/shape_rules.cpp record/symbolic_tensor.cpp record/tracer.cpp
+  SOURCES cell.cpp checks.cpp recurrent.cpp stepping.cpp
+          fused/compiled_step.cpp fused/launch.cpp fused/plan.cpp fused/replay.cpp fused/sequence.cpp
+          record/elementwise_rules.cpp record/gate_rules.cpp record/interception.cpp
+          record/module_bytes.cpp record/operator_call.cpp record/random_rules.cpp
+          record/real_tensors.cpp record/recording.cpp record/row_rules.cpp record/shape_rules.cpp
+          record/symbolic_tensor.cpp record/tracer.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::hash)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)
+
+add_subdirectory(cuda)

@@ -30,6 +30,8 @@ Step Cell::compute(const at::Tensor& x, const State& state) {
   TORCH_CHECK_VALUE(next.output.defined(), "tenter: expected step() of ", name(),
                     " to return an output, but got an undefined tensor.");
   detail::check_state(*this, next.state, x, "the state that step() returns");
+  // A step may have made its result from a copy of `state`.
+  if (!next.state.constants().empty()) next.state = next.state.with_constants({});
   return next;
 }
 

@@ -1,8 +1,10 @@
 #include "cells/checks.h"
 
 #include <ATen/autocast_mode.h>
+#include <ATen/ops/_assert_async.h>
 
 #include <algorithm>
+#include <span>
 
 namespace tenter::detail {
 namespace {
@@ -32,6 +34,53 @@ at::ScalarType check_against_parameters(const Cell& cell, const at::Tensor& x) {
   return x.scalar_type();
 }
 
+std::string shape_of(const at::Tensor& tensor) {
+  return tensor.defined() ? c10::str(tensor.sizes()) : "an undefined tensor";
+}
+
+State first_state(const Cell& cell, const at::Tensor& x, const State& state) {
+  const at::ScalarType dtype = check_against_parameters(cell, x);
+  if (state.empty()) return cell.zero_state(x.size(1), at::device(x.device()).dtype(dtype));
+  check_state(cell, state, x, "the state");
+  for (const at::Tensor& tensor : state) {
+    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || under_autocast(x),
+                     "tenter: expected a state of dtype ", dtype, ", but got ",
+                     tensor.scalar_type(), ". Convert it with to().");
+  }
+  return state;
+}
+
+// A copy, because backward reads it.
+at::Tensor checked_lengths(const at::Tensor& lengths, const Sequence& sequence) {
+  TORCH_CHECK_VALUE(lengths.dim() == 1 && lengths.size(0) == sequence.batch(),
+                    "tenter: expected one length for each of the batch's ", sequence.batch(),
+                    " rows, but got shape ", lengths.sizes(), ".");
+  TORCH_CHECK_TYPE(c10::isIntegralType(lengths.scalar_type(), /*includeBool=*/false),
+                   "tenter: expected integer lengths, but got ", lengths.scalar_type(),
+                   ". Convert them with to(torch::kLong).");
+  const at::Tensor copy = lengths.to(at::kLong, /*non_blocking=*/false, /*copy=*/true);
+  if (copy.is_cpu()) {
+    for (const int64_t length : std::span(copy.const_data_ptr<int64_t>(), copy.numel())) {
+      TORCH_CHECK_VALUE(length >= 0 && length <= sequence.steps(),
+                        "tenter: expected lengths from 0 to the input's ", sequence.steps(),
+                        " steps, but got ", length, ".");
+    }
+  } else {
+    at::_assert_async(copy.clamp(0, sequence.steps()).eq(copy).all(),
+                      "tenter: expected lengths from 0 to the input's number of steps.");
+  }
+  return copy.to(sequence.x.device(), /*non_blocking=*/copy.is_cpu());
+}
+
+// In reverse, an episode is entered at the step before the next one's start.
+at::Tensor resets_before_steps(const at::Tensor& resets, const Sequence& sequence) {
+  at::Tensor starts = resets.to(sequence.x.device(), resets.is_cpu()).ne(0).unsqueeze(2);
+  if (!sequence.reverse || sequence.steps() == 0) return starts;
+  if (sequence.lengths.defined()) starts &= valid_steps(sequence.lengths, sequence.steps());
+  starts.select(0, 0).zero_();
+  return starts.roll(-1, 0);
+}
+
 }  // namespace
 
 void check_state(const Cell& cell, const State& state, const at::Tensor& x, const char* role) {
@@ -44,31 +93,36 @@ void check_state(const Cell& cell, const State& state, const at::Tensor& x, cons
     const at::Tensor& tensor = state[i];
     TORCH_CHECK_VALUE(tensor.defined() && tensor.sizes() == expected, "tenter: expected tensor ", i,
                       " of ", role, " to be [batch, width] = ", at::IntArrayRef(expected), " for ",
-                      cell.name(), ", but got ",
-                      tensor.defined() ? c10::str(tensor.sizes()) : "an undefined tensor", ".");
+                      cell.name(), ", but got ", shape_of(tensor), ".");
     TORCH_CHECK_VALUE(tensor.device() == x.device(), "tenter: expected tensor ", i, " of ", role,
                       " on ", x.device(), ", like the input, but got ", tensor.device(),
                       ". Move it with to().");
   }
 }
 
-State check_sequence(const Cell& cell, const at::Tensor& x, const State& state) {
-  TORCH_CHECK_VALUE(x.defined() && x.dim() == 3,
-                    "tenter: expected input of shape [steps, batch, features], but got ",
-                    x.defined() ? c10::str(x.sizes()) : "an undefined tensor",
-                    ". For a single sequence, add the batch axis with unsqueeze(1).");
-  TORCH_CHECK_VALUE(x.size(0) > 0, "tenter: expected at least one step, but got input of shape ",
-                    x.sizes(), ".");
-  const at::ScalarType dtype = check_against_parameters(cell, x);
-  if (state.empty()) return cell.zero_state(x.size(1), at::device(x.device()).dtype(dtype));
-
-  check_state(cell, state, x, "the state");
-  for (const at::Tensor& tensor : state) {
-    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || under_autocast(x),
-                     "tenter: expected a state of dtype ", dtype, ", but got ",
-                     tensor.scalar_type(), ". Convert it with to().");
+Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
+                        const State& state, const SequenceOptions& extra) {
+  TORCH_CHECK_VALUE(x.defined() && x.dim() == 3, "tenter: expected input of shape ",
+                    options.batch_first ? "[batch, steps, features]" : "[steps, batch, features]",
+                    ", but got ", shape_of(x), ". For a single sequence, add the batch axis with ",
+                    options.batch_first ? "unsqueeze(0)." : "unsqueeze(1).");
+  Sequence sequence{.x = options.batch_first ? x.transpose(0, 1) : x, .reverse = options.reverse};
+  for (const at::Tensor& constant : extra.constants) {
+    TORCH_CHECK_VALUE(
+        constant.defined() && constant.dim() > 0 && constant.size(0) == sequence.batch(),
+        "tenter: expected each constant to have the batch's ", sequence.batch(), " rows, but got ",
+        shape_of(constant), ". Use expand() for one that all rows share.");
   }
-  return state;
+  sequence.state = first_state(cell, sequence.x, state).with_constants(extra.constants);
+  if (extra.lengths.defined()) sequence.lengths = checked_lengths(extra.lengths, sequence);
+  if (extra.resets.defined()) {
+    TORCH_CHECK_VALUE(extra.resets.sizes() == x.sizes().slice(0, 2),
+                      "tenter: expected resets of shape ", x.sizes().slice(0, 2),
+                      ", like the input's first two axes, but got ", extra.resets.sizes(), ".");
+    sequence.resets =
+        resets_before_steps(options.batch_first ? extra.resets.t() : extra.resets, sequence);
+  }
+  return sequence;
 }
 
 }  // namespace tenter::detail

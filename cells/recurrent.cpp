@@ -1,74 +1,65 @@
-#include <ATen/ops/stack.h>
 #include <tenter/recurrent.h>
 
 #include <ostream>
 
 #include "cells/checks.h"
 #include "cells/fused/sequence.h"
-#include "cells/record/recording.h"
+#include "cells/stepping.h"
 
 namespace tenter {
 namespace {
 
-RecurrentImpl::Result run_stepwise(Cell& cell, const at::Tensor& x, State state) {
-  std::vector<at::Tensor> outputs;
-  outputs.reserve(x.size(0));
-  // Indexing each step instead would make backward quadratic in the length.
-  const std::vector<at::Tensor> inputs = x.unbind();
-  try {
-    for (const at::Tensor& input : inputs) {
-      Step step = cell.forward(input, state);
-      outputs.push_back(std::move(step.output));
-      state = std::move(step.state);
+RecurrentImpl::Result run_stepwise(Cell& cell, const detail::Sequence& sequence) {
+  const auto step = [&](const at::Tensor& x, State state, const detail::StepRows& rows) {
+    for (size_t i = 0; i < state.size() && sequence.resets.defined(); ++i) {
+      state[i] = state[i].masked_fill(rows.of_step(sequence.resets), 0);
     }
-  } catch (c10::Error& error) {
-    TORCH_RETHROW(error, "tenter: in step ", outputs.size(), " of ", cell.name(), ", on ",
-                  x.scalar_type(), " input of shape [steps, batch, features] = ", x.sizes());
-  }
-  return {at::stack(outputs), std::move(state)};
+    try {
+      return cell.forward(x, state);
+    } catch (c10::Error& error) {
+      TORCH_RETHROW(error, "tenter: in step ", rows.step(), " of ", cell.name(), ", on ",
+                    x.scalar_type(),
+                    " input of shape [steps, batch, features] = ", sequence.x.sizes());
+    }
+  };
+  return detail::step_through(sequence, step);
 }
 
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
-  return plan.fused ? stream << "fused" : stream << "stepwise: " << plan.reason;
+  if (!plan.fused) return stream << "stepwise: " << plan.reason;
+  return plan.schedule ? stream << "fused: " << *plan.schedule : stream << "fused";
 }
 
-record::Recording RecurrentImpl::record(const at::Tensor& x, const State& state) {
+fused::CallPlan RecurrentImpl::plan(const detail::Sequence& sequence) {
   if (options.fusion == Fusion::kOff) {
     return {.obstacle = {{.reason = "fusion is switched off by Fusion::kOff", .expected = true}}};
   }
-  record::Recording recording = record::record_step(*cell_, x, state);
-  if (recording.obstacle) return recording;
-  // State outside the cell's own bytes shows as a second recording that differs.
-  if (const size_t hash = recording.hash(); hash != repeatable_.load()) {
-    record::check_repeats(*cell_, recording, record::record_step(*cell_, x, state));
-    repeatable_.store(hash);
-  }
-  return recording;
+  return fused::plan_call(*cell_, sequence, options.schedule, repeatable_);
 }
 
-Plan RecurrentImpl::explain(const at::Tensor& x, const State& state) {
-  const record::Recording recording = record(x, detail::check_sequence(*cell_, x, state));
-  if (recording.obstacle) return {.fused = false, .reason = recording.obstacle->reason};
-  return {.fused = true};
+Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const SequenceOptions& extra) {
+  const fused::CallPlan call = plan(detail::check_sequence(*cell_, options, x, state, extra));
+  if (call.obstacle) return {.fused = false, .reason = call.obstacle->reason};
+  if (!call.launch.gpu) return {.fused = true};
+  return {.fused = true, .schedule = call.launch.gpu->schedule};
 }
 
-RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state) {
-  const State first = detail::check_sequence(*cell_, x, state);
-  record::Recording recording = record(x, first);
-  if (!recording.obstacle) return fused::run_sequence(std::move(recording), x, first);
-
-  const record::Obstacle& obstacle = *recording.obstacle;
-  TORCH_CHECK(options.fusion != Fusion::kRequired, "tenter: Fusion::kRequired is set, but ",
-              cell_->name(), " cannot be fused: ", obstacle.reason,
-              ". Remove the cause, or use Fusion::kAuto.");
-  Result result = run_stepwise(*cell_, x, first);
-  if (!obstacle.expected && !warned_.exchange(true)) {
-    TORCH_WARN("tenter: ", cell_->name(), " runs stepwise, which is slower: ", obstacle.reason,
+RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state,
+                                         const SequenceOptions& extra) {
+  const detail::Sequence sequence = detail::check_sequence(*cell_, options, x, state, extra);
+  fused::CallPlan call = plan(sequence);
+  const std::optional<record::Obstacle> obstacle = call.obstacle;
+  TORCH_CHECK(!obstacle || options.fusion != Fusion::kRequired,
+              "tenter: Fusion::kRequired is set, but ", cell_->name(),
+              " cannot be fused: ", obstacle->reason, ". Remove the cause, or use Fusion::kAuto.");
+  auto [y, last] = obstacle ? run_stepwise(*cell_, sequence) : fused::run_sequence(std::move(call));
+  if (obstacle && !obstacle->expected && !warned_.exchange(true)) {
+    TORCH_WARN("tenter: ", cell_->name(), " runs stepwise, which is slower: ", obstacle->reason,
                ". Fusion::kOff silences this warning.");
   }
-  return result;
+  return {options.batch_first ? y.transpose(0, 1) : y, std::move(last)};
 }
 
 }  // namespace tenter

@@ -147,6 +147,7 @@ struct Math {
     V n, expm1;
   };
   static HWY_INLINE Reduced Reduce(V a) {
+    // NOLINTNEXTLINE(modernize-use-std-numbers)
     constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
     constexpr double kLn2Low = 1.42860682030941723212e-6;
     const V n = Fma(a, K(std::numbers::log2e), K(kRounder)) - K(kRounder);

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "cells/graph/arithmetic.h"
 #include "cells/graph/schedule.h"
 
 namespace tenter::cpu {
@@ -14,9 +15,8 @@ namespace tenter::cpu {
 // vectors on every instruction set, so kernels have no remainder loops. Padding holds garbage.
 inline constexpr int kColumnAlignment = 16;
 
-constexpr int64_t round_up(int64_t value, int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
+using graph::divide_up;
+using graph::round_up;
 
 // A scratch matrix, named for the rows that it has.
 enum class Scope : uint8_t {

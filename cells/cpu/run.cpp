@@ -1,14 +1,36 @@
 #include "cells/cpu/run.h"
 
 #include <memory>
+#include <numeric>
 
+#include "cells/cpu/denormals.h"
 #include "cells/cpu/worker.h"
 
 namespace tenter::cpu {
+namespace {
+
+// Rows of different lengths are dealt out in turn, longest first, so that the shares are even.
+std::vector<std::vector<int64_t>> share_rows(const Arguments& arguments, int workers) {
+  std::vector<int64_t> rows(arguments.batch);
+  std::iota(rows.begin(), rows.end(), 0);
+  const bool padded = !arguments.lengths.empty();
+  if (padded) {
+    std::ranges::stable_sort(rows, std::greater(),
+                             [&](int64_t row) { return arguments.lengths[row]; });
+  }
+  std::vector<std::vector<int64_t>> shares(workers);
+  for (int64_t i = 0; i < arguments.batch; ++i) {
+    shares[padded ? i % workers : i * workers / arguments.batch].push_back(rows[i]);
+  }
+  return shares;
+}
+
+}  // namespace
 
 template <class T>
 void run(const Program& program, const Arguments& arguments) {
-  if (arguments.batch == 0) return;
+  if (arguments.batch == 0 || arguments.steps == 0) return;
+  const FlushDenormals flush;
   const int threads = available_threads();
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
@@ -19,11 +41,11 @@ void run(const Program& program, const Arguments& arguments) {
         .read_from(arguments.slots, threads);
   }
 
+  const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   std::vector<std::unique_ptr<Worker<T>>> workers(tiling.workers);
   const auto work = [&](int index) {
     workers[index] = std::make_unique<Worker<T>>(program, tiling, weights, arguments);
-    workers[index]->run(arguments.batch * index / tiling.workers,
-                        arguments.batch * (index + 1) / tiling.workers);
+    workers[index]->run(shares[index]);
   };
   if (tiling.workers == 1) {
     work(0);  // Outside a parallel region, so that its stages can open one.

@@ -13,6 +13,10 @@ struct Arguments {
   int64_t batch = 0;
   std::span<const graph::Strided> slots;
   std::span<const double> scalars;
+  // If not empty, how many steps each row has: the first of the run, or with padding_first its
+  // last.
+  std::span<const int64_t> lengths;
+  bool padding_first = false;
 };
 
 // T is float or double. Reads the weights afresh: no version counter sees every write to them.

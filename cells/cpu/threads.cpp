@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include "cells/cpu/denormals.h"
+
 #if AT_PARALLEL_OPENMP && !defined(_OPENMP)
 #error "Compile this file with OpenMP: without it at::parallel_for silently uses one thread."
 #endif
@@ -12,6 +14,7 @@ int available_threads() { return at::in_parallel_region() ? 1 : at::get_num_thre
 
 void run_tasks(int count, absl::FunctionRef<void(int)> task) {
   at::parallel_for(0, count, 1, [&](int64_t begin, int64_t end) {
+    const FlushDenormals flush;
     for (int64_t index = begin; index < end; ++index) task(static_cast<int>(index));
   });
 }

@@ -22,8 +22,6 @@ int64_t elements(const std::vector<graph::Weight>& weights) {
   return total;
 }
 
-int64_t divide_up(int64_t value, int64_t by) { return (value + by - 1) / by; }
-
 }  // namespace
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,

@@ -42,40 +42,76 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
 }
 
 template <class T>
-void Worker<T>::run(int64_t first_row, int64_t end_row) {
-  for (int64_t row = first_row; row < end_row; row += tiling_.band_rows) {
-    run_band(row, std::min(tiling_.band_rows, end_row - row));
+void Worker<T>::run(std::span<const int64_t> rows) {
+  for (int64_t first = 0; first < std::ssize(rows); first += tiling_.band_rows) {
+    run_band(rows.subspan(first, std::min(tiling_.band_rows, std::ssize(rows) - first)));
+  }
+  if (!arguments_.lengths.empty()) clear_padding(rows);
+}
+
+template <class T>
+Matrix<T> Worker<T>::steps_of(int slot, int64_t row) const {
+  const graph::Strided& view = arguments_.slots[slot];
+  return {matrix_in<T>(view).at(row).data, view.step, view.column};
+}
+
+// Every row starts at its own first step, so those that go on are always the first of the band.
+template <class T>
+void Worker<T>::run_band(std::span<const int64_t> rows) {
+  const auto scratch = [&](const StateColumns& state, int64_t row) {
+    return frame_[{.scope = Scope::kChunk, .column = state.column}].at(row);
+  };
+  for (const StateColumns& state : program_.states) {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      copy_matrix<Write::kAssign>(scratch(state, i), steps_of(state.first_slot, rows[i]), 1,
+                                  state.width);
+    }
+  }
+  for (int64_t step = 0;; step += chunk_.steps) {
+    for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1)) {
+      for (const StateColumns& state : program_.states) {
+        copy_matrix<Write::kAssign>(steps_of(state.last_slot, rows.back()),
+                                    scratch(state, std::ssize(rows) - 1), 1, state.width);
+      }
+    }
+    if (rows.empty()) return;
+    const int64_t room = tiling_.chunk_steps * tiling_.band_rows / std::ssize(rows);
+    chunk_ = {step, std::min(room, length(rows.back()) - step), rows};
+    run_chunk();
+    for (const StateColumns& state : program_.states) {
+      copy_matrix<Write::kAssign>(scratch(state, 0),
+                                  scratch(state, chunk_.steps * std::ssize(rows)), std::ssize(rows),
+                                  state.width);
+    }
   }
 }
 
 template <class T>
-void Worker<T>::run_band(int64_t first_row, int64_t rows) {
+void Worker<T>::run_chunk() {
+  const int64_t rows = std::ssize(chunk_.rows);
   frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
-  const auto scratch = [&](const StateColumns& state) {
-    return frame_[{.scope = Scope::kChunk, .column = state.column}];
-  };
-  const auto slot = [&](int index) { return matrix_in<T>(arguments_.slots[index]).at(first_row); };
+  run_phase(Phase::kBefore, frame_, chunk_.steps * rows);
+  Frame<T> frame = frame_;
+  for (int64_t i = 0; i < chunk_.steps; ++i) {
+    run_phase(Phase::kLoop, frame, rows);
+    frame.advance(Scope::kChunk, rows);
+    frame.advance(Scope::kNext, rows);
+  }
+  run_phase(Phase::kAfter, frame_, chunk_.steps * rows);
+}
 
-  for (const StateColumns& state : program_.states) {
-    copy_matrix<Write::kAssign>(scratch(state), slot(state.first_slot), rows, state.width);
-  }
-  for (int64_t step = 0; step < arguments_.steps; step += tiling_.chunk_steps) {
-    chunk_ = {step, std::min(tiling_.chunk_steps, arguments_.steps - step), first_row, rows};
-    run_phase(Phase::kBefore, frame_, chunk_.steps * rows);
-    Frame<T> frame = frame_;
-    for (int64_t i = 0; i < chunk_.steps; ++i) {
-      run_phase(Phase::kLoop, frame, rows);
-      frame.advance(Scope::kChunk, rows);
-      frame.advance(Scope::kNext, rows);
+template <class T>
+void Worker<T>::clear_padding(std::span<const int64_t> rows) {
+  T zero = 0;
+  for (const Stage& stage : program_.stages(Phase::kAfter)) {
+    const Instruction& store = stage.instructions[0];
+    if (store.op != Op::kStore) continue;
+    for (const int64_t row : rows) {
+      const Matrix<T> padding =
+          steps_of(store.index, row).at(arguments_.padding_first ? 0 : length(row));
+      copy_matrix<Write::kAssign>(padding, {&zero, 0, 0}, arguments_.steps - length(row),
+                                  store.width);
     }
-    run_phase(Phase::kAfter, frame_, chunk_.steps * rows);
-    for (const StateColumns& state : program_.states) {
-      copy_matrix<Write::kAssign>(scratch(state), scratch(state).at(chunk_.steps * rows), rows,
-                                  state.width);
-    }
-  }
-  for (const StateColumns& state : program_.states) {
-    copy_matrix<Write::kAssign>(slot(state.last_slot), scratch(state), rows, state.width);
   }
 }
 
@@ -186,19 +222,25 @@ void Worker<T>::transfer(const Instruction& instruction, Matrix<T> scratch) {
       copy_matrix<kWrite>(inside, outside, rows, instruction.width);
     }
   };
-  const auto outside = [&](int64_t step) {
-    return matrix_in<T>(slot, chunk_.first_step + step).at(chunk_.first_row);
-  };
-  if (chunk_.rows == 1)
-    return copy({outside(0).data, slot.step, slot.column}, scratch, chunk_.steps);
+  if (instruction.op == Op::kVector) return copy(matrix_in<T>(slot), scratch, 1);
 
-  const int64_t work = chunk_.steps * chunk_.rows * instruction.width * kWorkPerElement;
-  share(tiling_.threads_per_stage, chunk_.rows, work,
-        [&](int /*part*/, int64_t begin, int64_t end) {
-          for (int64_t step = 0; step < chunk_.steps; ++step) {
-            copy(outside(step).at(begin), scratch.at((step * chunk_.rows) + begin), end - begin);
-          }
-        });
+  const int64_t rows = std::ssize(chunk_.rows);
+  const int64_t work = chunk_.steps * rows * instruction.width * kWorkPerElement;
+  share(tiling_.threads_per_stage, rows, work, [&](int /*part*/, int64_t begin, int64_t end) {
+    if (arguments_.lengths.empty() && rows > 1) {
+      for (int64_t step = 0; step < chunk_.steps; ++step) {
+        copy(matrix_in<T>(slot, chunk_.first_step + step).at(chunk_.rows[begin]),
+             scratch.at((step * rows) + begin), end - begin);
+      }
+      return;
+    }
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row = chunk_.rows[i];
+      const int64_t skipped = arguments_.padding_first ? arguments_.steps - length(row) : 0;
+      copy(steps_of(instruction.index, row).at(skipped + chunk_.first_step),
+           {scratch.at(i).data, rows * scratch.row}, chunk_.steps);
+    }
+  });
 }
 
 template class Worker<float>;

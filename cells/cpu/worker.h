@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "cells/cpu/panels.h"
@@ -16,8 +17,9 @@ class Worker {
   Worker(const Program& program, const Tiling& tiling, const std::vector<Panels<T>>& weights,
          const Arguments& arguments);
 
-  // Takes these rows through all steps.
-  void run(int64_t first_row, int64_t end_row);
+  // Takes these rows through all steps. With lengths they come longest first, and without they are
+  // neighbours. Allocates nothing.
+  void run(std::span<const int64_t> rows);
 
   // This worker's share of the gradients that are summed over the batch.
   const std::vector<Panels<T>>& sums() const { return sums_; }
@@ -27,14 +29,21 @@ class Worker {
   struct Chunk {
     int64_t first_step = 0;
     int64_t steps = 1;
-    int64_t first_row = 0;
-    int64_t rows = 1;
+    std::span<const int64_t> rows;
   };
 
   std::array<int64_t, kScopes> scratch_rows() const;
   int64_t scratch_size() const;
 
-  void run_band(int64_t first_row, int64_t rows);
+  int64_t length(int64_t row) const {
+    return arguments_.lengths.empty() ? arguments_.steps : arguments_.lengths[row];
+  }
+  // One row of the batch in a slot, step by step.
+  Matrix<T> steps_of(int slot, int64_t row) const;
+
+  void run_band(std::span<const int64_t> rows);
+  void run_chunk();
+  void clear_padding(std::span<const int64_t> rows);
   void run_phase(graph::Phase phase, const Frame<T>& frame, int64_t rows);
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);

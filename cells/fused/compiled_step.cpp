@@ -41,24 +41,29 @@ CompiledStep::CompiledStep(const graph::Graph& recorded, const graph::Slots& slo
 
 const CompiledStep::Forward& CompiledStep::forward(const graph::SlotSet& wanted) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = forwards_.find(wanted); found != forwards_.end()) return found->second;
+  std::unique_ptr<Forward>& forward = forwards_[wanted];
+  if (forward) return *forward;
   const graph::SlotSet every_result(slots_.results(), true);
-  auto saved =
+  const auto saved =
       graph::choose_saved(optimized_, graph::derive(optimized_, slots_, wanted, every_result));
-  cpu::Program program = cpu::lower(graph::forward_with_saving(optimized_, slots_, saved));
-  return forwards_.emplace(wanted, Forward{std::move(program), std::move(saved)}).first->second;
+  // NOLINTNEXTLINE(*-make-unique): a Pass cannot move.
+  forward.reset(
+      new Forward{{graph::forward_with_saving(optimized_, slots_, saved), slots_}, saved});
+  return *forward;
 }
 
 const CompiledStep::Backward& CompiledStep::backward(const graph::SlotSet& wanted,
                                                      const graph::SlotSet& given) {
   const std::vector<graph::SavedValue>& saved = forward(wanted).saved;
   const std::scoped_lock lock(mutex_);
-  const std::pair key(wanted, given);
-  if (const auto found = backwards_.find(key); found != backwards_.end()) return found->second;
-  graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, given);
-  Backward backward{cpu::lower(graph::backward_from_saved(derivative, slots_, saved)),
-                    std::move(derivative.reached), std::move(derivative.arguments)};
-  return backwards_.emplace(key, std::move(backward)).first->second;
+  std::unique_ptr<Backward>& backward = backwards_[{wanted, given}];
+  if (backward) return *backward;
+  const graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, given);
+  // NOLINTNEXTLINE(*-make-unique)
+  backward.reset(new Backward{{graph::backward_from_saved(derivative, slots_, saved), slots_},
+                              derivative.reached,
+                              derivative.arguments});
+  return *backward;
 }
 
 }  // namespace tenter::fused

@@ -1,11 +1,11 @@
-// The programs for one recorded graph. Each is built on first use and shared by all threads.
+// The passes for one recorded graph. Each is built on first use and shared by all threads.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <mutex>
 
-#include "cells/cpu/program.h"
+#include "cells/fused/pass.h"
 #include "cells/graph/saving.h"
 
 namespace tenter::fused {
@@ -13,12 +13,12 @@ namespace tenter::fused {
 class CompiledStep {
  public:
   struct Forward {
-    cpu::Program program;
+    Pass pass;
     std::vector<graph::SavedValue> saved;
   };
 
   struct Backward {
-    cpu::Program program;
+    Pass pass;
     // As in graph::Derivative.
     std::vector<bool> reached;
     graph::SlotSet arguments;
@@ -46,8 +46,8 @@ class CompiledStep {
   int64_t output_width_;
 
   std::mutex mutex_;
-  std::map<graph::SlotSet, Forward> forwards_;
-  std::map<std::pair<graph::SlotSet, graph::SlotSet>, Backward> backwards_;
+  std::map<graph::SlotSet, std::unique_ptr<Forward>> forwards_;
+  std::map<std::pair<graph::SlotSet, graph::SlotSet>, std::unique_ptr<Backward>> backwards_;
 };
 
 }  // namespace tenter::fused

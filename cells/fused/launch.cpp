@@ -1,5 +1,6 @@
 #include "cells/fused/launch.h"
 
+#include <ATen/OpMathType.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros.h>
@@ -8,96 +9,106 @@
 
 #include "cells/cpu/memory.h"
 #include "cells/cpu/run.h"
+#include "cells/cuda/run.h"
+#include "cells/sequence.h"
 
 namespace tenter::fused {
 namespace {
 
 using graph::Slots;
 using graph::SlotSet;
-using graph::Strided;
 
 at::Tensor on_huge_pages(at::Tensor fresh) {
-  cpu::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
+  if (fresh.is_cpu()) cpu::prefer_huge_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
 }
 
 // The memory of one call, by slot.
 class SlotTable {
  public:
-  SlotTable(const Slots& slots, at::TensorList arguments, size_t saved)
-      : slots_(slots), x_(arguments[0]), views_(slots.saved(2 * static_cast<int>(saved))) {
-    for (int slot = slots.input(); const at::Tensor& argument : arguments) bind(slot++, argument);
-  }
-
-  // The tensor must outlive the table.
-  void bind(int slot, const at::Tensor& tensor) {
-    const auto stride = [&](int64_t from_end) {
-      return tensor.dim() >= from_end ? tensor.stride(-from_end) : 0;
-    };
-    // Sources are only read, and mutable_data_ptr() would unshare a copy-on-write tensor.
-    views_[slot] = {const_cast<void*>(tensor.const_data_ptr()), stride(3), stride(2), stride(1)};
-  }
-
-  void bind_saved(int index, const at::Tensor& tensor) {
-    bind(slots_.saved(2 * index), tensor);
-    views_[slots_.saved((2 * index) + 1)] = from_step(views_[slots_.saved(2 * index)], 1);
-  }
-
-  void run(const cpu::Program& program, const std::vector<double>& scalars) const {
-    run(program, scalars, views_, x_.size(0));
-  }
-
-  // Steps end - 1 down to begin.
-  void run_reversed(const cpu::Program& program, const std::vector<double>& scalars, int64_t begin,
-                    int64_t end) const {
-    std::vector<Strided> reversed = views_;
-    for (Strided& view : reversed) {
-      view = from_step(view, end - 1);
-      view.step = -view.step;
+  SlotTable(const Launch& launch, at::TensorList arguments, at::TensorList saved)
+      : launch_(launch),
+        dtype_(arguments[0].scalar_type()),
+        table_{.batch = arguments[0].size(1), .device = arguments[0].device()} {
+    const Slots& slots = launch.step->slots();
+    const int64_t steps = arguments[0].size(0);
+    table_.tensors.resize(slots.saved(0));
+    std::ranges::copy(arguments, table_.tensors.begin() + slots.input());
+    if (launch.gpu && launch.lengths.defined()) {
+      bind(slots.valid(), detail::valid_steps(launch.lengths, steps).to(dtype_));
     }
-    run(program, scalars, reversed, end - begin);
+    for (const at::Tensor& history : saved) {
+      table_.tensors.push_back(history.narrow(0, launch.reverse ? 1 : 0, steps));
+      table_.tensors.push_back(history.narrow(0, launch.reverse ? 0 : 1, steps));
+    }
+  }
+
+  void bind(int slot, const at::Tensor& tensor) { table_.tensors[slot] = tensor; }
+
+  void run(const Pass& pass, Steps steps) const {
+    const at::Tensor& lengths = launch_.lengths;
+    if (launch_.gpu) {
+      return cuda::run(pass.on_gpu(lengths.defined()), *launch_.gpu, table_, launch_.scalars,
+                       steps);
+    }
+    std::vector<graph::Strided> views;
+    views.reserve(table_.tensors.size());
+    for (const at::Tensor& tensor : table_.tensors) views.push_back(strided(tensor, steps));
+    cpu::Arguments arguments{
+        .steps = steps.count(), .batch = table_.batch, .slots = views, .scalars = launch_.scalars};
+    if (lengths.defined()) {
+      arguments.lengths = std::span(lengths.const_data_ptr<int64_t>(), lengths.numel());
+      arguments.padding_first = steps.reverse;
+    }
+    (dtype_ == at::kFloat ? cpu::run<float> : cpu::run<double>)(pass.on_cpu(), arguments);
   }
 
  private:
-  Strided from_step(Strided view, int64_t step) const {
-    if (view.data != nullptr)
-      view.data = static_cast<char*>(view.data) + (step * view.step * x_.element_size());
-    return view;
-  }
-
-  void run(const cpu::Program& program, const std::vector<double>& scalars,
-           const std::vector<Strided>& views, int64_t steps) const {
-    const auto run_in_dtype = x_.scalar_type() == at::kFloat ? cpu::run<float> : cpu::run<double>;
-    run_in_dtype(program,
-                 {.steps = steps, .batch = x_.size(1), .slots = views, .scalars = scalars});
-  }
-
-  Slots slots_;
-  at::Tensor x_;
-  std::vector<Strided> views_;
+  const Launch& launch_;
+  at::ScalarType dtype_;
+  SlotTensors table_;
 };
 
-// A backward program, and the steps that it serves.
+// Puts the first state where each row's first step looks for the state before it.
+void start_history(const Launch& launch, const at::Tensor& history, const at::Tensor& state) {
+  if (launch.reverse && launch.lengths.defined()) {
+    history.scatter_(0, launch.lengths.view({1, -1, 1}).expand({1, -1, history.size(2)}),
+                     state.to(history.scalar_type()).unsqueeze(0));
+  } else {
+    history.select(0, launch.reverse ? -1 : 0).copy_(state);
+  }
+}
+
+// A backward pass, and the steps that it serves.
 struct Stretch {
-  const CompiledStep::Backward* pass;
+  const CompiledStep::Backward* backward;
   int64_t steps;
 };
 
 // The last steps may lack gradients that the earlier ones get through the state. A zero can stand
 // in for those only if it is merely added to other gradients: else it could meet an infinity, and
-// make a NaN that a plain loop does not have. Where it cannot, one step runs on its own.
-Stretch next_stretch(const Launch& launch, const SlotSet& given, int64_t steps_left) {
+// make a NaN that a plain loop does not have. Where it cannot, one step runs on its own. With
+// lengths, any step may be a row's last, and zeros stand in as they do stepwise.
+Stretch next_stretch(const Launch& launch, SlotSet given, int64_t steps_left) {
   CompiledStep& step = *launch.step;
-  const CompiledStep::Backward& pass = step.backward(launch.wanted, given);
-  SlotSet earlier = given;
-  SlotSet either = given;
-  for (int i = 0; i < step.slots().states; ++i) {
-    const int last = Slots::last_state(i);
-    earlier[last] = pass.arguments[step.slots().first_state(i)];
-    either[last] = given[last] || earlier[last];
+  const auto passed_on = [&](const SlotSet& from, bool keep) {
+    const SlotSet& arguments = step.backward(launch.wanted, from).arguments;
+    SlotSet to = from;
+    for (int i = 0; i < step.slots().states; ++i) {
+      const int last = Slots::last_state(i);
+      to[last] = arguments[step.slots().first_state(i)] || (keep && from[last]);
+    }
+    return to;
+  };
+  if (launch.lengths.defined()) {
+    for (int i = 0; i < step.slots().states; ++i) given = passed_on(given, true);
+    return {&step.backward(launch.wanted, given), steps_left};
   }
-  if (step.backward(launch.wanted, earlier).reached != pass.reached) return {&pass, 1};
-  return {&step.backward(launch.wanted, either), steps_left};
+  const CompiledStep::Backward& last = step.backward(launch.wanted, given);
+  if (step.backward(launch.wanted, passed_on(given, false)).reached != last.reached) {
+    return {&last, 1};
+  }
+  return {&step.backward(launch.wanted, passed_on(given, true)), steps_left};
 }
 
 }  // namespace
@@ -106,67 +117,72 @@ ForwardPass launch_forward(const Launch& launch, at::TensorList arguments) {
   CompiledStep& step = *launch.step;
   const CompiledStep::Forward& forward = step.forward(launch.wanted);
   const at::Tensor& x = arguments[0];
-  const auto allocate = [&](at::IntArrayRef sizes) {
-    return on_huge_pages(at::empty(sizes, x.options()));
+  const int64_t steps = x.size(0);
+  const auto allocate = [&](at::IntArrayRef sizes, at::ScalarType dtype) {
+    return on_huge_pages(at::empty(sizes, x.options().dtype(dtype)));
   };
 
   ForwardPass pass;
-  SlotTable table(step.slots(), arguments, forward.saved.size());
-  pass.results.push_back(allocate({x.size(0), x.size(1), step.output_width()}));
-  for (int i = 0; i < step.slots().states; ++i)
-    pass.results.push_back(allocate(arguments[1 + i].sizes()));
-  for (int slot = 0; const at::Tensor& result : pass.results) table.bind(slot++, result);
-
-  for (int index = 0; const graph::SavedValue& value : forward.saved) {
-    const at::Tensor saved =
-        allocate({x.size(0) + 1, x.size(1), step.optimized()[value.node].width});
-    if (value.state != graph::kNoNode) {
-      saved[0].copy_(arguments[step.optimized()[value.state].index - step.slots().input()]);
-    }
-    table.bind_saved(index++, saved);
-    pass.saved.push_back(saved);
+  pass.results.push_back(
+      allocate({steps, x.size(1), step.output_width()}, launch.result_dtypes[0]));
+  for (int i = 1; i < step.slots().results(); ++i) {
+    pass.results.push_back(allocate(arguments[i].sizes(), launch.result_dtypes[i]));
+    if (steps == 0) pass.results.back().copy_(arguments[i]);
   }
-  table.run(forward.program, launch.scalars);
+  for (const graph::SavedValue& value : forward.saved) {
+    pass.saved.push_back(allocate({steps + 1, x.size(1), step.optimized()[value.node].width},
+                                  at::toOpMathType(x.scalar_type())));
+  }
+
+  SlotTable table(launch, arguments, pass.saved);
+  for (int slot = 0; const at::Tensor& result : pass.results) table.bind(slot++, result);
+  table.run(forward.pass, {0, steps, launch.reverse});
+  for (size_t i = 0; i < forward.saved.size(); ++i) {
+    const graph::NodeId state = forward.saved[i].state;
+    if (state == graph::kNoNode) continue;
+    start_history(launch, pass.saved[i],
+                  arguments[step.optimized()[state].index - step.slots().input()]);
+  }
   return pass;
 }
 
 std::vector<at::Tensor> launch_backward(const Launch& launch, at::TensorList arguments,
                                         at::TensorList saved, at::TensorList gradients) {
   const Slots& slots = launch.step->slots();
-  SlotTable table(slots, arguments, saved.size());
-  for (int index = 0; const at::Tensor& tensor : saved) table.bind_saved(index++, tensor);
-
-  const int64_t steps = arguments[0].size(0);
+  SlotTable table(launch, arguments, saved);
+  const Steps all{0, arguments[0].size(0), !launch.reverse};
   std::vector<at::Tensor> incoming = gradients.vec();
   std::vector<at::Tensor> outgoing(arguments.size());
-  for (int64_t end = steps; end > 0;) {
+  std::copy(incoming.begin() + 1, incoming.end(), outgoing.begin() + 1);
+
+  for (int64_t done = 0; done < all.count();) {
     SlotSet given;
     for (const at::Tensor& gradient : incoming) given.push_back(gradient.defined());
-    const Stretch stretch = next_stretch(launch, given, end);
+    const auto [backward, steps] = next_stretch(launch, given, all.count() - done);
 
-    for (int i = 0; i < slots.states; ++i) {
-      const at::Tensor& state = arguments[1 + i];
-      if (!given[Slots::last_state(i)])
-        incoming[Slots::last_state(i)] = at::zeros(state.sizes(), state.options());
-      outgoing[1 + i] = at::empty(state.sizes(), state.options());
+    for (int i = 1; i < slots.results(); ++i) {
+      const at::Tensor& state = arguments[i];
+      if (!given[i]) incoming[i] = at::zeros(state.sizes(), state.options());
+      outgoing[i] = at::empty(state.sizes(), state.options());
     }
     for (int slot = 0; slot < slots.results(); ++slot) {
-      if (incoming[slot].defined()) table.bind(slots.gradient(slot), incoming[slot]);
+      table.bind(slots.gradient(slot), incoming[slot]);
     }
     for (int slot = slots.input(); slot < slots.end_of_arguments(); ++slot) {
       at::Tensor& gradient = outgoing[slot - slots.input()];
-      if (!gradient.defined() && stretch.pass->arguments[slot]) {
+      if (!gradient.defined() && backward->arguments[slot]) {
         gradient = on_huge_pages(at::empty_like(arguments[slot - slots.input()]));
-        if (slot != slots.input() || stretch.steps < steps) gradient.zero_();
+        if (slot != slots.input() || steps < all.count()) gradient.zero_();
       }
-      if (gradient.defined()) table.bind(slots.gradient(slot), gradient);
+      table.bind(slots.gradient(slot), gradient);
     }
 
-    table.run_reversed(stretch.pass->program, launch.scalars, end - stretch.steps, end);
-    end -= stretch.steps;
-    for (int i = 0; i < slots.states; ++i) {
-      if (!stretch.pass->arguments[slots.first_state(i)]) outgoing[1 + i].reset();
-      incoming[Slots::last_state(i)] = outgoing[1 + i];
+    table.run(backward->pass, all.part(done, steps));
+    done += steps;
+    for (int i = 1; i < slots.results(); ++i) {
+      const bool passes_through = given[i] && launch.lengths.defined();  // In a row of length 0.
+      if (!backward->arguments[slots.input() + i] && !passes_through) outgoing[i].reset();
+      incoming[i] = outgoing[i];
     }
   }
   return outgoing;

@@ -3,17 +3,24 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <optional>
 #include <vector>
 
+#include "cells/cuda/target.h"
 #include "cells/fused/compiled_step.h"
 
 namespace tenter::fused {
 
-// What a call needs besides its tensors.
+// What a call needs besides its arguments.
 struct Launch {
   std::shared_ptr<CompiledStep> step;
   std::vector<double> scalars;
   graph::SlotSet wanted;
+  std::vector<at::ScalarType> result_dtypes;
+  std::optional<cuda::Target> gpu;
+  // As in detail::Sequence.
+  at::Tensor lengths;
+  bool reverse = false;
 };
 
 struct ForwardPass {

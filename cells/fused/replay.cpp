@@ -1,7 +1,10 @@
 #include "cells/fused/replay.h"
 
 #include <ATen/ATen.h>
+#include <ATen/OpMathType.h>
 #include <torch/csrc/autograd/autograd.h>
+
+#include "cells/stepping.h"
 
 namespace tenter::fused {
 namespace {
@@ -24,7 +27,7 @@ at::Tensor apply_elementwise(Op op, const at::Tensor& a, const at::Tensor& b, co
 
 // `slots` holds this step's input and state.
 at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at::Tensor>& slots,
-                    const std::vector<at::Tensor>& values) {
+                    const std::vector<at::Tensor>& values, const detail::StepRows& rows) {
   const at::Tensor& x = slots[launch.step->slots().input()];
   const auto input = [&](size_t i) {
     return i < node.inputs.size() ? values[node.inputs[i]] : at::Tensor();
@@ -34,8 +37,10 @@ at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at
   };
   switch (node.op) {
     case Op::kInput:
-    case Op::kState:
+      return node.index == launch.step->slots().input() ? x : rows.of_step(slots[node.index]);
     case Op::kConstant:
+      return rows.of(slots[node.index]);
+    case Op::kState:
     case Op::kVector:
       return for_each_row(slots[node.index]);
     case Op::kScalar:
@@ -68,23 +73,27 @@ std::vector<at::Tensor> replay_forward(const Launch& launch, at::TensorList argu
   std::vector<at::Tensor> slots(layout.results());
   slots.insert(slots.end(), arguments.begin(), arguments.end());
   std::vector<at::Tensor> values(graph.size());
-  std::vector<at::Tensor> outputs;
-  for (const at::Tensor& x : arguments[0].unbind()) {
+  const auto step = [&](const at::Tensor& x, const State& state, const detail::StepRows& rows) {
     slots[layout.input()] = x;
+    std::ranges::copy(state, slots.begin() + layout.first_state(0));
     for (graph::NodeId id = 0; id < graph.size(); ++id) {
       if (is_sink(graph[id].op)) {
         slots[graph[id].index] = values[graph[id].inputs[0]];
       } else {
-        values[id] = evaluate(graph[id], launch, slots, values);
+        values[id] = evaluate(graph[id], launch, slots, values, rows);
       }
     }
-    outputs.push_back(slots[graph::Slots::output()]);
-    for (int i = 0; i < layout.states; ++i)
-      slots[layout.first_state(i)] = slots[graph::Slots::last_state(i)];
-  }
-  slots[graph::Slots::output()] = at::stack(outputs);
-  slots.resize(layout.results());
-  return slots;
+    return Step{slots[0], State(std::vector(slots.begin() + 1, slots.begin() + layout.results()))};
+  };
+  const auto [output, last] =
+      detail::step_through({.x = arguments[0],
+                            .state = State(arguments.slice(1, layout.states).vec()),
+                            .lengths = launch.lengths,
+                            .reverse = launch.reverse},
+                           step);
+  std::vector<at::Tensor> results{output};
+  results.insert(results.end(), last.begin(), last.end());
+  return results;
 }
 
 }  // namespace
@@ -99,8 +108,9 @@ std::vector<at::Tensor> replay_backward(const Launch& launch, at::TensorList arg
   std::vector<at::Tensor> aliases;
   std::vector<at::Tensor> sources;
   for (const at::Tensor& argument : arguments) {
-    aliases.push_back(argument.view_as(argument));
-    if (argument.requires_grad()) sources.push_back(aliases.back());
+    const at::Tensor alias = argument.view_as(argument);
+    if (argument.requires_grad()) sources.push_back(alias);
+    aliases.push_back(alias.to(at::toOpMathType(alias.scalar_type())));
   }
   const std::vector<at::Tensor> results = replay_forward(launch, aliases);
   std::vector<at::Tensor> roots;
@@ -108,7 +118,7 @@ std::vector<at::Tensor> replay_backward(const Launch& launch, at::TensorList arg
   for (size_t i = 0; i < results.size(); ++i) {
     if (!gradients[i].defined() || !results[i].requires_grad()) continue;
     roots.push_back(results[i]);
-    seeds.push_back(gradients[i]);
+    seeds.push_back(gradients[i].to(results[i].scalar_type()));
   }
 
   std::vector<at::Tensor> outgoing(arguments.size());

@@ -1,5 +1,6 @@
 #include "cells/fused/sequence.h"
 
+#include <ATen/OpMathType.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
@@ -53,18 +54,17 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
 
 }  // namespace
 
-std::tuple<at::Tensor, State> run_sequence(record::Recording recording, const at::Tensor& x,
-                                           const State& state) {
-  std::vector<at::Tensor> arguments{x};
-  arguments.insert(arguments.end(), state.begin(), state.end());
-  arguments.insert(arguments.end(), recording.captured.begin(), recording.captured.end());
-
-  Launch launch{.step = CompiledStep::find(recording.graph, recording.slots),
-                .scalars = std::move(recording.scalars),
-                .wanted = graph::SlotSet(recording.slots.results())};
-  for (const at::Tensor& argument : arguments) {
-    launch.wanted.push_back(at::GradMode::is_enabled() && argument.requires_grad());
+std::tuple<at::Tensor, State> run_sequence(CallPlan plan) {
+  const Launch& launch = plan.launch;
+  std::vector<at::Tensor>& arguments = plan.arguments;
+  const at::Tensor x = arguments[0];
+  const graph::Slots& slots = launch.step->slots();
+  for (const record::Noise& noise : plan.noise) {
+    at::Tensor& drawn = arguments[slots.capture(noise.capture) - slots.input()];
+    drawn = x.new_empty({x.size(0), x.size(1), noise.width}, at::toOpMathType(x.scalar_type()));
+    noise.fill(drawn);
   }
+
   const bool trains = std::ranges::find(launch.wanted, true) != launch.wanted.end();
   const variable_list results = trains ? FusedSequence::apply(at::TensorList(arguments), launch)
                                        : launch_forward(launch, arguments).results;

@@ -1,13 +1,12 @@
-// A whole recorded sequence as one node of the autograd graph.
+// A whole planned sequence as one node of the autograd graph.
 #pragma once
 
 #include <tuple>
 
-#include "cells/record/recording.h"
+#include "cells/fused/plan.h"
 
 namespace tenter::fused {
 
-std::tuple<at::Tensor, State> run_sequence(record::Recording recording, const at::Tensor& x,
-                                           const State& state);
+std::tuple<at::Tensor, State> run_sequence(CallPlan plan);
 
 }  // namespace tenter::fused

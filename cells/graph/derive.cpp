@@ -14,7 +14,7 @@ namespace {
 // The gradients of an element-wise node's inputs.
 std::array<Expr, 3> elementwise_derivatives(Expr y, Expr g) {
   Builder& builder = *y.builder;
-  const Node node = y.node();
+  const Node node = y.node();  // NOLINT(*-copy-initialization): building moves the nodes.
   const auto input = [&](size_t i) {
     return i < node.inputs.size() ? builder[node.inputs[i]] : Expr{};
   };

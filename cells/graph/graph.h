@@ -134,7 +134,8 @@ struct Slots {
   int end_of_arguments() const { return capture(captured); }
 
   int gradient(int slot) const { return end_of_arguments() + slot; }
-  int saved(int index) const { return (2 * end_of_arguments()) + index; }
+  int valid() const { return 2 * end_of_arguments(); }  // [steps, batch, 1]: 0 in the padding.
+  int saved(int index) const { return valid() + 1 + index; }
 
   bool operator==(const Slots&) const = default;
 };

@@ -145,4 +145,19 @@ Graph optimize_backward(const Graph& graph) {
   return prune(contract_multiply_adds(fold_sums(graph)));
 }
 
+Graph skip_padding(const Graph& graph, int valid) {
+  return Rewriter::run(graph, [&](Rewriter& to, NodeId id) -> Expr {
+    if (!is_sink(graph[id].op)) return {};
+    Builder& builder = to.builder();
+    Node sink = graph[id];
+    const Expr otherwise = sink.op == Op::kNext ? to[sink.inputs[1]] : builder.literal(0);
+    for (NodeId& input : sink.inputs) {
+      input = Where(builder.source(Op::kInput, 1, valid), to[input], otherwise).id;
+    }
+    if (sink.op == Op::kNext) sink.inputs[1] = otherwise.id;
+    if (sink.op == Op::kAddOuter) sink.index = builder.intern(graph.weights[sink.index]);
+    return builder.emit(std::move(sink));
+  });
+}
+
 }  // namespace tenter::graph

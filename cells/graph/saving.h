@@ -7,9 +7,9 @@
 
 namespace tenter::graph {
 
-// Saved value number i has one more step than the sequence and two slots: slots.saved(2 * i) starts
-// at its step 0 and slots.saved(2 * i + 1) at its step 1. The forward pass writes the second. For a
-// state, the caller fills step 0 with the first state, so that one tensor gives backward the state
+// Saved value number i has one more step than the sequence and two slots: slots.saved(2 * i + 1),
+// which the forward pass writes, and slots.saved(2 * i), which lags it by a step. For a state, the
+// caller fills the extra step with the first state, so that one tensor gives backward the state
 // both before and after each step.
 struct SavedValue {
   NodeId node;

@@ -12,6 +12,8 @@ bool is_row_wise(Op op) {
   return is_elementwise(op) || (op >= Op::kSlice && op <= Op::kRowSum) || op == Op::kNext;
 }
 
+}  // namespace
+
 std::vector<Phase> assign_phases(const Graph& graph) {
   std::vector<bool> feeds_state(graph.size());
   std::vector<Phase> phases(graph.size());
@@ -29,8 +31,6 @@ std::vector<Phase> assign_phases(const Graph& graph) {
   }
   return phases;
 }
-
-}  // namespace
 
 std::vector<Stage> schedule(const Graph& graph) {
   const std::vector<Phase> phases = assign_phases(graph);

@@ -15,6 +15,9 @@ enum class Phase : uint8_t {
 };
 inline constexpr size_t kPhases = 4;
 
+// By node.
+std::vector<Phase> assign_phases(const Graph& graph);
+
 // One source, product or sink; or a row-wise program, which can take its rows in any grouping.
 struct Stage {
   Phase phase;

@@ -154,7 +154,7 @@ void add_masks(Rules& rules) {
     return select(call, call["condition"], call["self"], call["other"]);
   };
   rules["masked_fill"] = [](OperatorCall& call) {
-    if (call["self"].toTensor().scalar_type() != call.tracer().dtype())
+    if (!call.tracer().holds_numbers(call["self"].toTensor().scalar_type()))
       call.refuse("in another dtype");
     return select(call, call["mask"], call["value"], call["self"]);
   };

@@ -1,5 +1,6 @@
 #include "cells/record/interception.h"
 
+#include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
@@ -14,12 +15,6 @@ namespace {
 thread_local Tracer* current_tracer = nullptr;
 // While an operator is taken apart, its name: that is the one that the user knows.
 thread_local const std::string* outermost_operator = nullptr;
-
-constexpr const char* kAutocast = "autocast is on";
-
-bool autocast_is_on() {
-  return !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-}
 
 using Tensors = c10::SmallVector<at::Tensor, 6>;
 
@@ -63,7 +58,6 @@ class Intercepted {
   }
 
   void run() {
-    if (autocast_is_on()) tracer_.refuse(kAutocast);
     if (at::GradMode::is_enabled() != tracer_.grad_mode()) {
       refuse("runs in another grad mode, as in a custom autograd::Function or under NoGradGuard");
     }
@@ -74,10 +68,10 @@ class Intercepted {
     }
 
     if (op_.hasTag(at::Tag::nondeterministic_seeded)) {
-      if (!take_apart()) refuse("is random");  // Dropout, for one, is not in eval mode.
+      if (!apply_rule() && !take_apart()) refuse("is random, and has no fused form");
     } else if (std::ranges::none_of(inputs, is_symbol)) {
       run_for_real(inputs);
-    } else if (!apply_rule() && !take_apart()) {
+    } else if (!autocast() && !apply_rule() && !take_apart()) {
       refuse("has no fused form");
     }
   }
@@ -97,7 +91,22 @@ class Intercepted {
     }
     c10::IValue result = (*rule)(call);
     torch::jit::drop(*stack_, arguments_.size());
-    stack_->push_back(std::move(result));
+    if (result.isTuple()) {
+      std::ranges::copy(result.toTupleRef().elements(), std::back_inserter(*stack_));
+    } else {
+      stack_->push_back(std::move(result));
+    }
+    return true;
+  }
+
+  // Autocast's own kernel casts the arguments, and calls the operator again with autocast off.
+  bool autocast() {
+    const at::DeviceType device = tracer_.device().type();
+    const c10::DispatchKey key = at::autocast::get_autocast_dispatch_key_from_device_type(device);
+    if (!at::autocast::is_autocast_enabled(device) || !op_.hasKernelForDispatchKey(key)) {
+      return false;
+    }
+    op_.callBoxedForDispatchKey(key, *stack_);
     return true;
   }
 
@@ -113,6 +122,9 @@ class Intercepted {
     if (!op_.schema().name().starts_with("aten::")) refuse("is not an ATen operator");
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const c10::Argument& formal = op_.schema().arguments()[i];
+      if (arguments_[i].isDouble() || arguments_[i].isInt()) {
+        tracer_.note_real_argument(arguments_[i].toScalar().toDouble());
+      }
       // The normalisations update their statistics without declaring it.
       const bool written = (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) ||
                            formal.name() == "running_mean";
@@ -155,9 +167,16 @@ TORCH_LIBRARY_IMPL(_, TESTING_ONLY_GenericMode, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<&intercept>());
 }
 
-Interception::Interception(Tracer& tracer) : outer_(std::exchange(current_tracer, &tracer)) {}
+Interception::Interception(Tracer& tracer)
+    : outer_(std::exchange(current_tracer, &tracer)),
+      autocast_cached_(at::autocast::is_autocast_cache_enabled()) {
+  at::autocast::set_autocast_cache_enabled(false);  // It would take symbols for weights.
+}
 
-Interception::~Interception() { current_tracer = outer_; }
+Interception::~Interception() {
+  at::autocast::set_autocast_cache_enabled(autocast_cached_);
+  current_tracer = outer_;
+}
 
 Tracer& Interception::tracer() {
   TORCH_CHECK(
@@ -168,7 +187,6 @@ Tracer& Interception::tracer() {
 }
 
 std::optional<std::string> active_dispatch_mode() {
-  if (autocast_is_on()) return kAutocast;
   const c10::DispatchKeySet extra =
       c10::impl::tls_local_dispatch_key_set().included_ - c10::default_included_set;
   if (extra.highestPriorityTypeId() == c10::DispatchKey::Undefined) return std::nullopt;

@@ -25,9 +25,10 @@ class Interception {
  private:
   c10::impl::IncludeDispatchKeyGuard key_{kRecordingKey};
   Tracer* outer_;
+  bool autocast_cached_;
 };
 
-// Names what would change the meaning of ATen calls on this thread, such as autocast or tracing.
+// Names what would change the meaning of ATen calls on this thread, such as tracing.
 std::optional<std::string> active_dispatch_mode();
 
 }  // namespace tenter::record

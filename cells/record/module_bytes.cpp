@@ -19,7 +19,8 @@ ModuleBytes::ModuleBytes(const torch::nn::Module& root)
 void ModuleBytes::watch(const torch::nn::Module& module) {
   const std::optional<size_t> size = detail::module_size(typeid(module));
   if (!size) return;
-  const auto* begin = static_cast<const std::byte*>(dynamic_cast<const void*>(&module));
+  const void* whole_object = dynamic_cast<const void*>(&module);
+  const auto* begin = static_cast<const std::byte*>(whole_object);
   // Other threads may change the base: its hook flags, and its name, which is set on first use. The
   // last word of torch::nn::Module is mostly padding, where a subclass may put a member.
   const auto* base = reinterpret_cast<const std::byte*>(&module);

@@ -50,12 +50,13 @@ void OperatorCall::require_bool(const c10::IValue& mask) const {
   }
 }
 
-at::ScalarType OperatorCall::requested_dtype() const {
+at::ScalarType OperatorCall::requested_dtype(at::ScalarType otherwise) const {
   const OperatorCall& call = *this;
-  const at::ScalarType dtype =
-      call["dtype"].toOptional<at::ScalarType>().value_or(self().scalar_type());
-  if (dtype != tracer_.dtype() && dtype != at::kBool) refuse(c10::str("in dtype ", dtype));
-  if (!call["device"].toOptional<at::Device>().value_or(at::kCPU).is_cpu() ||
+  const at::ScalarType dtype = call["dtype"].toOptional<at::ScalarType>().value_or(otherwise);
+  if (!tracer_.holds(dtype)) refuse(c10::str("in dtype ", dtype));
+  const at::Device own = tracer_.device();
+  const at::Device device = call["device"].toOptional<at::Device>().value_or(own);
+  if (device.type() != own.type() || (device.has_index() && own.has_index() && device != own) ||
       call["layout"].toOptional<at::Layout>().value_or(at::kStrided) != at::kStrided) {
     refuse("for another device or layout");
   }
@@ -74,8 +75,7 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
   }
   if (rank_ > 2) refuse("with more than two dimensions");
   promoted_ = at::native::result_type(types);
-  if (promoted_ != tracer_.dtype() && promoted_ != at::kBool)
-    refuse(c10::str("in dtype ", promoted_));
+  if (!tracer_.holds(promoted_)) refuse(c10::str("in dtype ", promoted_));
 }
 
 Expr OperatorCall::read_one(const c10::IValue& operand) {
@@ -100,7 +100,7 @@ at::Tensor OperatorCall::deliver(Expr value, at::ScalarType dtype) {
   if (!in_place_) return tracer_.make(value, rank_, dtype);
   const at::Tensor& target = arguments_[0].toTensor();
   if (target.dim() != rank_ ||
-      (target.scalar_type() != dtype && target.scalar_type() != tracer_.dtype())) {
+      (target.scalar_type() != dtype && target.scalar_type() == at::kBool)) {
     refuse("in place on a tensor of another rank or dtype");
   }
   tracer_.write(target, value);
@@ -109,14 +109,13 @@ at::Tensor OperatorCall::deliver(Expr value, at::ScalarType dtype) {
 
 at::Tensor OperatorCall::numbers(Expr value) {
   if (promoted_ == at::kBool) refuse("on bool tensors");
-  return deliver(value, tracer_.dtype());
+  return deliver(value, promoted_);
 }
 
 at::Tensor OperatorCall::truths(Expr value) { return deliver(value, at::kBool); }
 
 at::Tensor OperatorCall::converted(Expr value, at::ScalarType dtype) {
-  return dtype == at::kBool ? truths(Ne(value, builder().literal(0)))
-                            : deliver(value, tracer_.dtype());
+  return dtype == at::kBool ? truths(Ne(value, builder().literal(0))) : deliver(value, dtype);
 }
 
 }  // namespace tenter::record

@@ -35,7 +35,8 @@ class OperatorCall {
   void require_width_axis(const at::Tensor& tensor, int64_t dim) const;
   // The dtype that a "dtype" argument asks for, if symbols can have it. Checks "device" and
   // "layout".
-  at::ScalarType requested_dtype() const;
+  at::ScalarType requested_dtype(at::ScalarType otherwise) const;
+  at::ScalarType requested_dtype() const { return requested_dtype(self().scalar_type()); }
 
   // Reads tensors and scalars that broadcast against each other. Sets promoted().
   template <class... Operands>

@@ -14,6 +14,8 @@
 namespace tenter::record {
 namespace {
 
+using Dtypes = std::vector<at::ScalarType>;
+
 constexpr const char* kSideEffectRemedy =
     " A fused sequence does not call step() at each step. Carry such values in the state, read "
     "them with a hook, or construct the Recurrent with {.fusion = tenter::Fusion::kOff}.";
@@ -36,15 +38,9 @@ Obstacle hooked(const Hookable& module, const Cell& cell) {
           .expected = true};
 }
 
-std::optional<std::string> unsupported_call(const Cell& cell, const at::Tensor& x,
-                                            const State& state) {
-  if (!x.is_cpu()) return c10::str("the input is on ", x.device(), ", and only the CPU is fused");
+std::optional<std::string> unsupported_call(const Cell& cell, const detail::Sequence& sequence) {
   if (auto mode = active_dispatch_mode()) return mode;
-  if (x.scalar_type() != at::kFloat && x.scalar_type() != at::kDouble) {
-    return c10::str("the input's dtype is ", x.scalar_type(),
-                    ", and only Float and Double are fused");
-  }
-  if (!is_plain(x) || !std::ranges::all_of(state, is_plain)) {
+  if (!is_plain(sequence.x) || !std::ranges::all_of(sequence.state, is_plain)) {
     return "the input or state is not a plain strided tensor, or has a forward gradient";
   }
   if (!detail::module_size(typeid(cell))) {
@@ -54,11 +50,12 @@ std::optional<std::string> unsupported_call(const Cell& cell, const at::Tensor& 
   return std::nullopt;
 }
 
-void trace(Tracer& tracer, Cell& cell, const at::Tensor& x, const State& state) {
+void trace(Tracer& tracer, Cell& cell, const detail::Sequence& sequence,
+           const Dtypes& state_dtypes) {
   const detail::HookBarrier barrier(
       [&](const Hookable& module) { tracer.stop(hooked(module, cell)); });
   try {
-    const auto [symbolic_x, symbolic_state] = tracer.begin(x, state);
+    const auto [symbolic_x, symbolic_state] = tracer.begin(sequence, state_dtypes);
     Step step;
     {
       const Interception interception(tracer);
@@ -75,24 +72,21 @@ void trace(Tracer& tracer, Cell& cell, const at::Tensor& x, const State& state) 
 }
 
 bool same_values(const at::Tensor& a, const at::Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
   if (a.sizes() != b.sizes()) return false;
+  if (!a.is_cpu()) return true;  // A look would make the host wait for the GPU.
   if (a.const_data_ptr() == b.const_data_ptr() && a.strides() == b.strides()) return true;
   return at::allclose(a.detach(), b.detach(), /*rtol=*/0, /*atol=*/0, /*equal_nan=*/true);
 }
 
 uint64_t bits(double value) { return std::bit_cast<uint64_t>(value); }
 
-}  // namespace
-
-size_t Recording::hash() const { return absl::HashOf(graph, scalars); }
-
-Recording record_step(Cell& cell, const at::Tensor& x, const State& state) {
-  if (cell.call_is_hooked()) return {.obstacle = hooked(cell, cell)};
-  if (auto reason = unsupported_call(cell, x, state)) return {.obstacle = {{*std::move(reason)}}};
-
+Recording record_once(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
+                      const Dtypes& state_dtypes) {
+  const at::Tensor& x = sequence.x;
   const ModuleBytes before(cell);
-  Tracer tracer(x.size(1), x.scalar_type());
-  trace(tracer, cell, x, state);
+  Tracer tracer(sequence.batch(), x.device(), dtype);
+  trace(tracer, cell, sequence, state_dtypes);
 
   const torch::nn::Module* changed = before.first_changed();
   TORCH_CHECK(changed == nullptr, "tenter: step() of ", cell.name(), " changes a member of ",
@@ -105,10 +99,40 @@ Recording record_step(Cell& cell, const at::Tensor& x, const State& state) {
   return std::move(tracer).recording();
 }
 
+}  // namespace
+
+size_t Recording::hash() const { return absl::HashOf(graph, scalars); }
+
+std::optional<Obstacle> hooks_on(const Cell& cell) {
+  return cell.call_is_hooked() ? std::optional(hooked(cell, cell)) : std::nullopt;
+}
+
+Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype) {
+  if (auto reason = unsupported_call(cell, sequence)) return {.obstacle = {{*std::move(reason)}}};
+  Dtypes state_dtypes;
+  for (const at::Tensor& tensor : sequence.state) state_dtypes.push_back(tensor.scalar_type());
+  Recording recording = record_once(cell, sequence, dtype, state_dtypes);
+
+  // Under autocast a step may change its state's dtypes, and so those of the next step's results.
+  for (int64_t step = 1; step < sequence.steps() && !recording.obstacle; ++step) {
+    const Dtypes next(recording.result_dtypes.begin() + 1, recording.result_dtypes.end());
+    if (next == std::exchange(state_dtypes, next)) break;
+    Recording later = record_once(cell, sequence, dtype, state_dtypes);
+    if (later.obstacle) return later;
+    if (later.graph != recording.graph || step > std::ssize(next)) {
+      return {.obstacle = {{"the step changes its state's dtype, and then what it does"}}};
+    }
+    later.result_dtypes[0] = c10::promoteTypes(later.result_dtypes[0], recording.result_dtypes[0]);
+    recording = std::move(later);
+  }
+  return recording;
+}
+
 void check_repeats(const Cell& cell, const Recording& first, const Recording& second) {
   if (second.obstacle && second.obstacle->expected) return;  // Another thread has added a hook.
   TORCH_CHECK(first.graph == second.graph &&
                   std::ranges::equal(first.scalars, second.scalars, {}, bits, bits) &&
+                  std::ranges::equal(first.real_arguments, second.real_arguments, {}, bits, bits) &&
                   std::ranges::equal(first.captured, second.captured, same_values),
               "tenter: step() of ", cell.name(),
               " does something else when it is called again, so it depends on state of its own.",
@@ -118,7 +142,8 @@ void check_repeats(const Cell& cell, const Recording& first, const Recording& se
 bool is_plain(const at::Tensor& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set() - c10::autocast_dispatch_keyset -
                                    c10::autograd_dispatch_keyset_with_ADInplaceOrView;
-  return keys.highestPriorityTypeId() == c10::DispatchKey::CPU && tensor.has_storage() &&
+  const c10::DispatchKey key = keys.highestPriorityTypeId();
+  return (key == c10::DispatchKey::CPU || key == c10::DispatchKey::CUDA) && tensor.has_storage() &&
          !tensor._fw_grad(/*level=*/0).defined();
 }
 

@@ -3,11 +3,13 @@
 
 #include <tenter/cell.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "cells/graph/graph.h"
+#include "cells/sequence.h"
 
 namespace tenter::record {
 
@@ -17,25 +19,41 @@ struct Obstacle {
   bool expected = false;  // The user asked for it, by a hook or an option.
 };
 
+// A captured tensor that is still to be drawn, as [steps, batch, width].
+struct Noise {
+  using Fill = std::function<void(const at::Tensor&)>;
+
+  int capture;
+  int width;
+  Fill fill;
+};
+
 struct Recording {
   std::optional<Obstacle> obstacle;  // If there is one, the rest is empty.
   graph::Graph graph;
   graph::Slots slots;
   // With their autograd history: work on weights alone has already been done, by LibTorch.
   std::vector<at::Tensor> captured;
+  std::vector<Noise> noise;
   std::vector<double> scalars;
+  std::vector<double> real_arguments;  // The numbers that went into the work on weights alone.
+  std::vector<at::ScalarType> result_dtypes;  // The output's, then the last state's.
 
   // Covers the graph and the scalars.
   size_t hash() const;
 };
 
-// `x` is a whole sequence. Runs no hook. Throws if the step has side effects or cannot take `x`.
-Recording record_step(Cell& cell, const at::Tensor& x, const State& state);
+// For products in `dtype`. Runs no hook. Throws if the step has side effects or cannot take the
+// sequence.
+Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype);
+
+// The reason for a call that has to run the cell's own hooks or global ones, if it has to.
+std::optional<Obstacle> hooks_on(const Cell& cell);
 
 // Throws unless two recordings of one step agree.
 void check_repeats(const Cell& cell, const Recording& first, const Recording& second);
 
-// Whether a tensor is just numbers at data_ptr(): on the CPU, strided, and with no lazy negation,
+// Whether a tensor is just numbers at data_ptr(): strided, and with no lazy negation,
 // forward gradient or wrapper.
 bool is_plain(const at::Tensor& tensor);
 

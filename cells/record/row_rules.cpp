@@ -54,15 +54,11 @@ Rule reduction(Expr (*reduce)(OperatorCall&, Expr)) {
     if (!call["dim"].isIntList() || call["dim"].toIntList().size() != 1)
       call.refuse("over the batch");
     call.require_width_axis(call.self(), call["dim"].toIntList()[0]);
-    if (call.requested_dtype() == at::kBool) call.refuse("on bool tensors");
+    const at::ScalarType dtype = call.requested_dtype();
+    if (dtype == at::kBool) call.refuse("on bool tensors");
     return call.tracer().make(reduce(call, call.self_value()), call["keepdim"].toBool() ? 2 : 1,
-                              call.tracer().dtype());
+                              dtype);
   };
-}
-
-// An optional tensor argument may also come as an undefined tensor.
-IValue if_defined(const IValue& value) {
-  return value.isTensor() && value.toTensor().defined() ? value : IValue();
 }
 
 IValue layer_norm(OperatorCall& call) {
@@ -78,7 +74,8 @@ IValue layer_norm(OperatorCall& call) {
   const Expr centred = x - mean_of(x);
   Expr value = centred * Rsqrt(mean_of(centred * centred) + eps);
   if (weight) value = value * weight;
-  return call.numbers(bias ? value + bias : value);
+  if (input.scalar_type() == at::kBool) call.refuse("on bool tensors");
+  return call.converted(bias ? value + bias : value, input.scalar_type());
 }
 
 }  // namespace

@@ -72,18 +72,17 @@ IValue cat(OperatorCall& call) {
   Tracer& tracer = call.tracer();
   std::vector<graph::Expr> pieces;
   int64_t width = 0;
-  bool any_numbers = false;
+  at::ScalarType dtype = at::kBool;
   for (const at::Tensor& piece : call["tensors"].toTensorVector()) {
     call.require_width_axis(piece, call["dim"].toInt());
     if (piece.size(0) != tracer.batch()) call.refuse("with pieces of different heights");
-    if (piece.scalar_type() != tracer.dtype() && piece.scalar_type() != at::kBool)
-      call.refuse("in mixed dtypes");
-    any_numbers |= piece.scalar_type() != at::kBool;
+    if (!tracer.holds(piece.scalar_type())) call.refuse("in mixed dtypes");
+    dtype = c10::promoteTypes(dtype, piece.scalar_type());
     width += piece.size(1);
     if (width > Tracer::kMaxWidth) call.refuse("with so wide a result");
     pieces.push_back(tracer.read(piece, 2));
   }
-  return tracer.make(call.builder().cat(pieces), 2, any_numbers ? tracer.dtype() : at::kBool);
+  return tracer.make(call.builder().cat(pieces), 2, dtype);
 }
 
 IValue expand(OperatorCall& call) {
@@ -121,9 +120,9 @@ IValue unsqueeze(OperatorCall& call) {
 // These take only their defaults from the symbol, so the result is a real tensor.
 Rule new_filled_with(int number) {
   return [number](OperatorCall& call) {
-    const at::Tensor result = at::full(call["size"].toIntVector(),
-                                       call["fill_value"].toOptional<at::Scalar>().value_or(number),
-                                       at::dtype(call.requested_dtype()));
+    const at::Tensor result = at::full(
+        call["size"].toIntVector(), call["fill_value"].toOptional<at::Scalar>().value_or(number),
+        at::dtype(call.requested_dtype()).device(call.tracer().device()));
     call.tracer().real_tensors().note_result(result, {});
     return result;
   };

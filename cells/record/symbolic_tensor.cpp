@@ -9,9 +9,8 @@ namespace {
 // The overrides catch the two operations that bypass the dispatcher: data() and set_data().
 class SymbolicImpl final : public c10::TensorImpl {
  public:
-  explicit SymbolicImpl(at::ScalarType dtype)
-      : TensorImpl(c10::DispatchKeySet(kRecordingKey), c10::scalarTypeToTypeMeta(dtype),
-                   c10::Device(c10::kCPU)) {}
+  SymbolicImpl(at::ScalarType dtype, at::Device device)
+      : TensorImpl(c10::DispatchKeySet(kRecordingKey), c10::scalarTypeToTypeMeta(dtype), device) {}
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& /*version*/,
                                                          bool /*resizable*/) const override {
@@ -31,8 +30,8 @@ class SymbolicImpl final : public c10::TensorImpl {
 }  // namespace
 
 at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
-                                at::ScalarType dtype) {
-  auto impl = c10::make_intrusive<SymbolicImpl>(dtype);
+                                at::ScalarType dtype, at::Device device) {
+  auto impl = c10::make_intrusive<SymbolicImpl>(dtype, device);
   impl->set_sizes_and_strides(sizes, strides);
   return at::Tensor(std::move(impl));
 }

@@ -10,6 +10,6 @@ namespace tenter::record {
 inline constexpr c10::DispatchKey kRecordingKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
-                                at::ScalarType dtype);
+                                at::ScalarType dtype, at::Device device);
 
 }  // namespace tenter::record

@@ -54,7 +54,8 @@ at::Tensor Tracer::add_symbol(Symbol symbol, int64_t rank, int64_t width, at::Sc
   const std::array<int64_t, 2> strides{storages_[symbol.storage].value.width(),
                                        width == symbol.width ? 1 : 0};
   const auto dims = static_cast<size_t>(rank);
-  symbol.tensor = make_symbolic_tensor({sizes.data(), dims}, {strides.data(), dims}, dtype);
+  symbol.tensor =
+      make_symbolic_tensor({sizes.data(), dims}, {strides.data(), dims}, dtype, device_);
   set_requires_grad(symbol);
   return symbols_.emplace(symbol.tensor.unsafeGetTensorImpl(), symbol).first->second.tensor;
 }
@@ -65,29 +66,37 @@ at::Tensor Tracer::make(Expr value, int64_t rank, at::ScalarType dtype) {
   return add_symbol({{}, storage, 0, value.width()}, rank, value.width(), dtype);
 }
 
-at::Tensor Tracer::argument(Op op, int slot, int64_t width) {
-  at::Tensor tensor = make(builder_.source(op, checked_width(width), slot), 2, dtype_);
+at::Tensor Tracer::argument(Expr value, at::ScalarType dtype) {
+  if (!holds_numbers(dtype)) refuse(c10::str("the input or state is ", dtype, ", not ", dtype_));
+  at::Tensor tensor = make(value, 2, dtype);
   storages_.back().is_argument = true;
   return tensor;
 }
 
-std::pair<at::Tensor, State> Tracer::begin(const at::Tensor& x, const State& state) {
+std::pair<at::Tensor, State> Tracer::begin(const detail::Sequence& sequence,
+                                           std::span<const at::ScalarType> state_dtypes) {
   graph::Slots& slots = recording_.slots;
-  slots.states = static_cast<int>(state.size());
-  std::vector<at::Tensor> symbolic_state;
+  slots.states = static_cast<int>(sequence.state.size());
+  Expr reset;
+  if (sequence.resets.defined()) reset = builder_.source(Op::kInput, 1, capture(sequence.resets));
+  State state = sequence.state;
   for (int i = 0; i < slots.states; ++i) {
-    symbolic_state.push_back(argument(Op::kState, slots.first_state(i), state[i].size(1)));
-    states_.push_back(storages_.back().value);
+    const Expr value =
+        builder_.source(Op::kState, checked_width(state[i].size(1)), slots.first_state(i));
+    states_.push_back(value);
+    state[i] = argument(reset ? Where(reset, builder_.literal(0), value) : value, state_dtypes[i]);
   }
-  return {argument(Op::kInput, slots.input(), x.size(2)), State(std::move(symbolic_state))};
+  const Expr x = builder_.source(Op::kInput, checked_width(sequence.x.size(2)), slots.input());
+  return {argument(x, sequence.x.scalar_type()), std::move(state)};
 }
 
 void Tracer::end(const Step& step) {
   const auto result = [&](const at::Tensor& tensor) {
-    if (tensor.dim() != 2 || tensor.size(0) != batch_ || tensor.scalar_type() != dtype_) {
+    if (tensor.dim() != 2 || tensor.size(0) != batch_ || !holds_numbers(tensor.scalar_type())) {
       refuse(c10::str("the step returns a ", tensor.scalar_type(), " tensor of shape ",
                       tensor.sizes(), ", and only [batch, width] in the input's dtype is fused"));
     }
+    recording_.result_dtypes.push_back(tensor.scalar_type());
     return read(tensor, 2);
   };
   builder_.sink(Op::kStore, {result(step.output)}, graph::Slots::output());
@@ -124,13 +133,13 @@ const Tracer::Symbol& Tracer::symbol(const c10::TensorImpl* impl) {
 }
 
 int Tracer::capture(const at::Tensor& real) {
-  if (!is_plain(real)) {
-    refuse(
-        "the step uses a tensor that is not a plain strided one on the CPU, or has a forward "
-        "gradient");
+  if (!is_plain(real) || real.device() != device_) {
+    refuse(c10::str("the step uses a tensor that is not a plain strided one on ", device_,
+                    ", or has a forward gradient"));
   }
   real_tensors_.freeze(real);
-  recording_.captured.push_back(real.scalar_type() == dtype_ ? real : real.to(dtype_));
+  recording_.captured.push_back(
+      holds_numbers(real.scalar_type()) ? real : real.to(at::toOpMathType(dtype_)));
   return recording_.slots.capture(recording_.slots.captured++);
 }
 
@@ -144,6 +153,10 @@ Expr Tracer::read(const at::Tensor& tensor, int64_t rank) {
     const Expr value = builder_.slice(storages_[found.storage].value, found.first, found.width);
     return builder_.broadcast(found.detached ? builder_.detach(value) : value,
                               static_cast<int>(width_of(*tensor.unsafeGetTensorImpl())));
+  }
+  // LibTorch lets such a number meet tensors on any device.
+  if (tensor.dim() == 0 && tensor.is_cpu() && !tensor.requires_grad() && is_plain(tensor)) {
+    return scalar(tensor.item<double>());
   }
   if (tensor.dim() < rank || tensor.size(0) == 1) {
     const int width = checked_width(tensor.numel());
@@ -161,6 +174,13 @@ Expr Tracer::scalar(double value) {
   return builder_.source(Op::kScalar, 1, static_cast<int>(recording_.scalars.size()) - 1);
 }
 
+Expr Tracer::noise(int64_t width, Noise::Fill fill) {
+  recording_.noise.push_back({recording_.slots.captured, checked_width(width), std::move(fill)});
+  recording_.captured.emplace_back();
+  return builder_.source(Op::kInput, checked_width(width),
+                         recording_.slots.capture(recording_.slots.captured++));
+}
+
 graph::Weight Tracer::weight(const at::Tensor& matrix) {
   return {.rows = checked_width(matrix.size(0)),
           .blocks = {{capture(matrix), 0, checked_width(matrix.size(1))}}};
@@ -170,8 +190,7 @@ void Tracer::turn_into_symbol(const at::Tensor& real) {
   if (!real_tensors_.is_writable(real) || real.storage().use_count() > 1) {
     refuse("the step writes in place to a tensor that it did not make, or that has views");
   }
-  if (real.dim() < 1 || real.dim() > 2 || real.size(0) != batch_ ||
-      (real.scalar_type() != dtype_ && real.scalar_type() != at::kBool)) {
+  if (real.dim() < 1 || real.dim() > 2 || real.size(0) != batch_ || !holds(real.scalar_type())) {
     refuse("the step writes in place to a tensor that is not [batch, width] in the input's dtype");
   }
   if (has_gradient_hook(real)) refuse(kGradientHook);

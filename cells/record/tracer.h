@@ -1,10 +1,11 @@
 // The state of one recording: which graph value each of the step's tensors stands for.
 //
 // A tensor that depends on the input or the state is a symbol. It is [batch, width], or [batch] for
-// width 1, and has the call's dtype or bool. Any other tensor is real, and joins the graph as a
+// width 1, and has a dtype that holds() accepts. Any other tensor is real, and joins the graph as a
 // captured argument where it meets a symbol.
 #pragma once
 
+#include <ATen/OpMathType.h>
 #include <absl/container/flat_hash_map.h>
 
 #include <string>
@@ -26,16 +27,25 @@ class Tracer {
   static constexpr int kMaxNodes = 10'000;
   static constexpr int64_t kMaxWidth = 1 << 20;
 
-  Tracer(int64_t batch, at::ScalarType dtype) : batch_(batch), dtype_(dtype) {}
+  // `dtype` is that of the products.
+  Tracer(int64_t batch, at::Device device, at::ScalarType dtype)
+      : batch_(batch), device_(device), dtype_(dtype) {}
 
   int64_t batch() const { return batch_; }
+  at::Device device() const { return device_; }
   at::ScalarType dtype() const { return dtype_; }
+  // Around 16-bit products, kernels compute in float, so a cast between the two is only a label.
+  bool holds_numbers(at::ScalarType dtype) const {
+    return dtype == dtype_ || dtype == at::toOpMathType(dtype_);
+  }
+  bool holds(at::ScalarType dtype) const { return dtype == at::kBool || holds_numbers(dtype); }
   bool grad_mode() const { return grad_mode_; }
   graph::Builder& builder() { return builder_; }
   RealTensors& real_tensors() { return real_tensors_; }
 
-  // The symbols for one step of `x`, and for the state.
-  std::pair<at::Tensor, State> begin(const at::Tensor& x, const State& state);
+  // The symbols for one step's input, and for a state of the given dtypes.
+  std::pair<at::Tensor, State> begin(const detail::Sequence& sequence,
+                                     std::span<const at::ScalarType> state_dtypes);
   void end(const Step& step);
   // Call after the step's result has been dropped.
   bool any_symbol_kept();
@@ -56,6 +66,9 @@ class Tracer {
   // A symbol's value, or a real tensor's as it broadcasts against a symbol of rank `rank`.
   graph::Expr read(const at::Tensor& tensor, int64_t rank);
   graph::Expr scalar(double value);
+  graph::Expr noise(int64_t width, Noise::Fill fill);
+  // A number that an operator on real tensors was given.
+  void note_real_argument(double value) { recording_.real_arguments.push_back(value); }
   graph::Weight weight(const at::Tensor& matrix);
 
   at::Tensor make(graph::Expr value, int64_t rank, at::ScalarType dtype);
@@ -87,10 +100,11 @@ class Tracer {
   int checked_width(int64_t width);
   int capture(const at::Tensor& real);
   at::Tensor add_symbol(Symbol symbol, int64_t rank, int64_t width, at::ScalarType dtype);
-  at::Tensor argument(graph::Op op, int slot, int64_t width);
+  at::Tensor argument(graph::Expr value, at::ScalarType dtype);
   void set_requires_grad(const Symbol& symbol) const;
 
   int64_t batch_;
+  at::Device device_;
   at::ScalarType dtype_;
   bool grad_mode_ = at::GradMode::is_enabled();
   graph::Builder builder_;

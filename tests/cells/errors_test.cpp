@@ -17,12 +17,12 @@ class Errors : public ::testing::TestWithParam<Fusion> {
   Tensor x = torch::randn({5, 2, 3});
 };
 
-INSTANTIATE_TEST_SUITE_P(FusedOrNot, Errors, ::testing::Values(Fusion::kAuto, Fusion::kOff));
+INSTANTIATE_TEST_SUITE_P(FusedOrNot, Errors, ::testing::Values(Fusion::kAuto, Fusion::kOff),
+                         [](const auto& info) { return info.index == 0 ? "Fused" : "Stepwise"; });
 
 TEST_P(Errors, WrongInput) {
   EXPECT_THAT(calling(x[0]), fails_with("[steps, batch, features]", "got [2, 3]"));
   EXPECT_THAT(calling(Tensor()), fails_with("undefined"));
-  EXPECT_THAT(calling(x.slice(0, 0, 0)), fails_with("at least one step", "[0, 2, 3]"));
   EXPECT_THAT(calling(x.to(torch::kDouble)),
               fails_with("expected input of dtype Float", "got Double"));
   EXPECT_THAT(calling(x.to(torch::kLong)), fails_with("Long", "Float"));
@@ -43,6 +43,20 @@ TEST_P(Errors, WrongState) {
   EXPECT_THAT(calling(x, {Tensor()}), fails_with("undefined"));
   EXPECT_THAT(calling(x, {h.to(torch::kDouble)}), fails_with("dtype Float", "got Double"));
   EXPECT_THAT(calling(x, {h.to(torch::kMeta)}), fails_with("on cpu", "got meta"));
+}
+
+TEST_P(Errors, WrongSequenceOptions) {
+  const auto with = [&](const SequenceOptions& extra) {
+    return [this, extra] { rnn(x, {}, extra); };
+  };
+  EXPECT_THAT(with({.lengths = torch::tensor({1, 2, 3})}), fails_with("2 rows", "[3]"));
+  EXPECT_THAT(with({.lengths = torch::tensor({1.0, 2.0})}), fails_with("integer", "Float"));
+  EXPECT_THAT(with({.lengths = torch::tensor({6, 2})}), fails_with("5 steps", "got 6"));
+  EXPECT_THAT(with({.lengths = torch::tensor({-1, 2})}), fails_with("from 0", "got -1"));
+  EXPECT_THAT(with({.resets = torch::zeros({2, 5})}), fails_with("[5, 2]", "got [2, 5]"));
+  EXPECT_THAT(with({.constants = {torch::zeros({4})}}), fails_with("2 rows", "[4]", "expand()"));
+  rnn = Recurrent(std::make_shared<MaskedLstmCell>(3, 4), {.fusion = GetParam()});
+  EXPECT_THAT(with({}), fails_with("state.constant(0)", "0 constant(s)"));
 }
 
 TEST_P(Errors, AFaultyStep) {

@@ -227,12 +227,12 @@ TEST_F(Fallback, BuffersAreUpdatedOncePerStep) {
 
 TEST_F(Fallback, RandomStepsDrawWhatThePlainLoopDraws) {
   const std::vector<std::function<Tensor(Tensor)>> random_steps{
-      [](const Tensor& z) { return torch::dropout(z, 0.5, true); },
-      [](const Tensor& z) { return z + torch::randn({5}); }};
+      [](const Tensor& z) { return z * torch::randint_like(z, 3); },
+      [](const Tensor& z) { return z + torch::randn({1, 5}); }};
   for (const auto& f : random_steps) {
     Recurrent rnn(cell_around(5, f));
     const State state = random_state(rnn->cell(), x);
-    EXPECT_THAT(rnn->explain(x).reason, HasSubstr("is random"));
+    EXPECT_THAT(rnn->explain(x).reason, ::testing::ContainsRegex("is random|one for each row"));
     torch::manual_seed(9);
     const Tensor y = std::get<0>(rnn(x, state));
     torch::manual_seed(9);
@@ -248,7 +248,7 @@ TEST_F(Fallback, Autocast) {
   const Tensor y = std::get<0>(rnn(x, state));
   const Tensor expected = std::get<0>(plain_loop(*star, x, state));
   at::autocast::set_autocast_enabled(at::kCPU, false);
-  EXPECT_EQ(plan.reason, "autocast is on");
+  EXPECT_THAT(plan.reason, HasSubstr("autocast is on"));
   EXPECT_TRUE(y.equal(expected));
 }
 

@@ -24,7 +24,7 @@ std::shared_ptr<CompiledStep> compile(const std::shared_ptr<AnyCell>& cell, int6
   const Recurrent rnn(cell);
   const Tensor x = torch::zeros({steps, batch, in});
   const record::Recording recording =
-      record::record_step(*cell, x, cell->zero_state(batch, x.options()));
+      record::record_step(*cell, {x, cell->zero_state(batch, x.options())}, torch::kFloat);
   return CompiledStep::find(recording.graph, recording.slots);
 }
 
@@ -54,7 +54,7 @@ int saved_width(CompiledStep& step) {
 
 TEST(Plan, SplitsAProductOfInputAndState) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
-  const cpu::Program& program = step->forward(all_arguments(*step, false)).program;
+  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 4 * kHidden)));
   EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(kHidden, 4 * kHidden)));
   EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
@@ -62,14 +62,14 @@ TEST(Plan, SplitsAProductOfInputAndState) {
 
 TEST(Plan, MergesProductsWithACommonOperand) {
   const auto step = compile(std::make_shared<StarCell>(kIn, kHidden));
-  const cpu::Program& program = step->forward(all_arguments(*step, false)).program;
+  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 2 * kHidden)));
 }
 
 TEST(Plan, BackwardLoopsOnlyOverTheStatesGradient) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program =
-      step->backward(all_arguments(*step, true), {true, true, true}).program;
+      step->backward(all_arguments(*step, true), {true, true, true}).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), IsEmpty());
   EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(4 * kHidden, kHidden)));
   EXPECT_THAT(products(program, Phase::kAfter), ElementsAre(Pair(4 * kHidden, kIn)));

@@ -1,199 +1,36 @@
-// Seeded random cells against the plain loop. TENTER_RANDOM_CELLS sets how many.
+// Seeded random cells against the plain loop.
 #include <torch/torch.h>
 
-#include <cstdlib>
-#include <random>
-
-#include "tests/support/cells.h"
-#include "tests/support/plain_loop.h"
+#include "tests/support/random_cell.h"
 
 namespace tenter::testing {
 namespace {
 
-// Makes the same choices at each step, because it starts from the same seed.
-class RandomCell : public Cell {
- public:
-  RandomCell(std::vector<int64_t> widths, unsigned seed) : Cell(std::move(widths)), seed_(seed) {}
-
-  // The first step creates the parameters.
-  Step step(const Tensor& x, const State& state) override {
-    return Drawing(*this, x, state).finish();
+TEST(RandomCells, MatchThePlainLoop) {
+  for (unsigned seed = 0; seed < random_cell_count(400) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomCase drawn =
+        draw_random_case(seed, seed % 4 == 0 ? torch::kFloat : torch::kDouble, 110);
+    expect_fused_equals_plain_loop(drawn.cell, drawn.x, {}, drawn.comparison);
   }
-
- private:
-  class Drawing {
-   public:
-    Drawing(RandomCell& cell, const Tensor& x, const State& state)
-        : cell_(cell), random_(cell.seed_), values_{x} {
-      values_.insert(values_.end(), state.begin(), state.end());
-      for (int64_t left = 2 + below(14); left > 0; --left) values_.push_back(operation());
-    }
-
-    Step finish() {
-      std::vector<Tensor> next;
-      for (const int64_t width : cell_.state_widths()) {
-        const Tensor value = of_width(width);
-        next.push_back(below(4) == 0 ? value : value.tanh());
-      }
-      return {below(2) == 0 ? values_.back() : any(), State(next)};
-    }
-
-   private:
-    int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
-    int64_t any_width() { return std::array{1, 3, 16, 17, 32, 70}[below(6)]; }
-    // Recent values are likelier, which makes deep graphs.
-    Tensor any() {
-      const int64_t count = std::ssize(values_);
-      return values_[count - 1 - below(1 + below(count))];
-    }
-
-    Tensor parameter(at::IntArrayRef shape) {
-      const bool trains = below(5) != 0;
-      if (next_parameter_ == cell_.weights_.size()) {
-        const Tensor values = torch::randn(shape, values_[0].scalar_type()) /
-                              std::sqrt(shape.size() == 2 ? shape[0] : 1);
-        cell_.weights_.push_back(
-            cell_.register_parameter(c10::str("p", next_parameter_), values, trains));
-      }
-      return cell_.weights_[next_parameter_++];
-    }
-
-    Tensor project(const Tensor& a, int64_t width) {
-      const Tensor weight = parameter({a.size(1), width});
-      return below(2) == 0 ? a.mm(weight)
-                           : torch::linear(a, weight.t().contiguous(), parameter({width}));
-    }
-
-    Tensor of_width(int64_t width) {
-      const Tensor a = any();
-      if (a.size(1) < width || below(4) == 0) return project(a, width);
-      return a.size(1) == width ? a : a.narrow(1, below(a.size(1) - width + 1), width);
-    }
-
-    Tensor operand(int64_t width) {
-      switch (below(7)) {
-        case 0:
-          return parameter({width});
-        case 1:
-          return parameter({});
-        case 2:
-          return of_width(1);
-        case 3:
-          return parameter({values_[0].size(0), width});
-        default:
-          return of_width(width);
-      }
-    }
-
-    Tensor unary(const Tensor& a) {
-      switch (below(13)) {
-        case 0:
-          return a.sigmoid();
-        case 1:
-          return a.relu();
-        case 2:
-          return a.tanh().exp();
-        case 3:
-          return (a.square() + 1).log();
-        case 4:
-          return torch::softplus(a);
-        case 5:
-          return torch::silu(a);
-        case 6:
-          return torch::gelu(a);
-        case 7:
-          return (a.abs() + 1).rsqrt();
-        case 8:
-          return a.clamp(-0.7, 0.4);
-        case 9:
-          return 1 - a;
-        case 10:
-          return a.detach() * 0.5;
-        case 11:
-          return torch::ones_like(a);
-        default:
-          return (a * 2).tanh_();
-      }
-    }
-
-    Tensor binary(const Tensor& a) {
-      const Tensor b = operand(a.size(1));
-      switch (below(8)) {
-        case 0:
-          return a - b;
-        case 1:
-          return a.tanh() * b;
-        case 2:
-          return b / (a * a + 1);
-        case 3:
-          return torch::maximum(a, b + 0.1);
-        case 4:
-          return torch::where(a > 0.2, b, a);
-        case 5:
-          return torch::lerp(a, b, of_width(a.size(1)).sigmoid());
-        default:
-          return a + b;
-      }
-    }
-
-    Tensor operation() {
-      const Tensor a = any();
-      switch (below(11)) {
-        case 0:
-          return project(a, any_width());
-        case 1:
-          return project(torch::cat({a, any()}, 1), any_width());
-        case 2:
-          return a.size(1) < 100 ? torch::cat({unary(a), any()}, 1) : of_width(any_width());
-        case 3:
-          return of_width(any_width());
-        case 4:
-          return a.mean(1, true);
-        case 5:
-          return torch::layer_norm(a, {a.size(1)}, parameter({a.size(1)}), {}, 0.1);
-        case 6:
-        case 7:
-          return unary(a);
-        default:
-          return binary(a);
-      }
-    }
-
-    RandomCell& cell_;
-    std::mt19937 random_;
-    std::vector<Tensor> values_;
-    size_t next_parameter_ = 0;
-  };
-
-  unsigned seed_;
-  std::vector<Tensor> weights_;
-};
-
-void check_random_cell(unsigned seed, torch::Dtype dtype) {
-  SCOPED_TRACE(c10::str("seed ", seed, ", ", dtype));
-  torch::manual_seed(seed);
-  std::mt19937 random(seed);
-  const auto pick = [&](std::initializer_list<int64_t> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
-  std::vector<int64_t> widths(pick({0, 1, 1, 2, 3}));
-  for (int64_t& width : widths) width = pick({1, 5, 16, 17, 32});
-  const auto cell = std::make_shared<RandomCell>(widths, random());
-  const Tensor x = torch::randn({pick({1, 2, 5}), pick({1, 3, 16, 110}), pick({1, 7, 32})}, dtype);
-  plain_loop(*cell, x.slice(0, 0, 1), random_state(*cell, x));
-
-  Comparison comparison{.scale = 1};
-  for (size_t result = 0; result <= widths.size(); ++result) {
-    if (pick({0, 1}) == 1) comparison.results_in_loss.push_back(result);
-  }
-  expect_fused_equals_plain_loop(cell, x, {}, comparison);
 }
 
-TEST(RandomCells, MatchThePlainLoop) {
-  const char* setting = std::getenv("TENTER_RANDOM_CELLS");  // NOLINT(concurrency-mt-unsafe)
-  const unsigned count = setting == nullptr ? 400 : std::stoul(setting);
-  for (unsigned seed = 0; seed < count && !HasFailure(); ++seed) {
-    check_random_cell(seed, seed % 4 == 0 ? torch::kFloat : torch::kDouble);
+// The rows cannot run alone, because these cells have parameters of the batch's height.
+TEST(RandomCells, WithFullLengthsInReverseMatchTheFlippedLoop) {
+  for (unsigned seed = 0; seed < random_cell_count(400) / 4 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomCase drawn = draw_random_case(seed, torch::kDouble, 110);
+    const torch::Tensor x = drawn.x.requires_grad_();
+    const State state = random_state(*drawn.cell, x);
+    Recurrent rnn(drawn.cell, {.fusion = Fusion::kRequired, .reverse = true});
+    const torch::Tensor y =
+        std::get<0>(rnn(x, state, {.lengths = torch::full({x.size(1)}, x.size(0))}));
+    const torch::Tensor expected = std::get<0>(plain_loop(*drawn.cell, x.flip(0), state)).flip(0);
+    EXPECT_TRUE(is_close(y, expected, 1));
+    const auto gradient = [&](const torch::Tensor& output) {
+      return torch::autograd::grad({output.square().sum() + x.sum()}, {x})[0];
+    };
+    EXPECT_TRUE(is_close(gradient(y), gradient(expected), 1));
   }
 }
 

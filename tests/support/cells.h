@@ -51,6 +51,15 @@ struct LstmCell : Cell {
   }
 };
 
+// Takes a constant. The logarithm makes an input of zeros as harmful as one of NaN.
+struct MaskedLstmCell : LstmCell {
+  using LstmCell::LstmCell;
+
+  Step step(const Tensor& x, const State& state) override {
+    return LstmCell::step(x.abs().log(), {state[0] * state.constant(0), state[1]});
+  }
+};
+
 struct GruCell : Cell {
   GruCell(int64_t in, int64_t hidden)
       : Cell({hidden}),

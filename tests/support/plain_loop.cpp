@@ -43,6 +43,40 @@ void expect_all_close(const Tensors& actual, const Tensors& expected, const char
   }
 }
 
+// The output, without its padding, and then the last state.
+Tensors row_alone(Recurrent& rnn, const Tensor& x, const State& first, const SequenceOptions& extra,
+                  int64_t row) {
+  const auto of_row = [&](const auto& tensors) {
+    Tensors rows;
+    for (const Tensor& tensor : tensors) rows.push_back(tensor.narrow(0, row, 1));
+    return rows;
+  };
+  const int64_t length = extra.lengths.defined() ? extra.lengths[row].item<int64_t>() : x.size(0);
+  const auto starts_episode = [&](int64_t step) {
+    return extra.resets.defined() && extra.resets[step][row].item<bool>();
+  };
+  std::vector<std::pair<int64_t, int64_t>> episodes;
+  for (int64_t step = 0; step < length; ++step) {
+    if (step == 0 || starts_episode(step)) episodes.emplace_back(step, step);
+    ++episodes.back().second;
+  }
+  const bool reverse = rnn->options.reverse;
+  if (reverse) std::ranges::reverse(episodes);
+
+  Tensors outputs;
+  State state(of_row(first));
+  for (const auto& [begin, end] : episodes) {
+    if (reverse ? end < length : starts_episode(begin))
+      state = rnn->cell().zero_state(1, x.options());
+    const Tensor input = x.slice(0, begin, end).narrow(1, row, 1);
+    Tensor y;
+    std::tie(y, state) = plain_loop(rnn->cell(), reverse ? input.flip(0) : input,
+                                    state.with_constants(of_row(extra.constants)));
+    outputs.insert(reverse ? outputs.begin() : outputs.end(), reverse ? y.flip(0) : y);
+  }
+  return flat({outputs.empty() ? Tensor() : torch::cat(outputs), state});
+}
+
 }  // namespace
 
 Result plain_loop(Cell& cell, const Tensor& x, State state) {
@@ -50,7 +84,7 @@ Result plain_loop(Cell& cell, const Tensor& x, State state) {
   for (const Tensor& input : x.unbind()) {
     Step step = cell.forward(input, state);
     outputs.push_back(step.output);
-    state = step.state;
+    state = step.state.with_constants(state.constants());
   }
   return {torch::stack(outputs), state};
 }
@@ -58,7 +92,7 @@ Result plain_loop(Cell& cell, const Tensor& x, State state) {
 State random_state(const Cell& cell, const Tensor& x) {
   Tensors tensors;
   for (const int64_t width : cell.state_widths()) {
-    tensors.push_back(torch::randn({x.size(1), width}, x.scalar_type()));
+    tensors.push_back(torch::randn({x.size(1), width}, x.options()));
   }
   return State(tensors);
 }
@@ -105,6 +139,34 @@ void expect_equals_plain_loop(Recurrent& rnn, const Tensor& x, const State& stat
   }
   expect_all_close(gradients(actual, seeds, sources), gradients(expected, seeds, sources),
                    "gradient of {input, state..., parameters...}", comparison.scale);
+}
+
+void expect_equals_rows_alone(Recurrent& rnn, const Tensor& x, const SequenceOptions& extra) {
+  Tensors sources{x.clone()};
+  for (int64_t row = 0; row < x.size(1) && extra.lengths.defined(); ++row) {
+    sources[0].select(1, row).slice(0, extra.lengths[row].item<int64_t>()).fill_(NAN);
+  }
+  const State first = random_state(rnn->cell(), x);
+  for (const Tensors& more :
+       {Tensors(first.begin(), first.end()), extra.constants, rnn->parameters()}) {
+    sources.insert(sources.end(), more.begin(), more.end());
+  }
+  for (const Tensor& source : sources) source.requires_grad_();
+
+  const Tensors actual = flat(rnn(sources[0], first, extra));
+  Tensors expected;
+  for (const Tensor& result : actual) expected.push_back(torch::zeros_like(result));
+  for (int64_t row = 0; row < x.size(1); ++row) {
+    const Tensors alone = row_alone(rnn, sources[0], first, extra, row);
+    if (alone[0].defined())
+      expected[0].narrow(1, row, 1).slice(0, 0, alone[0].size(0)).copy_(alone[0]);
+    for (size_t i = 1; i < alone.size(); ++i) expected[i].narrow(0, row, 1).copy_(alone[i]);
+  }
+  expect_all_close(actual, expected, "result", 0);
+  Tensors seeds;
+  for (const Tensor& result : actual) seeds.push_back(torch::randn_like(result));
+  expect_all_close(gradients(actual, seeds, sources), gradients(expected, seeds, sources),
+                   "gradient of {input, state..., constants..., parameters...}", 0);
 }
 
 void for_each_instruction_set(const std::function<void()>& body) {

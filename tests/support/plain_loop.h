@@ -31,7 +31,11 @@ struct Comparison {
 void expect_equals_plain_loop(Recurrent& rnn, const torch::Tensor& x, const State& state,
                               const Comparison& comparison = {});
 
-// The same, failing unless every call is fused. Converts the cell to the dtype of `x`.
+// The same against a plain loop over each episode of each row on its own. Puts NaN in the padding.
+void expect_equals_rows_alone(Recurrent& rnn, const torch::Tensor& x, const SequenceOptions& extra);
+
+// As expect_equals_plain_loop, failing unless every call is fused. Converts the cell to the dtype
+// of `x`.
 template <class AnyCell>
 void expect_fused_equals_plain_loop(const std::shared_ptr<AnyCell>& cell, const torch::Tensor& x,
                                     const State& state = {}, const Comparison& comparison = {}) {

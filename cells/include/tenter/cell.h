@@ -14,7 +14,7 @@
 //
 // A fused sequence calls step() only to record it, on tensors that hold no data. So a step must not
 // change its cell or keep those tensors; Recurrent checks this. A cell's hooks run once per step,
-// with inputs {x, state...} and outputs {output, next state...}.
+// with inputs {x, state..., constants...} and outputs {output, next state...}.
 #pragma once
 
 #include <tenter/module.h>

@@ -11,6 +11,8 @@
 #pragma once
 
 #include <tenter/cell.h>
+#include <tenter/schedule.h>
+#include <tenter/sequence_options.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_value.h>
 
@@ -18,13 +20,17 @@
 #include <concepts>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 
 namespace tenter {
-namespace record {
-struct Recording;
-}  // namespace record
+namespace detail {
+struct Sequence;
+}  // namespace detail
+namespace fused {
+struct CallPlan;
+}  // namespace fused
 
 enum class Fusion : uint8_t {
   kAuto,      // Fuse if possible. Warn once if something other than a hook prevents it.
@@ -34,11 +40,18 @@ enum class Fusion : uint8_t {
 
 struct RecurrentOptions {
   Fusion fusion = Fusion::kAuto;
+  // On a GPU. One that is asked for and does not fit is an error.
+  Schedule schedule = Schedule::kAuto;
+  // Input and output are [batch, steps, features].
+  bool batch_first = false;
+  // From the last step to the first. Each output stays at its input's step.
+  bool reverse = false;
 };
 
 struct Plan {
   bool fused = false;
-  std::string reason;  // Why not. Empty if fused.
+  std::string reason;                // Why not. Empty if fused.
+  std::optional<Schedule> schedule;  // If fused on a GPU.
 };
 
 std::ostream& operator<<(std::ostream& stream, const Plan& plan);
@@ -62,24 +75,25 @@ class RecurrentImpl final : public Hookable {
       : RecurrentImpl(cell.ptr(), options) {}
 
   // An empty `state` means zeros.
-  Result forward(const at::Tensor& x, const State& state = {}) {
-    const auto body = [this](const at::Tensor& x, const State& state) { return run(x, state); };
-    return detail::dispatch<Result>(*this, body, x, state);
+  Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {}) {
+    const auto body = [this](const auto&... held) { return run(held...); };
+    return detail::dispatch<Result>(*this, body, x, state, extra);
   }
 
   // What the same call of forward() would do now. Runs no hook.
-  Plan explain(const at::Tensor& x, const State& state = {});
+  Plan explain(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
   Cell& cell() const { return *cell_; }
 
   RecurrentOptions options;
 
  protected:
-  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(State())})
+  FORWARD_HAS_DEFAULT_ARGS({1, torch::nn::AnyValue(State())},
+                           {2, torch::nn::AnyValue(SequenceOptions())})
 
  private:
-  Result run(const at::Tensor& x, const State& state);
-  record::Recording record(const at::Tensor& x, const State& state);
+  Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
+  fused::CallPlan plan(const detail::Sequence& sequence);
 
   std::shared_ptr<Cell> cell_;
   std::atomic<bool> warned_{false};
@@ -97,8 +111,9 @@ class Recurrent : public torch::nn::ModuleHolder<RecurrentImpl> {
   Recurrent(const AnyCell& cell, RecurrentOptions options)
       : ModuleHolder(std::make_shared<RecurrentImpl>(cell, options)) {}
 
-  RecurrentImpl::Result operator()(const at::Tensor& x, const State& state = {}) {
-    return get()->forward(x, state);
+  RecurrentImpl::Result operator()(const at::Tensor& x, const State& state = {},
+                                   const SequenceOptions& extra = {}) {
+    return get()->forward(x, state, extra);
   }
 };
 

@@ -24,6 +24,21 @@ class State {
   auto begin() const { return tensors_.begin(); }
   auto end() const { return tensors_.end(); }
 
+  // Inside step(): tensor number `index` of the call's constants.
+  const at::Tensor& constant(size_t index) const {
+    TORCH_CHECK_INDEX(index < constants_.size(), "tenter: asked for state.constant(", index,
+                      "), but the call has ", constants_.size(),
+                      " constant(s). Pass them as rnn(x, state, {.constants = {...}}).");
+    return constants_[index];
+  }
+  const std::vector<at::Tensor>& constants() const { return constants_; }
+  // For calling a cell yourself. Recurrent does this at each step.
+  State with_constants(std::vector<at::Tensor> constants) const {
+    State state(tensors_);
+    state.constants_ = std::move(constants);
+    return state;
+  }
+
   // The same values without their history, to carry into the next batch.
   State detach() const {
     State detached = *this;
@@ -41,6 +56,7 @@ class State {
   }
 
   std::vector<at::Tensor> tensors_;
+  std::vector<at::Tensor> constants_;
 };
 
 struct Step {
@@ -50,7 +66,10 @@ struct Step {
 
 template <>
 struct Flatten<State> {
-  static void visit(State& state, auto&& on_tensor) { for_each_tensor(state.tensors_, on_tensor); }
+  static void visit(State& state, auto&& on_tensor) {
+    for_each_tensor(state.tensors_, on_tensor);
+    for_each_tensor(state.constants_, on_tensor);
+  }
 };
 
 template <>

@@ -1,0 +1,89 @@
+// A graph lowered for a GPU. It does not depend on dtype, device, schedule, batch size or length.
+//
+// Memory is dearer than arithmetic there, so a row program keeps nothing for later ones: each
+// recomputes what it needs from the sources, the states and the results of products.
+#pragma once
+
+#include <vector>
+
+#include "cells/cuda/row_program.h"
+
+namespace tenter::cuda {
+
+// A tensor: a slot of the call, or scratch of shape [steps of a chunk, batch, width].
+struct Array {
+  static constexpr int kScratch = -1;
+
+  int slot = kScratch;
+  int width = 0;
+  bool per_step = true;
+  bool for_product = false;  // Scratch in the weights' dtype. Other scratch has full precision.
+};
+
+// A value that never leaves the loop.
+struct LocalValue {
+  enum class Role : uint8_t { kState, kOperand, kResult };
+  Role role;
+  int width;
+};
+
+struct Access {
+  bool local = false;
+  int index = 0;  // Of the LocalValue or the Array.
+  int ahead = 0;  // Steps on from the current one.
+  bool operator==(const Access&) const = default;
+};
+
+// Inside the loop these index locals, and outside it arrays.
+struct MatrixProduct {
+  int operand;
+  int result;
+  graph::Weight weight;
+};
+
+// Products that do not depend on each other, and the row-wise work that follows them.
+struct Stage {
+  std::vector<MatrixProduct> products;
+  RowProgram rows;
+};
+
+// Adds transpose(left) * right to a weight's gradient.
+struct OuterSum {
+  int left;
+  int right;
+  graph::Weight weight;
+};
+
+// Adds an array's sum over the steps, and over the batch too if the slot is a vector.
+struct RowSum {
+  int array;
+  int slot;
+};
+
+struct Loop {
+  // Move the states in from their first or last slots, and out to the last.
+  RowProgram enter, resume, leave;
+  // What a step does before its first product.
+  RowProgram head;
+  std::vector<Stage> stages;  // Empty if there is no state.
+  // The last stage's rows, joined with the next step's head: this saves a barrier or a launch.
+  RowProgram turn;
+};
+
+struct Program {
+  std::vector<Array> arrays;
+  std::vector<LocalValue> locals;
+  std::vector<Access> accesses;
+  int scalars = 0;
+
+  std::vector<Stage> before;
+  Loop loop;
+  std::vector<Stage> after;
+  std::vector<OuterSum> outer_sums;
+  std::vector<RowSum> row_sums;
+};
+
+// Throws TooLarge.
+Program lower(const graph::Graph& graph);
+
+}  // namespace tenter::cuda

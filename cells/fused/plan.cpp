@@ -1,0 +1,95 @@
+#include "cells/fused/plan.h"
+
+#include <ATen/autocast_mode.h>
+
+#include <algorithm>
+
+namespace tenter::fused {
+namespace {
+
+CallPlan stepwise(std::string reason) { return {.obstacle = {{std::move(reason)}}}; }
+
+bool under_autocast(const at::Tensor& x) {
+  return x.scalar_type() != at::kDouble && at::autocast::is_autocast_enabled(x.device().type());
+}
+
+std::optional<std::string> unsupported_input(const at::Tensor& x, bool on_gpu) {
+  if (!on_gpu && !x.is_cpu()) {
+    return c10::str("the input is on ", x.device(), ", and only the CPU and CUDA are fused");
+  }
+  if (!on_gpu && under_autocast(x)) return "autocast is on, which is fused only on CUDA";
+  const at::ScalarType dtype = x.scalar_type();
+  if (dtype == at::kFloat || dtype == at::kDouble) return std::nullopt;
+  if (on_gpu && (dtype == at::kHalf || dtype == at::kBFloat16)) return std::nullopt;
+  return c10::str("the input's dtype is ", dtype, ", and only Float and Double are fused",
+                  on_gpu ? ", and Half and BFloat16" : " on the CPU");
+}
+
+// One schedule for both passes, so that backward cannot be the first to find that it does not fit.
+std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted, int64_t batch) {
+  CompiledStep& step = *launch.step;
+  const bool padded = launch.lengths.defined();
+  std::vector programs{&step.forward(launch.wanted).pass.on_gpu(padded).program()};
+  if (std::ranges::count(launch.wanted, true) > 0) {
+    const graph::SlotSet every_result(step.slots().results(), true);
+    programs.push_back(&step.backward(launch.wanted, every_result).pass.on_gpu(padded).program());
+  }
+  return cuda::choose_schedule(programs, wanted, launch.gpu->product,
+                               launch.gpu->device->properties(), batch);
+}
+
+CallPlan from_recording(record::Recording recording, const detail::Sequence& sequence) {
+  CallPlan plan{.launch = {.step = CompiledStep::find(recording.graph, recording.slots),
+                           .scalars = std::move(recording.scalars),
+                           .wanted = graph::SlotSet(recording.slots.results()),
+                           .result_dtypes = std::move(recording.result_dtypes),
+                           .lengths = sequence.lengths,
+                           .reverse = sequence.reverse},
+                .arguments = {sequence.x},
+                .noise = std::move(recording.noise)};
+  std::ranges::copy(sequence.state, std::back_inserter(plan.arguments));
+  std::ranges::move(recording.captured, std::back_inserter(plan.arguments));
+  for (const at::Tensor& argument : plan.arguments) {
+    plan.launch.wanted.push_back(at::GradMode::is_enabled() && argument.defined() &&
+                                 argument.requires_grad());
+  }
+  return plan;
+}
+
+}  // namespace
+
+CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, Schedule schedule,
+                   std::atomic<size_t>& repeatable) {
+  if (auto obstacle = record::hooks_on(cell)) return {.obstacle = std::move(obstacle)};
+  const at::Tensor& x = sequence.x;
+  const bool on_gpu = cuda::serves(x.device());
+  if (auto reason = unsupported_input(x, on_gpu)) return stepwise(*std::move(reason));
+
+  const at::ScalarType dtype =
+      under_autocast(x) ? at::autocast::get_autocast_dtype(x.device().type()) : x.scalar_type();
+  record::Recording recording = record::record_step(cell, sequence, dtype);
+  if (recording.obstacle) return {.obstacle = std::move(recording.obstacle)};
+  // State outside the cell's own bytes shows as a second recording that differs.
+  if (const size_t hash = recording.hash(); hash != repeatable.load()) {
+    record::check_repeats(cell, recording, record::record_step(cell, sequence, dtype));
+    repeatable.store(hash);
+  }
+  CallPlan plan = from_recording(std::move(recording), sequence);
+  if (!on_gpu) return plan;
+
+  try {
+    plan.launch.gpu = cuda::find_target(x.device(), dtype);
+    const std::optional<Schedule> chosen = choose_schedule(plan.launch, schedule, sequence.batch());
+    TORCH_CHECK_VALUE(chosen, "tenter: the ", schedule, " schedule was asked for, but ", x.device(),
+                      " cannot hold the loop of ", cell.name(),
+                      " that way. Use Schedule::kAuto, which always fits.");
+    plan.launch.gpu->schedule = *chosen;
+    return plan;
+  } catch (const cuda::Unavailable& error) {
+    return stepwise(error.what());
+  } catch (const cuda::TooLarge& error) {
+    return stepwise(error.what());
+  }
+}
+
+}  // namespace tenter::fused

@@ -1,0 +1,18 @@
+// How a fused sequence runs on a GPU. All give the same result, to rounding.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+
+namespace tenter {
+
+enum class Schedule : uint8_t {
+  kAuto,      // Resident where the weights fit, and else per step. On the CPU there is no other.
+  kPerStep,   // cuBLAS products and a kernel for each stage, replayed as a CUDA graph.
+  kResident,  // A block or cluster holds the weights and takes some rows through all steps.
+  kGrid,      // One cooperative kernel, with the weights spread over all multiprocessors.
+};
+
+std::ostream& operator<<(std::ostream& stream, Schedule schedule);
+
+}  // namespace tenter

@@ -1,0 +1,25 @@
+// The arguments of one call of a Recurrent, checked and in one form.
+#pragma once
+
+#include <ATen/ops/arange.h>
+#include <tenter/state.h>
+
+namespace tenter::detail {
+
+struct Sequence {
+  at::Tensor x;        // [steps, batch, features]
+  State state;         // With the constants.
+  at::Tensor lengths;  // [batch], int64, on the device of x. May be undefined.
+  at::Tensor resets;  // [steps, batch, 1], bool: zero the state before this step. May be undefined.
+  bool reverse = false;
+
+  int64_t steps() const { return x.size(0); }
+  int64_t batch() const { return x.size(1); }
+};
+
+// [steps, batch, 1], bool: false in the padding.
+inline at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps) {
+  return at::arange(steps, lengths.options()).view({steps, 1, 1}).lt(lengths.view({1, -1, 1}));
+}
+
+}  // namespace tenter::detail

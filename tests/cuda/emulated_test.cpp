@@ -1,0 +1,187 @@
+// What only the emulator can show: choices of schedule, other GPUs, and that it finds planted
+// faults.
+#include <absl/strings/str_replace.h>
+#include <torch/torch.h>
+
+#include "tests/cuda/fixture.h"
+#include "tests/support/cells.h"
+#include "tests/support/expect.h"
+
+namespace tenter::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::Field;
+using ::testing::HasSubstr;
+
+template <class AnyCell>
+void check(int64_t hidden, Schedule schedule, const Tensor& x, bool reverse = false) {
+  Recurrent rnn = scheduled(std::make_shared<AnyCell>(x.size(2), hidden), schedule, x, reverse);
+  expect_equals_rows_alone(rnn, x, {});
+}
+
+TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
+  const Emulation emulation(
+      {.capability = 90, .multiprocessors = 132, .shared_bytes = 227 << 10, .cooperative = true});
+  const auto plan = [](int64_t hidden, int64_t batch) {
+    return c10::str(
+        Recurrent(std::make_shared<LstmCell>(4, hidden))->explain(torch::zeros({2, batch, 4})));
+  };
+  EXPECT_EQ(plan(128, 100), "fused: resident");
+  EXPECT_EQ(plan(256, 32), "fused: resident");
+  EXPECT_EQ(plan(256, 4096), "fused: per step");
+  EXPECT_EQ(plan(512, 64), "fused: per step");
+  EXPECT_EQ(emulation->sources_loaded(), 0);
+}
+
+TEST(CudaChoice, AScheduleThatDoesNotFitIsAnError) {
+  const Emulation emulation;
+  const Tensor x = torch::zeros({2, 2, 4});
+  for (const Schedule schedule : {Schedule::kResident, Schedule::kGrid}) {
+    EXPECT_THAT([&] { scheduled(std::make_shared<LstmCell>(4, 256), schedule, x)(x); },
+                fails_with(c10::str("the ", schedule, " schedule"), "Schedule::kAuto"));
+  }
+}
+
+TEST(CudaChoice, NoGridUnlessAllItsBlocksCanRun) {
+  const Emulation emulation;
+  emulation->usable_multiprocessors = 3;
+  check<LstmCell>(20, Schedule::kGrid, torch::randn({3, 2, 4}));
+  EXPECT_THAT(emulation->loop_launches, Each(Field(&cuda::LaunchShape::blocks, ::testing::Le(3))));
+}
+
+TEST(CudaChoice, ExplainsWhatItCannotFuse) {
+  const Emulation emulation;
+  const Tensor x = torch::zeros({2, 2, 4});
+  const auto chain = cell_around(4, [](Tensor z) {
+    for (int i = 0; i < 2000; ++i) z = -z;
+    return z;
+  });
+  EXPECT_THAT(Recurrent(chain)->explain(x).reason, HasSubstr("more than 2000 operations"));
+  const auto star = std::make_shared<StarCell>(4, 4);
+  const Emulation volta({.capability = 70, .multiprocessors = 4, .shared_bytes = 48 << 10});
+  EXPECT_THAT(Recurrent(star)->explain(x).reason, HasSubstr("compute capability 7.0"));
+  star->h_k->register_forward_hook([](Call&) {});
+  EXPECT_THAT(Recurrent(star)->explain(x).reason, HasSubstr("\"cell.h_k\" has hooks"));
+}
+
+TEST(CudaEmulated, NewLengthsBatchesAndScalarsCompileNothing) {
+  const Emulation emulation;
+  double factor = 2;
+  Recurrent rnn(cell_around(40, [&](const Tensor& z) { return z * factor; }),
+                {.fusion = Fusion::kRequired});
+  for (const int64_t size : {1, 4, 9}) {
+    const Tensor x = torch::randn({size, 2 * size, 40});
+    expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));
+    EXPECT_EQ(emulation->sources_loaded(), 3);  // Inference, and the two passes of training.
+    factor /= 3;
+  }
+}
+
+TEST(CudaEmulated, ClustersOfEachSizeAndSeveralWaves) {
+  const Emulation emulation({.capability = 90, .multiprocessors = 8, .shared_bytes = 20 << 10});
+  std::set<int> clusters;
+  for (const int64_t hidden : {20, 30, 40, 60}) {
+    check<LstmCell>(hidden, Schedule::kResident, torch::randn({3, 7, 2}));
+  }
+  for (const cuda::LaunchShape& shape : emulation->loop_launches) clusters.insert(shape.cluster);
+  EXPECT_THAT(clusters, ::testing::ElementsAre(1, 2, 4, 8));
+  EXPECT_GT(emulation->loop_launches.back().blocks, 8);
+}
+
+TEST(CudaEmulated, ASequenceInSeveralChunks) {
+  const Emulation emulation(kSmallHopper, /*chunk_bytes=*/2000);
+  for (const Schedule schedule : kSchedules) {
+    check<LstmCell>(6, schedule, torch::randn({7, 3, 2}, torch::kDouble),
+                    schedule == Schedule::kResident);
+  }
+  EXPECT_GT(emulation->loop_launches.size(), 12);
+}
+
+TEST(CudaEmulated, TuringHasNeitherClustersNorBFloatCores) {
+  const Emulation emulation({.capability = 75, .multiprocessors = 2, .shared_bytes = 64 << 10});
+  const AllowTf32 ignored(true);
+  check<GruCell>(33, Schedule::kResident, torch::randn({3, 19, 2}));
+  const Tensor x = torch::randn({3, 5, 2}, torch::kBFloat16);
+  Recurrent rnn = scheduled(std::make_shared<GruCell>(2, 33), Schedule::kResident, x);
+  const Tensor y = std::get<0>(rnn(x));
+  rnn->options.fusion = Fusion::kOff;
+  EXPECT_TRUE(y.allclose(std::get<0>(rnn(x)), 0, 0.02));
+}
+
+// Whether a forward pass still matches the loop after `from` has become `to` in its source.
+bool survives(Schedule schedule, const std::string& from, const std::string& to) {
+  const Emulation emulation;
+  emulation->tamper = [&](const std::string& source) {
+    EXPECT_THAT(source, HasSubstr(from));
+    return absl::StrReplaceAll(source, {{from, to}});
+  };
+  const torch::NoGradGuard no_grad;
+  const Tensor x = torch::randn({4, 6, 3});
+  Recurrent rnn = scheduled(std::make_shared<LstmCell>(3, 64), schedule, x);
+  const State state = random_state(rnn->cell(), x);
+  return is_close(std::get<0>(rnn(x, state)), std::get<0>(plain_loop(rnn->cell(), x, state)));
+}
+
+TEST(CudaEmulator, CatchesARemovedBarrier) {
+  for (const Schedule schedule : {Schedule::kResident, Schedule::kGrid}) {
+    EXPECT_TRUE(survives(schedule, "team.sync_rows();", "team.sync_rows(); "));
+    EXPECT_FALSE(survives(schedule, "    team.sync_rows();", ""));
+    EXPECT_FALSE(survives(schedule, "    team.sync_products();", ""));
+    EXPECT_FALSE(survives(schedule, "    team.sync_products();", "sync_block();"));
+  }
+}
+
+TEST(CudaEmulator, CatchesAnIndexOutOfRangeAndADivergentBarrier) {
+  const auto fails = [](const char* message) {
+    return ::testing::ThrowsMessage<std::runtime_error>(HasSubstr(message));
+  };
+  for (const Schedule schedule : kSchedules) {
+    EXPECT_THAT([&] { survives(schedule, "i < at.rows *", "i <= at.rows *"); },
+                fails("out of range"));
+  }
+  EXPECT_THAT(
+      [] {
+        survives(Schedule::kResident, "    team.sync_rows();",
+                 "if (thread_index() > 0) sync_block();");
+      },
+      fails("never reach"));
+}
+
+// On a GPU the stock cells call these operators, which have no CPU kernel to compare with.
+TEST(CudaRecording, TheStockCellsFusedGatesMatchTheirCpuForm) {
+  const Tensor x = torch::randn({4, 3, 2}, torch::kDouble);
+  for (const bool lstm : {true, false}) {
+    bool as_on_gpu = true;
+    const auto step = [&](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+      const Tensor from_x = x.mm(p[0].t());
+      const Tensor from_h = state[0].mm(p[1].t());
+      if (!lstm) {
+        const Tensor h =
+            as_on_gpu ? std::get<0>(at::_thnn_fused_gru_cell(from_x, from_h, state[0], p[2], p[3]))
+                      : at::gru_cell(x, state[0], p[0], p[1], p[2], p[3]);
+        return Step{h, {h, state[1]}};
+      }
+      Tensor h;
+      Tensor c;
+      if (as_on_gpu) {
+        std::tie(h, c, std::ignore) =
+            at::_thnn_fused_lstm_cell(from_x, from_h, state[1], p[2], p[3]);
+      } else {
+        std::tie(h, c) = at::lstm_cell(x, {state[0], state[1]}, p[0], p[1], p[2], p[3]);
+      }
+      return Step{h, {h, c}};
+    };
+    const int64_t gates = lstm ? 20 : 15;
+    const auto cell = std::make_shared<LambdaCell>(
+        std::vector<int64_t>{5, 5},
+        std::vector<std::vector<int64_t>>{{gates, 2}, {gates, 5}, {gates}, {gates}}, step);
+    const State state = random_state(*cell, x);
+    const Tensor y = std::get<0>(scheduled(cell, Schedule::kAuto, x)(x, state));
+    as_on_gpu = false;
+    EXPECT_TRUE(is_close(y, std::get<0>(plain_loop(*cell, x, state))));
+  }
+}
+
+}  // namespace
+}  // namespace tenter::testing

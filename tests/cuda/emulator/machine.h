@@ -1,0 +1,33 @@
+// What an emulated kernel asks of the emulator. Kernels include it, so it includes nothing.
+#pragma once
+
+namespace tenter::cuda {
+
+struct ThreadPlace {
+  int thread;
+  int block, blocks;
+  int layer, layers;
+  int cluster_size;
+  char* shared;
+};
+
+// The most that a lane can pass to the others at once.
+inline constexpr int kExchangeBytes = 32;
+
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  virtual const ThreadPlace& place() = 0;
+  virtual void sync_block() = 0;
+  virtual void sync_cluster() = 0;
+  // Lets all other threads run, for one that polls.
+  virtual void pause() = 0;
+  // Waits for the warp, and returns what its lanes have passed, kExchangeBytes apart.
+  virtual const char* exchange(const void* own, unsigned long bytes) = 0;
+  virtual char* in_block(char* shared, int rank) = 0;
+  // Stops the launch unless the bytes are aligned, and inside one tensor or shared memory.
+  virtual void check(const void* address, unsigned long bytes) = 0;
+};
+
+}  // namespace tenter::cuda

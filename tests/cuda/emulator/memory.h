@@ -1,0 +1,28 @@
+// Global memory for the emulator: LibTorch's CPU tensors, with their bounds on record.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+#include <cstddef>
+
+namespace tenter::testing {
+
+// As a float of any format, this is NaN.
+inline constexpr int kPoison = 0xff;
+
+// While one lives, new CPU tensors start out as poison, and kernels may touch them.
+class TrackedTensors {
+ public:
+  TrackedTensors();
+  TrackedTensors(const TrackedTensors&) = delete;
+  TrackedTensors& operator=(const TrackedTensors&) = delete;
+  ~TrackedTensors();
+
+  // Whether the bytes lie inside one such tensor that is still alive.
+  static bool contain(const void* address, size_t bytes);
+
+ private:
+  c10::Allocator* before_;
+};
+
+}  // namespace tenter::testing

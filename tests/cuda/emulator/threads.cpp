@@ -1,0 +1,212 @@
+#include "tests/cuda/emulator/threads.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "cells/cuda/kernels/arguments.h"
+#include "cells/cuda/kernels/numbers.h"
+#include "tests/cuda/emulator/memory.h"
+
+namespace tenter::testing {
+namespace {
+
+using cuda::kExchangeBytes;
+using cuda::kWarpSize;
+
+constexpr size_t kStackBytes = 64 << 10;
+constexpr int kMaxIdlePolls = 100'000;
+
+struct Fiber {
+  cuda::ThreadPlace place{};
+  int member = 0;  // Its block's number among those that run together.
+  int exchanges = 0;
+  ucontext_t context{};
+};
+
+using Barrier = std::vector<Fiber*>;
+
+struct Warp {
+  Barrier barrier;
+  // Two, because a lane may pass its next value while others still read the last.
+  std::array<std::array<char, size_t{kWarpSize} * kExchangeBytes>, 2> passed{};
+};
+
+struct Block {
+  std::vector<cuda::Packet<char>> shared;
+  std::vector<Warp> warps;
+  Barrier barrier;
+  int started = 0;
+  int finished = 0;
+
+  char* bytes() { return reinterpret_cast<char*>(shared.data()); }
+};
+
+// Blocks that run at the same time: a cluster, or all of a cooperative launch.
+class Gang final : public cuda::Machine {
+ public:
+  Gang(const cuda::LaunchShape& shape, int members, std::mt19937& random,
+       const std::function<void(cuda::Machine&)>& kernel)
+      : shape_(shape),
+        random_(random),
+        kernel_(kernel),
+        blocks_(members),
+        fibers_(static_cast<size_t>(members) * shape.threads) {}
+
+  void run(int first_block, int layer) {
+    for (Block& block : blocks_) {
+      block = {.shared = std::vector<cuda::Packet<char>>((shape_.shared_bytes + 15) / 16),
+               .warps = std::vector<Warp>((shape_.threads + kWarpSize - 1) / kWarpSize)};
+      std::fill_n(block.bytes(), shape_.shared_bytes, static_cast<char>(kPoison));
+    }
+    Barrier all;
+    for (size_t i = 0; i < fibers_.size(); ++i) all.push_back(&start(i, first_block, layer));
+    release(all);
+
+    running = this;
+    while (!ready_.empty() && error_.empty()) {
+      current_ = ready_.back();
+      ready_.pop_back();
+      swapcontext(&scheduler_, &current_->context);
+    }
+    const auto is_done = [&](const Block& block) { return block.finished == shape_.threads; };
+    if (error_.empty() && !std::ranges::all_of(blocks_, is_done)) {
+      error_ = "some threads wait at a barrier that the others never reach";
+    }
+    if (!error_.empty()) throw std::runtime_error("emulator: " + error_);
+  }
+
+  const cuda::ThreadPlace& place() override { return current_->place; }
+  void sync_block() override { wait(block().barrier, shape_.threads); }
+  void sync_cluster() override { wait(cluster_barrier_, shape_.cluster * shape_.threads); }
+
+  void pause() override {
+    if (++idle_polls_ > kMaxIdlePolls) fail("a thread polls for ever");
+    ready_.push_front(current_);
+    suspend();
+  }
+
+  const char* exchange(const void* own, size_t bytes) override {
+    Warp& warp = block().warps[place().thread / kWarpSize];
+    char* passed = warp.passed[current_->exchanges++ % 2].data();
+    std::memcpy(passed + (ptrdiff_t{place().thread % kWarpSize} * kExchangeBytes), own, bytes);
+    wait(warp.barrier, kWarpSize);
+    return passed;
+  }
+
+  char* in_block(char* shared, int rank) override {
+    if (rank >= shape_.cluster) fail("a block outside the cluster");
+    Block& other = blocks_[rank];
+    if (other.started == 0 || other.finished == shape_.threads) fail("a block that is not running");
+    return other.bytes() + (shared - block().bytes());
+  }
+
+  void check(const void* address, size_t bytes) override {
+    if (reinterpret_cast<uintptr_t>(address) % bytes != 0) fail("a misaligned address");
+    const auto holds = [&](Block& each) {
+      const uintptr_t offset =
+          reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(each.bytes());
+      return offset < static_cast<size_t>(shape_.shared_bytes) &&
+             offset + bytes <= static_cast<size_t>(shape_.shared_bytes);
+    };
+    const bool shared = shape_.cluster > 1 ? std::ranges::any_of(blocks_, holds) : holds(block());
+    if (!shared && !TrackedTensors::contain(address, bytes)) fail("an address out of range");
+  }
+
+ private:
+  static inline thread_local Gang* running = nullptr;
+
+  static void enter() {
+    ++running->block().started;
+    running->kernel_(*running);
+    ++running->block().finished;
+  }
+
+  Fiber& start(size_t index, int first_block, int layer) {
+    // Kept between launches, so that their pages stay mapped.
+    thread_local std::vector<std::unique_ptr<std::array<char, kStackBytes>>> stacks;
+    if (stacks.size() == index)
+      stacks.push_back(std::make_unique_for_overwrite<std::array<char, kStackBytes>>());
+    Fiber& fiber = fibers_[index];
+    fiber.member = static_cast<int>(index / shape_.threads);
+    fiber.exchanges = 0;
+    fiber.place = {static_cast<int>(index % shape_.threads),
+                   first_block + fiber.member,
+                   static_cast<int>(shape_.blocks),
+                   layer,
+                   shape_.layers,
+                   shape_.cluster,
+                   blocks_[fiber.member].bytes()};
+    getcontext(&fiber.context);
+    fiber.context.uc_stack = {.ss_sp = stacks[index]->data(), .ss_size = kStackBytes};
+    fiber.context.uc_link = &scheduler_;
+    makecontext(&fiber.context, &enter, 0);
+    return fiber;
+  }
+
+  Block& block() { return blocks_[current_->member]; }
+  void suspend() { swapcontext(&current_->context, &scheduler_); }
+
+  // The fiber is never resumed: kernels hold nothing that needs unwinding.
+  void fail(const char* what) {
+    error_ = std::string(what) + ", in thread " + std::to_string(place().thread) + " of block " +
+             std::to_string(place().block);
+    suspend();
+  }
+
+  void wait(Barrier& barrier, int count) {
+    idle_polls_ = 0;
+    barrier.push_back(current_);
+    if (std::ssize(barrier) == count) release(barrier);
+    suspend();
+  }
+
+  // Keeps the lanes of a warp together, or none would get past a shuffle before nearly all had.
+  void release(Barrier& barrier) {
+    std::ranges::shuffle(barrier, random_);
+    std::vector<uint64_t> turns(fibers_.size() / kWarpSize + 1);
+    if (barrier.size() > kWarpSize) {
+      std::ranges::generate(turns, std::ref(random_));
+      std::ranges::stable_sort(barrier, {}, [&](const Fiber* fiber) {
+        return turns[(fiber - fibers_.data()) / kWarpSize];
+      });
+    }
+    ready_.insert(ready_.end(), barrier.begin(), barrier.end());
+    barrier.clear();
+  }
+
+  const cuda::LaunchShape& shape_;
+  std::mt19937& random_;
+  const std::function<void(cuda::Machine&)>& kernel_;
+  std::vector<Block> blocks_;
+  std::vector<Fiber> fibers_;
+  Barrier cluster_barrier_;
+  std::deque<Fiber*> ready_;
+  Fiber* current_ = nullptr;
+  ucontext_t scheduler_{};
+  int idle_polls_ = 0;
+  std::string error_;
+};
+
+}  // namespace
+
+void run_threads(const cuda::LaunchShape& shape, std::mt19937& random,
+                 const std::function<void(cuda::Machine&)>& kernel) {
+  const int members = shape.cooperative ? static_cast<int>(shape.blocks) : shape.cluster;
+  const int gangs = static_cast<int>(shape.blocks) / members;
+  std::vector<int> order(static_cast<size_t>(gangs) * shape.layers);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, random);
+  Gang gang(shape, members, random, kernel);
+  for (const int index : order) gang.run(index % gangs * members, index / gangs);
+}
+
+}  // namespace tenter::testing

@@ -1,0 +1,185 @@
+// Every schedule against the plain loop, on the emulator and on a GPU.
+#include <ATen/autocast_mode.h>
+#include <torch/torch.h>
+
+#include "tests/cuda/fixture.h"
+#include "tests/support/cells.h"
+#include "tests/support/random_cell.h"
+
+namespace tenter::testing {
+namespace {
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Kernels, ::testing::Values(torch::kCPU, torch::kCUDA),
+                         [](const auto& info) { return info.index == 0 ? "Emulated" : "Gpu"; });
+
+TEST_P(Kernels, KnownCellsOnOddSizes) {
+  for (const Schedule schedule : kSchedules) {
+    check(std::make_shared<StarCell>(3, 37), schedule, random({4, 11, 3}));
+    check(std::make_shared<LstmCell>(5, 41), schedule, random({3, 6, 5}, torch::kFloat));
+    check(std::make_shared<GruCell>(19, 21), schedule, random({1, 1, 19}, torch::kFloat));
+    check(std::make_shared<LayerNormLstmCell>(4, 19), schedule, random({3, 9, 4}));
+  }
+}
+
+TEST_P(Kernels, SeveralProductsAStep) {
+  const auto step = [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+    const Tensor gated = state[0] * (x + state[0].mm(p[0])).sigmoid();
+    const Tensor h = (gated.mm(p[1]).tanh().mm(p[2]) + state[1].mm(p[0])).tanh();
+    return Step{(h.mm(p[1]) + gated.sum(1, true)).relu(), {h, gated}};
+  };
+  for (const Schedule schedule : kSchedules) {
+    check(std::make_shared<LambdaCell>(std::vector<int64_t>{9, 9},
+                                       std::vector<std::vector<int64_t>>{{9, 9}, {9, 20}, {20, 9}},
+                                       step),
+          schedule, random({5, 3, 9}));
+  }
+}
+
+TEST_P(Kernels, LongEnoughForSeveralGraphs) {
+  check(std::make_shared<LstmCell>(2, 5), Schedule::kPerStep, random({61, 2, 2}));
+}
+
+TEST_P(Kernels, StridedTensorsAndNan) {
+  for (const Schedule schedule : kSchedules) {
+    const auto cell = std::make_shared<LstmCell>(6, 9);
+    const Tensor x = random({5, 4, 13}).slice(2, 1, 13, 2).transpose(0, 1);
+    Recurrent rnn = scheduled(cell, schedule, x);
+    expect_equals_plain_loop(rnn, x, {random({9}).expand({5, 9}), random({9, 5}).t()});
+    x[2][1][0] = std::numeric_limits<double>::quiet_NaN();
+    x[1][3][2] = std::numeric_limits<double>::infinity();
+    check(cell, schedule, x);
+  }
+}
+
+TEST_P(Kernels, LengthsResetsAndConstantsInBothDirections) {
+  for (const Schedule schedule : kSchedules) {
+    const Tensor x = random({5, 4, 3});
+    for (const bool reverse : {false, true}) {
+      Recurrent rnn = scheduled(std::make_shared<MaskedLstmCell>(3, 6), schedule, x, reverse);
+      expect_equals_rows_alone(rnn, x,
+                               {.lengths = torch::tensor({3, 0, 5, 1}),
+                                .resets = random({5, 4}) > 0.6,
+                                .constants = {random({4, 6})}});
+    }
+  }
+}
+
+TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
+  const Tensor x = torch::ones_like(random({6, 8, 16})).requires_grad_();
+  const auto step = [](const Tensor& x, const State& state, const LambdaCell::Parameters&) {
+    return Step{std::get<0>(torch::native_dropout(x, 0.5, true)), state};
+  };
+  const Tensor y =
+      std::get<0>(scheduled(std::make_shared<LambdaCell>(std::vector<int64_t>{1},
+                                                         std::vector<std::vector<int64_t>>{}, step),
+                            Schedule::kAuto, x)(x));
+  y.sum().backward();
+  EXPECT_NEAR(y.mean().item<double>(), 1, 0.2);
+  EXPECT_FALSE(y[0].equal(y[1]));
+  EXPECT_TRUE(x.grad().equal(y));
+}
+
+TEST_P(Kernels, RandomCells) {
+  for (unsigned seed = 0; seed < random_cell_count(400) / 16 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const RandomCase drawn = draw_random_case(
+        seed, torch::dtype(seed % 4 == 0 ? torch::kFloat : torch::kDouble).device(GetParam()), 19);
+    const Schedule wanted = kSchedules[seed % 3];
+    Recurrent rnn(drawn.cell);
+    const bool fits =
+        wanted == Schedule::kPerStep || rnn->explain(drawn.x).schedule == Schedule::kResident;
+    check(drawn.cell, fits ? wanted : Schedule::kPerStep, drawn.x, drawn.comparison);
+  }
+}
+
+TEST_P(Kernels, TheSameSeedGivesTheSameBits) {
+  for (const Schedule schedule : kSchedules) {
+    const Tensor x = random({3, 6, 5}, torch::kFloat);
+    Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 41), schedule, x);
+    const auto run = [&] {
+      const Tensor y = std::get<0>(rnn(x));
+      return torch::cat(
+          {y.flatten(), torch::autograd::grad({y.sum()}, rnn->parameters())[0].flatten()});
+    };
+    EXPECT_TRUE(run().equal(run()));
+  }
+}
+
+// The output, the last state, and the gradients of the input and the parameters.
+template <class Run>
+std::vector<Tensor> results_and_gradients(Recurrent& rnn, const Tensor& input, const Run& run) {
+  std::vector<Tensor> sources = rnn->parameters();
+  sources.push_back(input.detach().requires_grad_());
+  const auto [y, last] = run(sources.back());
+  std::vector<Tensor> all = torch::autograd::grad({y.square().sum() + last[0].sum()}, sources);
+  all.push_back(y);
+  all.insert(all.end(), last.begin(), last.end());
+  return all;
+}
+
+// Against the plain loop in float64. `epsilon` is that of the products' format.
+void expect_close_to_exact(Recurrent& rnn, const Tensor& x, double epsilon) {
+  const auto fused = [&](const Tensor& input) { return rnn(input); };
+  const auto loop = [&](const Tensor& input) {
+    return plain_loop(rnn->cell(), input, rnn->cell().zero_state(input.size(1), input.options()));
+  };
+  const std::vector<Tensor> actual = results_and_gradients(rnn, x, fused);
+  const std::vector<Tensor> stepwise = results_and_gradients(rnn, x, loop);
+  at::autocast::clear_cache();
+  rnn->to(torch::kDouble);
+  const std::vector<Tensor> exact = results_and_gradients(rnn, x.to(torch::kDouble), loop);
+  for (size_t i = 0; i < exact.size(); ++i) {
+    EXPECT_EQ(actual[i].scalar_type(), stepwise[i].scalar_type()) << i;
+    EXPECT_LT(((actual[i] - exact[i]).norm() / exact[i].norm()).item<double>(), 4 * epsilon) << i;
+  }
+}
+
+TEST_P(Kernels, TensorCoreFormats) {
+  for (const auto& [dtype, bits] :
+       {std::pair(torch::kHalf, 10), {torch::kBFloat16, 7}, {torch::kFloat, 10}}) {
+    const AllowTf32 tf32(dtype == torch::kFloat);
+    for (const Schedule schedule : kSchedules) {
+      SCOPED_TRACE(c10::str(dtype, ", ", schedule));
+      const Tensor x = random({3, 10, 7}, dtype);
+      Recurrent rnn = scheduled(std::make_shared<LstmCell>(7, 67), schedule, x);
+      expect_close_to_exact(rnn, x, std::ldexp(1, -bits));
+    }
+  }
+}
+
+class Autocast {
+ public:
+  explicit Autocast(c10::DeviceType device) : device_(device) {
+    at::autocast::set_autocast_dtype(device, torch::kBFloat16);
+    at::autocast::set_autocast_enabled(device, true);
+  }
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+  ~Autocast() { at::autocast::set_autocast_enabled(device_, false); }
+
+ private:
+  c10::DeviceType device_;
+};
+
+TEST_P(Kernels, AutocastGivesTheLoopsDtypes) {
+  const Autocast autocast(GetParam());
+  const auto check_cell = [&](const auto& cell, int64_t steps) {
+    const Tensor x = random({steps, 4, 8}, torch::kFloat);
+    Recurrent rnn = scheduled(cell, Schedule::kAuto, x);
+    expect_close_to_exact(rnn, x, std::ldexp(1, -7));
+  };
+  // The first keeps its state in float, and the others move it to 16 bits or mix the two.
+  check_cell(std::make_shared<StarCell>(8, 8), 3);
+  for (const int64_t steps : {1, 3}) {
+    const auto cell = std::make_shared<LambdaCell>(
+        std::vector<int64_t>{8, 8}, std::vector<std::vector<int64_t>>{{8, 8}},
+        [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+          const Tensor h = (x + state[0]).mm(p[0]).tanh();
+          return Step{h + state[1], {h, state[0] * h}};
+        });
+    check_cell(cell, steps);
+  }
+}
+
+}  // namespace
+}  // namespace tenter::testing
