@@ -6,6 +6,12 @@
 
 namespace tenter::cpu {
 
+#ifdef __SSE2__
+inline constexpr bool kFlushesDenormals = true;
+#else
+inline constexpr bool kFlushesDenormals = false;
+#endif
+
 // While one lives, this thread takes denormal numbers for zero. A state that decays in silence ends
 // up among them, and x86 processors then take many times as long.
 class FlushDenormals {

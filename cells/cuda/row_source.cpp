@@ -47,7 +47,9 @@ class Printer {
 
   // A warp for each row, because its columns meet in sums.
   std::string by_warps(const RowProgram& rows) const {
+    // Left to itself, the compiler unrolls these until it runs out of registers.
     constexpr absl::string_view kLoop =
+        "    TENTER_UNROLL_2\n"
         "    for (int c = at.worker %% kWarpSize; c < %d; c += kWarpSize) {\n%s%s    }\n";
     std::string text =
         "  for (Index row = at.worker / kWarpSize; row < at.rows; row += at.workers / kWarpSize) "

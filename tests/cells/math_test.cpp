@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cells/cpu/denormals.h"
 #include "tests/support/cells.h"
 #include "tests/support/plain_loop.h"
 
@@ -46,7 +47,9 @@ void check(const Approximation& function) {
   const T* inputs = x.data_ptr<T>();
   const T* outputs = y.data_ptr<T>();
   for (int64_t i = 0; i < x.numel(); ++i) {
-    const Exact exact = function.exact(inputs[i]);
+    const bool is_flushed =
+        cpu::kFlushesDenormals && !std::isnormal(inputs[i]) && std::isfinite(inputs[i]);
+    const Exact exact = function.exact(is_flushed ? 0 : inputs[i]);
     const T rounded = static_cast<T>(exact);
     if (!std::isfinite(rounded)) {
       ASSERT_TRUE(std::isnan(rounded) ? std::isnan(outputs[i]) : outputs[i] == rounded)

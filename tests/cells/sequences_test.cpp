@@ -123,7 +123,8 @@ TEST_P(Sequences, EachStepDrawsAnewAndBackwardAndTheSeedRepeatIt) {
     const Tensor y = std::get<0>(rnn(x));
     EXPECT_NEAR(y.mean().item<double>(), mean, 0.05 * deviation);
     for (const int64_t axis : {0, 1, 2}) {
-      EXPECT_NEAR(y.var(axis).mean().sqrt().item<double>(), deviation, 0.06 * deviation);
+      EXPECT_NEAR(y.var(at::IntArrayRef(axis), /*unbiased=*/true).mean().sqrt().item<double>(),
+                  deviation, 0.06 * deviation);
     }
     y.sum().backward();
     EXPECT_TRUE(is_close(x.grad(), y));

@@ -126,9 +126,16 @@ bool survives(Schedule schedule, const std::string& from, const std::string& to)
 TEST(CudaEmulator, CatchesARemovedBarrier) {
   for (const Schedule schedule : {Schedule::kResident, Schedule::kGrid}) {
     EXPECT_TRUE(survives(schedule, "team.sync_rows();", "team.sync_rows(); "));
-    EXPECT_FALSE(survives(schedule, "    team.sync_rows();", ""));
-    EXPECT_FALSE(survives(schedule, "    team.sync_products();", ""));
-    EXPECT_FALSE(survives(schedule, "    team.sync_products();", "sync_block();"));
+    const auto is_caught = [&](const std::string& from, const std::string& to) {
+      try {
+        return !survives(schedule, from, to);
+      } catch (const std::runtime_error& error) {  // A block may also end while others write to it.
+        return std::string_view(error.what()).starts_with("emulator: a block that is not running");
+      }
+    };
+    EXPECT_TRUE(is_caught("    team.sync_rows();", ""));
+    EXPECT_TRUE(is_caught("    team.sync_products();", ""));
+    EXPECT_TRUE(is_caught("    team.sync_products();", "sync_block();"));
   }
 }
 

@@ -130,7 +130,8 @@ void expect_close_to_exact(Recurrent& rnn, const Tensor& x, double epsilon) {
   const std::vector<Tensor> exact = results_and_gradients(rnn, x.to(torch::kDouble), loop);
   for (size_t i = 0; i < exact.size(); ++i) {
     EXPECT_EQ(actual[i].scalar_type(), stepwise[i].scalar_type()) << i;
-    EXPECT_LT(((actual[i] - exact[i]).norm() / exact[i].norm()).item<double>(), 4 * epsilon) << i;
+    const auto error = (actual[i] - exact[i]).norm().item<double>();
+    EXPECT_LE(error, 4 * epsilon * exact[i].norm().item<double>()) << i;
   }
 }
 

@@ -2,7 +2,7 @@
 // Real, the type that all arithmetic is done in: double for double, and else float.
 #pragma once
 
-#include "primitives.h"
+#include <primitives.h>
 
 namespace tenter::cuda {
 

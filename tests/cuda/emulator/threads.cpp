@@ -77,6 +77,7 @@ class Gang final : public cuda::Machine {
       ready_.pop_back();
       swapcontext(&scheduler_, &current_->context);
     }
+    running = nullptr;
     const auto is_done = [&](const Block& block) { return block.finished == shape_.threads; };
     if (error_.empty() && !std::ranges::all_of(blocks_, is_done)) {
       error_ = "some threads wait at a barrier that the others never reach";
