@@ -36,15 +36,22 @@ class Expander {
   RowProgram run() && {
     RowProgram program;
     std::vector<Piece> stores;
+    std::vector<std::vector<Piece>> terms;      // By round.
+    std::vector<size_t> rounds(graph_.size());  // How many each node waits for.
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       find_cuts(id);
+      for (const NodeId input : node.inputs) rounds[id] = std::max(rounds[id], rounds[input]);
       if (node.op == Op::kStore) cut(node.inputs[0], node.index, stores);
       if (node.op != Op::kRowSum) continue;
-      std::vector<Piece> terms;
-      cut(node.inputs[0], 0, terms);
-      sum_numbers_[id] = static_cast<int>(program.sums.size());
-      program.sums.push_back(loops_over(terms));
+      const size_t round = rounds[id]++;
+      terms.resize(std::max(terms.size(), rounds[id]));
+      program.sums.resize(terms.size());
+      program.sums[round].numbers.push_back(id);
+      cut(node.inputs[0], id, terms[round]);
+    }
+    for (size_t round = 0; round < terms.size(); ++round) {
+      program.sums[round].loops = loops_over(terms[round]);
     }
     program.loops = loops_over(stores);
     return program;
@@ -143,7 +150,7 @@ class Expander {
     for (auto& [demand, number] : numbers) {
       const Node& node = graph_[demand.first];
       Value value{.op = node.op,
-                  .index = node.op == Op::kRowSum ? sum_numbers_[demand.first] : node.index,
+                  .index = node.op == Op::kRowSum ? demand.first : node.index,
                   .literal = node.literal,
                   .column = demand.second};
       for (const Demand& input : inputs_of(demand)) value.inputs.push_back(numbers.at(input));
@@ -159,7 +166,6 @@ class Expander {
 
   const graph::Graph& graph_;
   std::vector<std::set<int>> cuts_;
-  std::map<NodeId, int> sum_numbers_;
   size_t values_ = 0;
 };
 

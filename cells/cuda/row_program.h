@@ -31,7 +31,7 @@ struct Value {
 
 struct Write {
   int value;
-  int access;  // Unused in a sum's loop, which adds the value to its sum.
+  int access;  // In a round of sums, the number of the sum that the value is added to.
   int first_column;
 };
 
@@ -41,8 +41,15 @@ struct ColumnLoop {
   std::vector<Write> writes;
 };
 
+// Sums that do not depend on each other. They share loops, and so the work that they have in
+// common.
+struct SumRound {
+  std::vector<int> numbers;
+  std::vector<ColumnLoop> loops;
+};
+
 struct RowProgram {
-  std::vector<std::vector<ColumnLoop>> sums;  // Each may read the sums before it.
+  std::vector<SumRound> sums;  // Each may read the sums before it.
   std::vector<ColumnLoop> loops;
 
   bool empty() const { return loops.empty(); }

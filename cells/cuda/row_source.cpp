@@ -49,21 +49,22 @@ class Printer {
   std::string by_warps(const RowProgram& rows) const {
     // Left to itself, the compiler unrolls these until it runs out of registers.
     constexpr absl::string_view kLoop =
-        "    TENTER_UNROLL_2\n"
+        "    TENTER_NO_UNROLL\n"
         "    for (int c = at.worker %% kWarpSize; c < %d; c += kWarpSize) {\n%s%s    }\n";
     std::string text =
         "  for (Index row = at.worker / kWarpSize; row < at.rows; row += at.workers / kWarpSize) "
         "{\n";
-    for (size_t sum = 0; sum < rows.sums.size(); ++sum) {
-      StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
-      for (const ColumnLoop& loop : rows.sums[sum]) {
+    for (const SumRound& round : rows.sums) {
+      for (const int sum : round.numbers) StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
+      for (const ColumnLoop& loop : round.loops) {
         std::string terms;
         for (const Write& term : loop.writes) {
-          StrAppendFormat(&terms, "      sum%d += v%d;\n", sum, term.value);
+          StrAppendFormat(&terms, "      sum%d += v%d;\n", term.access, term.value);
         }
         StrAppendFormat(&text, kLoop, loop.width, values(loop), terms);
       }
-      StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
+      for (const int sum : round.numbers)
+        StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
     }
     for (const ColumnLoop& loop : rows.loops) {
       StrAppendFormat(&text, kLoop, loop.width, values(loop), stores(loop));

@@ -26,7 +26,11 @@ class Runner {
         slots_(slots),
         scalars_(scalars.first(program_.scalars)),
         variant_{target.schedule, target.product} {
-    for (const Array& array : program_.arrays) variant_.arrays.push_back(format_of(array));
+    for (const Array& array : program_.arrays) {
+      const bool dense =
+          array.slot == Array::kScratch || array.width == 1 || slot(array.slot).stride(-1) == 1;
+      variant_.arrays.push_back({format_of(array), dense});
+    }
     loaded_ = &executable.load(target.device, variant_);
     if (variant_.schedule == Schedule::kPerStep || program_.loop.stages.empty()) return;
     one_kernel_ = loaded_->layout.launch(slots.batch, loaded_->capacity);
@@ -47,7 +51,7 @@ class Runner {
     int64_t step_bytes = 1;
     for (size_t i = 0; i < program_.arrays.size(); ++i) {
       if (program_.arrays[i].slot != Array::kScratch) continue;
-      step_bytes += slots_.batch * program_.arrays[i].width * bytes_of(variant_.arrays[i]);
+      step_bytes += slots_.batch * program_.arrays[i].width * bytes_of(variant_.arrays[i].format);
     }
     const int64_t most = std::clamp<int64_t>(target_.chunk_bytes / step_bytes, 1, kMaxChunkSteps);
     const int64_t chunk = graph::divide_up(steps.count(), graph::divide_up(steps.count(), most));

@@ -51,7 +51,8 @@ class Generator {
     StrAppendFormat(&text_, "struct Params { Call call; View views[%d]; double scalars[%d]; };\n",
                     views + 1, program_.scalars + 1);  // C++ has no empty arrays.
     for (size_t i = 0; i < variant_.arrays.size(); ++i) {
-      StrAppendFormat(&text_, "using Array%d = Global<%s>;\n", i, type_of(variant_.arrays[i]));
+      StrAppendFormat(&text_, "using Array%d = Global<%s, %d>;\n", i,
+                      type_of(variant_.arrays[i].format), variant_.arrays[i].dense);
     }
     for (int i = 0; const LocalLayout& local : layout_.locals()) {
       StrAppendFormat(&text_, "using Local%d = Local<%s, %d, %d, %d, %d, %d>;\n", i++,

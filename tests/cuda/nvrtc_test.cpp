@@ -47,7 +47,7 @@ int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format forma
       const bool is_wide = array.slot == cuda::Array::kScratch
                                ? !array.for_product
                                : array.slot >= step.slots().saved(0);
-      variant.arrays.push_back(is_wide ? real_format(format) : tensor_format(format));
+      variant.arrays.push_back({is_wide ? real_format(format) : tensor_format(format), true});
     }
     const cuda::Compiled compiled =
         cuda::compile(generate_source(program, variant, device), device.capability);

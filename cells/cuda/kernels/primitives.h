@@ -6,6 +6,7 @@
 
 #define TENTER_DEVICE __device__ __forceinline__
 #define TENTER_UNROLL _Pragma("unroll")
+#define TENTER_NO_UNROLL _Pragma("unroll 1")
 #define TENTER_UNROLL_2 _Pragma("unroll 2")
 #define TENTER_UNROLL_4 _Pragma("unroll 4")
 #define TENTER_KERNEL(name, threads) \

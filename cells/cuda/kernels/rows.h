@@ -44,15 +44,16 @@ TENTER_DEVICE Real warp_sum(Real value) {
   return value;
 }
 
-// A tensor. `ahead` counts steps on from the rows' own.
-template <class T>
+// A tensor. `ahead` counts steps on from the rows' own. If its columns are known to be neighbours,
+// all gates of a row share one address register.
+template <class T, bool kDense = false>
 struct Global {
   const View& view;
 
   template <class Index>
   TENTER_DEVICE T* address(const Rows<Index>& at, int ahead, Index row, int column) const {
     return static_cast<T*>(view.data) + ((at.step + ahead) * view.step) +
-           ((at.first_row + row) * view.row) + (column * view.column);
+           ((at.first_row + row) * view.row) + (kDense ? column : column * view.column);
   }
   template <class Index>
   TENTER_DEVICE Real read(const Rows<Index>& at, int ahead, Index row, int column) const {

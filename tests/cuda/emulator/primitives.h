@@ -6,6 +6,7 @@
 
 #define TENTER_DEVICE inline
 #define TENTER_UNROLL
+#define TENTER_NO_UNROLL
 #define TENTER_UNROLL_2
 #define TENTER_UNROLL_4
 // NOLINTBEGIN(bugprone-macro-parentheses)
