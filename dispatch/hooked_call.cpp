@@ -1,67 +1,147 @@
-#include <tenter/detail/dispatch.h>
+#include <tenter/detail/hooked_call.h>
 
+#include "dispatch/backward_hooks.h"
 #include "dispatch/hook_barrier.h"
+#include "dispatch/trace.h"
+#include "hooks/access.h"
 #include "hooks/hook_table.h"
 
 namespace tenter::detail {
 namespace {
 
+constexpr size_t kGlobal = 0;
+constexpr size_t kOwn = 1;
+
 template <class Lists, class Visitor>
-void for_each_entry(const Lists& lists, const Visitor& visit) {
+void for_each_entry(const Lists& lists, Role role, const Visitor& visit) {
   for (const auto& list : lists) {
     if (!list) continue;
-    for (const auto& entry : *list) visit(*entry);
+    for (const auto& entry : (*list)[role]) visit(entry);
   }
 }
 
-void run_and_check(const HookEntry& entry, Call& call, const Call::Tensors& tensors,
-                   const char* name) {
-  const size_t count = tensors.size();
-  entry.hook(call);
-  TORCH_CHECK(tensors.size() == count, "tenter: a hook on ", call.module().name(), " left ",
-              tensors.size(), " tensors in call.", name, ", but ", count,
-              " were expected. Replace tensors; do not add or remove any.");
+template <class Function>
+void run_while_unwinding(const Hookable& module, const char* what, const Function& function) {
+  const auto warn = [&](const char* text) {
+    TORCH_WARN("tenter: ", what, " on ", module.name(),
+               " threw while another error was being raised: ", text);
+  };
+  try {
+    function();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  } catch (...) {
+    warn("not a std::exception");
+  }
 }
 
 }  // namespace
 
-HookedCall::HookedCall(Hookable& module) : call_(module) { HookBarrier::report(module); }
+HookedCall::HookedCall(Hookable& module) : call_(module) {
+  const uint8_t global = global_call_flags.load(std::memory_order_relaxed);
+  const uint8_t own = Access::own_flags(module);
+  if ((global & kTracingFlag) != 0) Trace::report(module);
+  if (((global | own) & kHookFlags) != 0) {
+    has_audience_ = true;
+    HookBarrier::report(module);
+  } else if ((own & flag_of(Role::kObserver)) != 0) {
+    has_audience_ = !HookBarrier::active();
+  }
 
-std::array<HookedCall::List, 2> HookedCall::lists(HookKind kind) const {
-  const HookOwner& own = call_.module().hooks_;
-  const bool any_global = (global_hook_flags.load(std::memory_order_relaxed) & flag_of(kind)) != 0;
-  return {any_global ? global_hook_table().list(kind) : nullptr,
-          (own.flags() & flag_of(kind)) != 0 ? own.table().list(kind) : nullptr};
+  HookTable& table = *table_of(module);
+  if (has_audience_) table.settle_name(module);
+  if ((global & kHookFlags) != 0) first_lists_[kGlobal] = global_table()->lists();
+  if (own != 0) first_lists_[kOwn] = table.lists();
+  if (first_lists_[kOwn] && !(*first_lists_[kOwn])[Role::kScope].empty()) {
+    scope_ = (*first_lists_[kOwn])[Role::kScope].front()->get<ScopeOpener>()(module);
+  }
 }
 
-bool HookedCall::run_pre_hooks_on_call() {
-  bool any = false;
-  for_each_entry(lists(HookKind::kForwardPre), [&](const HookEntry& entry) {
-    any = true;
-    run_and_check(entry, call_, call_.inputs, "inputs");
+HookedCall::~HookedCall() = default;
+
+Substitute* HookedCall::substitute() const {
+  if (!first_lists_[kOwn]) return nullptr;
+  const HookList& installed = (*first_lists_[kOwn])[Role::kSubstitute];
+  return installed.empty() ? nullptr : installed.back()->get<std::shared_ptr<Substitute>>().get();
+}
+
+bool HookedCall::run_before_body() {
+  for_each_entry(first_lists_, Role::kObserver, [&](const std::shared_ptr<HookEntry>& entry) {
+    if (const auto& before = entry->get<Observer>().before) before(call_);
+    ++observers_open_;
   });
-  return any;
+  bool replaced = false;
+  for_each_entry(first_lists_, Role::kForwardPre, [&](const std::shared_ptr<HookEntry>& entry) {
+    replaced = true;
+    run(*entry);
+  });
+  HookList backward_hooks;
+  for (const Role role : {Role::kBackwardPre, Role::kBackward}) {
+    for_each_entry(first_lists_, role, [&](const auto& entry) { backward_hooks.push_back(entry); });
+  }
+  if (!backward_hooks.empty() && at::GradMode::is_enabled()) {
+    backward_ = std::make_unique<BackwardSetup>(call_, std::move(backward_hooks));
+    replaced = true;
+  }
+  call_.body_started_ = true;
+  return replaced;
 }
 
-void HookedCall::run_forward_hooks_on_call() {
-  // Read only now, so that a forward hook added by a pre-hook or the body runs in this call.
-  for_each_entry(forward_hooks_.emplace(lists(HookKind::kForward)), [&](const HookEntry& entry) {
+// Read only now, so that a forward hook added by a pre-hook or the body runs in this call.
+void HookedCall::read_forward_hooks() {
+  const auto current = [&](size_t which, const HookTable& table) {
+    if (table.is_current(first_lists_[which].get())) return first_lists_[which].get();
+    return (later_lists_[which] = table.lists()).get();
+  };
+  forward_lists_ = {has_global_hooks() ? current(kGlobal, *global_table()) : nullptr,
+                    current(kOwn, *table_of(call_.module()))};
+}
+
+void HookedCall::run_after_body() {
+  read_forward_hooks();
+  for_each_entry(*forward_lists_, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
     ++forward_hooks_started_;
-    run_and_check(entry, call_, call_.outputs, "outputs");
+    run(*entry);
   });
+  if (backward_) backward_->finish(call_);
+  while (observers_open_ != 0) finish_an_observer();
+}
+
+void HookedCall::run(HookEntry& entry) {
+  if (const HookEntry::Use use(entry); use) std::get<Hook>(use.action())(call_);
+  if (call_.failed_) return;
+  check(call_.inputs, required_inputs_, "inputs");
+  check(call_.outputs, required_outputs_, "outputs");
+}
+
+void HookedCall::check(const Call::Tensors& tensors, const Required& required,
+                       const char* name) const {
+  TORCH_CHECK(tensors.size() == required.size(), "tenter: a hook on ", call_.module().name(),
+              " left ", tensors.size(), " tensors in call.", name, ", but ", required.size(),
+              " were expected. Replace tensors; do not add or remove any.");
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    TORCH_CHECK(tensors[i].defined() || !required[i], "tenter: a hook on ", call_.module().name(),
+                " left an undefined tensor in call.", name, "[", i,
+                "], but a tensor was expected. Only a std::optional may be emptied.");
+  }
+}
+
+void HookedCall::finish_an_observer() {
+  const HookEntry& entry = *(*first_lists_[kOwn])[Role::kObserver][--observers_open_];
+  if (const auto& after = entry.get<Observer>().after) after(call_);
 }
 
 void HookedCall::unwind() {
+  call_.failed_ = true;
+  if (!forward_lists_) read_forward_hooks();
   size_t position = 0;
-  for_each_entry(forward_hooks_.value_or(lists(HookKind::kForward)), [&](const HookEntry& entry) {
-    if (position++ < forward_hooks_started_ || !entry.options.always_call) return;
-    try {
-      entry.hook(call_);
-    } catch (const std::exception& error) {
-      TORCH_WARN("tenter: an always_call hook on ", call_.module().name(),
-                 " threw while another error was being raised: ", error.what());
-    }
+  for_each_entry(*forward_lists_, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
+    if (position++ < forward_hooks_started_ || !entry->options.always_call) return;
+    run_while_unwinding(call_.module(), "an always_call hook", [&] { run(*entry); });
   });
+  while (observers_open_ != 0) {
+    run_while_unwinding(call_.module(), "an observer", [&] { finish_an_observer(); });
+  }
 }
 
 }  // namespace tenter::detail

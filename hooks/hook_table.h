@@ -2,53 +2,86 @@
 #pragma once
 
 #include <absl/functional/function_ref.h>
-#include <tenter/global_hooks.h>
+#include <tenter/hookable.h>
 
 #include <array>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "hooks/hook_entry.h"
+#include "hooks/watchers.h"
+
 namespace tenter::detail {
 
-enum class HookKind : uint8_t { kForwardPre, kForward };
-inline constexpr size_t kHookKinds = 2;
+using HookList = std::vector<std::shared_ptr<HookEntry>>;
 
-constexpr uint8_t flag_of(HookKind kind) { return 1U << static_cast<unsigned>(kind); }
+struct HookLists {
+  HookList& operator[](Role role) { return by_role[static_cast<size_t>(role)]; }
+  const HookList& operator[](Role role) const { return by_role[static_cast<size_t>(role)]; }
 
-struct HookEntry {
-  uint64_t id;
-  Hook hook;
-  HookOptions options;
+  std::array<HookList, kRoles> by_role;
 };
 
-using HookList = std::vector<std::shared_ptr<const HookEntry>>;
+// In the global flags: some thread wants to know which modules a call reaches.
+inline constexpr uint8_t kTracingFlag = 1U << kRoles;
 
 class HookTable : public std::enable_shared_from_this<HookTable> {
  public:
-  explicit HookTable(HookFlags* flags) : flags_(flags) {}
+  HookTable(Hookable* owner, CallFlags* flags) : owner_(owner), flags_(flags) {}
 
-  HookHandle add(HookKind kind, Hook hook, HookOptions options);
-  void remove(uint64_t id);
-  // Replaces all hooks by copies of `other`'s.
-  void assign(const HookTable& other);
-  // Points the table at another owner's flags, or at none.
-  void rebind(HookFlags* flags);
+  HookHandle add(Role role, Action action, HookOptions options);
+  void remove(const HookEntry& entry);
+  void remove_hooks();
+  // Replaces all entries by copies of `source`'s, apart from transient ones. With `rebuilt`, this
+  // table's own are from the constructor that made the source too, and stand in for their twins.
+  void assign(const HookTable& source, bool rebuilt);
+  // Points the table at another module. Without one, it drops its entries.
+  void rebind(Hookable* owner, CallFlags* flags);
 
-  // Null if there are no such hooks. An edit makes a new list, so this one runs without a lock.
-  std::shared_ptr<const HookList> list(HookKind kind) const;
+  // Null if all are empty. An edit makes new lists, so these run without a lock.
+  std::shared_ptr<const HookLists> lists() const;
+  bool is_current(const HookLists* lists) const { return current_.load() == lists; }
+  std::vector<HookInfo> list_hooks();
+
+  bool has_hooks() const { return (roles_.load() & kHookFlags) != 0; }
+  // Null once the module is gone. Needs the edit mutex.
+  Hookable* owner() const { return owner_; }
+
+  // LibTorch works a module's name out on first use, which would be a race between two hooks.
+  void settle_name(const Hookable& module) {
+    if (!name_settled_.load(std::memory_order_acquire)) settle_name_once(module);
+  }
+
+  // Counts the traces under way into the global flags.
+  static void count_trace(int change);
+
+  Watchers watchers;
 
  private:
-  using Lists = std::array<std::shared_ptr<const HookList>, kHookKinds>;
-
   // The only code that changes a list, and it derives the flags before it unlocks.
-  void edit(absl::FunctionRef<void(Lists&)> change);
+  void edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change);
+  void publish_flags();
+  void settle_name_once(const Hookable& module);
+  HookHandle handle_of(const std::shared_ptr<HookEntry>& entry);
 
-  mutable std::mutex mutex_;
-  Lists lists_;
-  HookFlags* flags_;
+  mutable std::mutex lists_mutex_;  // Writers hold the edit mutex as well.
+  std::shared_ptr<const HookLists> lists_;
+  std::atomic<const HookLists*> current_{nullptr};
+  std::atomic<uint8_t> roles_{0};
+  std::atomic<bool> name_settled_{false};
+  std::atomic<uint64_t> entries_added_{0};
+  Hookable* owner_;
+  CallFlags* flags_;
 };
 
-HookTable& global_hook_table();
+const std::shared_ptr<HookTable>& global_table();
+
+// The modules of the process that have hooks, and a number that goes up with each hook they get.
+struct HookedModules {
+  std::vector<std::weak_ptr<const torch::nn::Module>> modules;
+  uint64_t additions = 0;
+};
+HookedModules hooked_modules(const HookTable& except);
 
 }  // namespace tenter::detail

@@ -1,113 +1,83 @@
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 #include <tenter/hookable.h>
 
 #include "hooks/hook_table.h"
 
 namespace tenter {
-namespace detail {
 
-HookOwner::HookOwner() : table_(std::make_shared<HookTable>(&flags_)) {}
+using detail::Change;
+using detail::Changing;
+using detail::Role;
 
-HookOwner::HookOwner(const HookOwner& other) : HookOwner() { *this = other; }
+Hookable::Hookable() : table_(std::make_shared<detail::HookTable>(this, &flags_)) {}
 
-HookOwner::HookOwner(HookOwner&& other) noexcept : HookOwner() { *this = std::move(other); }
+Hookable::Hookable(std::string name)
+    : torch::nn::Module(std::move(name)),
+      table_(std::make_shared<detail::HookTable>(this, &flags_)) {}
 
-HookOwner& HookOwner::operator=(const HookOwner& other) {
-  if (this != &other) table_->assign(*other.table_);
+// NOLINTNEXTLINE(bugprone-copy-constructor-init): the assignment copies the base.
+Hookable::Hookable(const Hookable& other) : Hookable() { *this = other; }
+
+// NOLINTNEXTLINE(bugprone-exception-escape): a new module is not sealed.
+Hookable::Hookable(Hookable&& other) noexcept : Hookable() { *this = std::move(other); }
+
+Hookable& Hookable::operator=(const Hookable& other) {
+  if (this == &other) return *this;
+  const Changing changing(*this, Change::kAssignment);
+  torch::nn::Module::operator=(other);
+  adopted_ = other.adopted_;
+  table_->assign(*other.table_, /*rebuilt=*/false);
   return *this;
 }
 
-HookOwner& HookOwner::operator=(HookOwner&& other) noexcept {
-  table_->rebind(nullptr);
+Hookable& Hookable::operator=(Hookable&& other) {  // NOLINT(*-noexcept-move-*, *-escape)
+  if (this == &other) return *this;
+  const Changing changing(*this, Change::kAssignment);
+  const Changing leaving(other, Change::kMove);
+  table_->rebind(nullptr, nullptr);
   table_.swap(other.table_);
-  table_->rebind(&flags_);
-  other.table_->rebind(&other.flags_);
+  table_->rebind(this, &flags_);
+  other.table_->rebind(&other, &other.flags_);
+  adopted_ = std::move(other.adopted_);
+  torch::nn::Module::operator=(std::move(other));
   return *this;
 }
 
-// A handle on another thread may hold the table a little longer than the module lives.
-HookOwner::~HookOwner() { table_->rebind(nullptr); }
-
-}  // namespace detail
-
-namespace {
-
-template <class Value>
-void check_same_keys(const torch::OrderedDict<std::string, Value>& copy,
-                     const torch::OrderedDict<std::string, Value>& source,
-                     const std::string& module) {
-  TORCH_CHECK(copy.keys() == source.keys(), "tenter: cannot clone ", module, ": it holds {",
-              absl::StrJoin(source.keys(), ", "), "}, but a newly built one holds {",
-              absl::StrJoin(copy.keys(), ", "), "}. Register everything in the constructor.");
+// A guard, or a handle on another thread, may hold the table longer than the module lives.
+Hookable::~Hookable() {
+  const Changing changing(*this, Change::kDestruction);
+  table_->rebind(nullptr, nullptr);
 }
-
-void copy_tensors(const torch::OrderedDict<std::string, at::Tensor>& copy,
-                  const torch::OrderedDict<std::string, at::Tensor>& source,
-                  const std::optional<at::Device>& device, const std::string& module) {
-  check_same_keys(copy, source, module);
-  for (const auto& tensor : source) {
-    const at::Tensor& target = copy[tensor.key()];
-    target.set_data(tensor->detach().to(device.value_or(tensor->device()), tensor->scalar_type(),
-                                        /*non_blocking=*/false, /*copy=*/true));
-    target.set_requires_grad(tensor->requires_grad());
-  }
-}
-
-}  // namespace
 
 HookHandle Hookable::register_forward_pre_hook(Hook hook, HookOptions options) {
-  return hooks_.table().add(detail::HookKind::kForwardPre, std::move(hook), options);
+  return table_->add(Role::kForwardPre, std::move(hook), options);
 }
 
 HookHandle Hookable::register_forward_hook(Hook hook, HookOptions options) {
-  return hooks_.table().add(detail::HookKind::kForward, std::move(hook), options);
+  return table_->add(Role::kForward, std::move(hook), options);
 }
 
-void Hookable::adopt(torch::nn::Module& layer) {
-  torch::nn::Module::train(layer.is_training());  // First, so that the children keep their modes.
-  for (const auto& item : layer.named_parameters(false)) parameters_.insert(item.key(), *item);
-  for (const auto& item : layer.named_buffers(false)) register_buffer(item.key(), *item);
-  for (const auto& item : layer.named_children()) register_module(item.key(), *item);
-  adopted_ = &layer;
+HookHandle Hookable::register_full_backward_pre_hook(BackwardHook hook, HookOptions options) {
+  return table_->add(Role::kBackwardPre, std::move(hook), options);
 }
 
-void Hookable::copy_tree_from(const torch::nn::Module& source,
-                              const std::optional<at::Device>& device) {
-  std::vector<std::pair<torch::nn::Module*, const torch::nn::Module*>> pending{{this, &source}};
-  while (!pending.empty()) {
-    const auto [to, from] = pending.back();
-    pending.pop_back();
-    copy_tensors(to->named_parameters(false), from->named_parameters(false), device, from->name());
-    copy_tensors(to->named_buffers(false), from->named_buffers(false), device, from->name());
-    if (to->is_training() != from->is_training()) to->train(from->is_training());
-    if (const auto* hooked = from->as<Hookable>()) {
-      TORCH_CHECK(to->as<Hookable>(), "tenter: cannot clone ", from->name(), " into ", to->name(),
-                  ", which cannot hold its hooks. Build the same tenter module in reset().");
-      to->as<Hookable>()->hooks_ = hooked->hooks_;
-    }
-    const auto children = to->named_children();
-    check_same_keys(children, from->named_children(), from->name());
-    for (const auto& child : from->named_children()) {
-      pending.emplace_back(children[child.key()].get(), child.value().get());
-    }
-  }
+HookHandle Hookable::register_full_backward_hook(BackwardHook hook, HookOptions options) {
+  return table_->add(Role::kBackward, std::move(hook), options);
 }
 
-Hookable& find(torch::nn::Module& root, std::string_view path) {
-  torch::nn::Module* module = &root;
-  const std::vector<std::string> names = absl::StrSplit(std::string(path), '.', absl::SkipEmpty());
-  for (const std::string& name : names) {
-    const auto children = module->named_children();
-    TORCH_CHECK(children.contains(name), "tenter::find: no module at \"", path,
-                "\": ", module->name(), " has no child \"", name, "\". Its children are {",
-                absl::StrJoin(children.keys(), ", "), "}.");
-    module = children[name].get();
-  }
-  auto* hookable = module->as<Hookable>();
-  TORCH_CHECK(hookable, "tenter::find: expected a tenter module at \"", path, "\", but got ",
-              module->name(), ", which cannot hold hooks. Declare it as tenter::Hooked<...>.");
-  return *hookable;
+ScopedHook Hookable::register_observer(Observer observer) {
+  return table_->add(Role::kObserver, std::move(observer), {.transient = true});
+}
+
+std::vector<HookInfo> Hookable::hooks() const { return table_->list_hooks(); }
+
+void Hookable::remove_all_hooks() { table_->remove_hooks(); }
+
+bool Hookable::is_sealed() const noexcept { return table_->watchers.any_seal(); }
+
+void Hookable::unregister_module(const std::string& name) {
+  check_may_drop_child(name);
+  const Changing changing(*this, Change::kChildren);
+  torch::nn::Module::unregister_module(name);
 }
 
 }  // namespace tenter

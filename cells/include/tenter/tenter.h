@@ -1,9 +1,16 @@
 // All of tenter.
 #pragma once
 
+#include <tenter/capture.h>
 #include <tenter/cell.h>
+#include <tenter/containers.h>
 #include <tenter/global_hooks.h>
+#include <tenter/guard.h>
 #include <tenter/hooked.h>
 #include <tenter/module.h>
 #include <tenter/nn.h>
+#include <tenter/observe.h>
+#include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
+#include <tenter/seal.h>
+#include <tenter/substitute.h>

@@ -25,6 +25,11 @@ namespace tenter {
 template <class T>
 struct Flatten;
 
+namespace detail {
+// Tells a visitor that cares that this tensor may be left undefined.
+struct MayBeAbsent {};
+}  // namespace detail
+
 template <class T>
 concept HoldsTensors = requires { sizeof(Flatten<T>); };
 
@@ -45,7 +50,11 @@ struct Flatten<std::optional<at::Tensor>> {
   static void visit(std::optional<at::Tensor>& value, auto&& on_tensor) {
     at::Tensor tensor = value.value_or(at::Tensor());
     const bool was_defined = tensor.defined();
-    on_tensor(tensor);
+    if constexpr (std::is_invocable_v<decltype(on_tensor), at::Tensor&, detail::MayBeAbsent>) {
+      on_tensor(tensor, detail::MayBeAbsent{});
+    } else {
+      on_tensor(tensor);
+    }
     if (tensor.defined()) {
       value = std::move(tensor);
     } else if (was_defined) {

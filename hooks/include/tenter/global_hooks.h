@@ -3,7 +3,8 @@
 //   auto handle = tenter::register_module_forward_hook(
 //       [](tenter::Call& call) { std::cout << call.module().name() << '\n'; });
 //
-// Safe from any thread. While one exists, every recurrent cell runs stepwise.
+// Safe from any thread. While one exists, every recurrent cell runs stepwise and no guard is valid.
+// Registering throws while any module is sealed.
 #pragma once
 
 #include <tenter/call.h>
@@ -11,19 +12,28 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 namespace tenter {
 namespace detail {
-// One bit for each kind of hook whose list is not empty. Only HookTable writes one.
-using HookFlags = std::atomic<uint8_t>;
-extern HookFlags global_hook_flags;
+// Zero while a call has nothing to do but run the body. Only HookTable writes one.
+using CallFlags = std::atomic<uint8_t>;
+// The bits, one for each HookKind, that say "this list is not empty".
+inline constexpr uint8_t kHookFlags = 0b1111;
+extern CallFlags global_call_flags;
 }  // namespace detail
 
 HookHandle register_module_forward_pre_hook(Hook hook, HookOptions options = {});
 HookHandle register_module_forward_hook(Hook hook, HookOptions options = {});
+HookHandle register_module_full_backward_pre_hook(BackwardHook hook, HookOptions options = {});
+HookHandle register_module_full_backward_hook(BackwardHook hook, HookOptions options = {});
 
 inline bool has_global_hooks() noexcept {
-  return detail::global_hook_flags.load(std::memory_order_relaxed) != 0;
+  return (detail::global_call_flags.load(std::memory_order_relaxed) & detail::kHookFlags) != 0;
 }
+
+// By kind, and within a kind in the order in which they run.
+std::vector<HookInfo> global_hooks();
+void remove_all_global_hooks();
 
 }  // namespace tenter

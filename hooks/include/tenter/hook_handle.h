@@ -1,35 +1,76 @@
-// Removes one hook.
+// Removes one hook: on request, or at the end of a scope.
 //
 //   tenter::HookHandle handle = module->register_forward_hook(hook);
 //   handle.remove();
+//   const tenter::ScopedHook scoped = module->register_forward_hook(hook);
 //
-// A handle does not keep its module alive, and dropping it leaves the hook in place.
+// A handle keeps neither its module nor its hook alive, and may outlive both. Dropping a HookHandle
+// leaves the hook in place.
 #pragma once
 
-#include <cstdint>
+#include <tenter/call.h>
+
 #include <memory>
+#include <typeinfo>
 #include <utility>
 
 namespace tenter {
 namespace detail {
+class HookEntry;
 class HookTable;
+struct HookFate;
 }  // namespace detail
 
 class HookHandle {
  public:
   HookHandle() = default;
 
-  // Calls that start afterwards do not run the hook; one that is under way still may. Safe from any
+  // Calls that start afterwards do not run the hook. One that is under way still may, and so does
+  // the backward pass of an earlier call; the hook's captures live until those end. Safe from any
   // thread and from inside a hook. Does nothing once the hook or its module is gone.
   void remove() const;
 
+  // Returns once the hook is running nowhere and its captures are destroyed. It never runs again,
+  // not even in the backward pass of an earlier call. Throws inside a hook, where it could
+  // deadlock.
+  void remove_and_wait() const;
+
  private:
   friend class detail::HookTable;
-  HookHandle(std::weak_ptr<detail::HookTable> table, uint64_t id)
-      : table_(std::move(table)), id_(id) {}
 
   std::weak_ptr<detail::HookTable> table_;
-  uint64_t id_ = 0;
+  std::weak_ptr<detail::HookEntry> entry_;
+  std::shared_ptr<const detail::HookFate> fate_;
+};
+
+// Calls remove() when it is destroyed or assigned to.
+class [[nodiscard]] ScopedHook {
+ public:
+  ScopedHook() = default;
+  ScopedHook(HookHandle handle) : handle_(std::move(handle)) {}
+  ScopedHook(ScopedHook&& other) noexcept : handle_(other.release()) {}
+  ScopedHook& operator=(ScopedHook&& other) noexcept {
+    std::exchange(handle_, other.release()).remove();
+    return *this;
+  }
+  ~ScopedHook() { remove(); }
+
+  void remove() const { handle_.remove(); }
+  void remove_and_wait() const { handle_.remove_and_wait(); }
+
+  // Leaves the hook in place.
+  HookHandle release() { return std::exchange(handle_, {}); }
+
+ private:
+  HookHandle handle_;
+};
+
+// One line of a listing of hooks.
+struct HookInfo {
+  HookKind kind;
+  HookOptions options;
+  const std::type_info* type;  // Of the callable that was registered.
+  HookHandle handle;
 };
 
 }  // namespace tenter

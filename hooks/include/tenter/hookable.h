@@ -3,12 +3,14 @@
 //   auto handle = tenter::find(*model, "encoder.fc").register_forward_hook(hook);
 //
 // has_hooks() is true exactly while one of this module's lists is not empty. Any thread may add or
-// remove hooks, also in the module's constructor or while others call it; a call that starts after
-// a registration has returned runs that hook. A copy gets its own copies of the hooks. A move takes
-// the hooks along, and their handles follow.
+// remove hooks, also in the module's constructor, inside a hook or while others call it; a call
+// that starts after a registration has returned runs that hook. A copy gets its own copies of the
+// hooks. A move takes the hooks along, and their handles follow.
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/detail/changing.h>
+#include <tenter/detail/hidden_forward.h>
 #include <tenter/detail/module_size.h>
 #include <tenter/global_hooks.h>
 #include <tenter/hook_handle.h>
@@ -19,84 +21,156 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace tenter {
-namespace detail {
 
-// A table of hooks and, inside the module so that a call reads it with one load, the table's flags.
-class HookOwner {
- public:
-  HookOwner();
-  HookOwner(const HookOwner& other);
-  HookOwner(HookOwner&& other) noexcept;
-  HookOwner& operator=(const HookOwner& other);
-  HookOwner& operator=(HookOwner&& other) noexcept;
-  ~HookOwner();
+class Substitution;
 
-  uint8_t flags() const noexcept { return flags_.load(std::memory_order_relaxed); }
-  HookTable& table() const { return *table_; }
-
- private:
-  HookFlags flags_{0};
-  std::shared_ptr<HookTable> table_;
+struct SubstituteOptions {
+  // The compiled body has no backward pass, so the original runs while grad mode is on.
+  bool inference_only = false;
 };
 
-class HookedCall;
-
+namespace detail {
+struct Access;
+inline const std::shared_ptr<HookTable>& table_of(const Hookable& module);
 }  // namespace detail
 
 class Hookable : public torch::nn::Module {
  public:
-  using torch::nn::Module::Module;
+  Hookable();
+  explicit Hookable(std::string name);
+  Hookable(const Hookable& other);
+  Hookable(Hookable&& other) noexcept;
+  Hookable& operator=(const Hookable& other);
+  Hookable& operator=(Hookable&& other);  // NOLINT(*-noexcept-move-*, *-escape): a seal throws.
+  ~Hookable() override;
 
+  // These throw while the module is sealed.
   HookHandle register_forward_pre_hook(Hook hook, HookOptions options = {});
   HookHandle register_forward_hook(Hook hook, HookOptions options = {});
+  HookHandle register_full_backward_pre_hook(BackwardHook hook, HookOptions options = {});
+  HookHandle register_full_backward_hook(BackwardHook hook, HookOptions options = {});
 
-  // Counts this module's own hooks: not its children's, and not global ones.
-  bool has_hooks() const noexcept { return hooks_.flags() != 0; }
+  // Not a hook: it is not listed, counted or copied. tenter::observe does this for a tree.
+  ScopedHook register_observer(Observer observer);
+
+  // These three concern this module's own hooks: not its children's, and not global ones.
+  bool has_hooks() const noexcept { return (own_flags() & detail::kHookFlags) != 0; }
+  // By kind, and within a kind in the order in which they run.
+  std::vector<HookInfo> hooks() const;
+  void remove_all_hooks();
 
   // Whether a call would run a hook on this module, its own or a global one.
-  bool call_is_hooked() const noexcept {
-    return (hooks_.flags() | detail::global_hook_flags.load(std::memory_order_relaxed)) != 0;
-  }
+  bool call_is_hooked() const noexcept { return (call_flags() & detail::kHookFlags) != 0; }
+  // Whether a call would do nothing but run the body.
+  bool call_is_plain() const noexcept { return call_flags() == 0; }
+  bool is_sealed() const noexcept;
+
+  // See substitute.h.
+  template <class Body>
+  Substitution substitute(Body compiled, SubstituteOptions options = {});
 
   // The module that a Hooked wraps, which is not among its children. Null for any other.
-  const torch::nn::Module* adopted() const noexcept { return adopted_; }
+  const torch::nn::Module* adopted() const noexcept { return adopted_.get(); }
+
+  // A module from rebuild(), with copies of this one's tensors, modes and hooks at every depth.
+  std::shared_ptr<torch::nn::Module> clone(
+      const std::optional<at::Device>& device = std::nullopt) const override;
+
+  // The rest is torch::nn::Module's interface, made to tell guards of a change.
+  void train(bool on = true) override;
+  bool is_training() const noexcept override;
+  void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override;
+  void to(at::ScalarType dtype, bool non_blocking = false) override;
+  void to(at::Device device, bool non_blocking = false) override;
+  void save(torch::serialize::OutputArchive& archive) const override;
+  void load(torch::serialize::InputArchive& archive) override;
 
   template <class Child>
   std::shared_ptr<Child> register_module(std::string name, std::shared_ptr<Child> child) {
-    detail::note_module_size<Child>();
+    const detail::Changing changing = admit<Child>();
     return torch::nn::Module::register_module(std::move(name), std::move(child));
   }
-
   template <class Child>
   std::shared_ptr<Child> register_module(std::string name,
                                          const torch::nn::ModuleHolder<Child>& child) {
     return register_module(std::move(name), child.ptr());
   }
+  template <class Child>
+  std::shared_ptr<Child> replace_module(const std::string& name, std::shared_ptr<Child> child) {
+    check_may_drop_child(name);
+    const detail::Changing changing = admit<Child>();
+    return torch::nn::Module::replace_module(name, std::move(child));
+  }
+  template <class Child>
+  std::shared_ptr<Child> replace_module(const std::string& name,
+                                        const torch::nn::ModuleHolder<Child>& child) {
+    return replace_module(name, child.ptr());
+  }
+  void unregister_module(const std::string& name);
 
  protected:
-  // Presents the parameters, buffers, children and mode of `layer` as this module's own.
-  void adopt(torch::nn::Module& layer);
+  // For clone(): a new module of this type, as the constructor leaves it.
+  virtual std::shared_ptr<Hookable> rebuild() const;
 
-  // Gives this module and those under it the tensors, mode and hooks of their namesakes in
-  // `source`.
+  // For tenter::parametrize: the member through which the body reads this parameter, or null.
+  virtual at::Tensor* parameter_member(const std::string& /*name*/) { return nullptr; }
+
+  // Presents the parameters, buffers, children and mode of `layer` as this module's own.
+  void adopt(std::shared_ptr<torch::nn::Module> layer);
+
+  // Gives a newly built module the tensors, mode and hooks of `source`. The first does so for their
+  // namesakes at every depth; the second leaves the children alone.
   void copy_tree_from(const torch::nn::Module& source, const std::optional<at::Device>& device);
+  void copy_own_state_from(const Hookable& source, const std::optional<at::Device>& device);
 
  private:
-  friend class detail::HookedCall;
+  friend struct detail::Access;
+  friend const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable& module);
+
+  // The std::function types that a substitute may have. Empty if only a call can tell.
+  virtual std::vector<const std::type_info*> body_types() const { return {}; }
+  // Whether a change in the bytes of the subclass means that someone has assigned to a member.
+  virtual bool has_user_members() const { return false; }
+  // Lets a container refuse an edit that would change its list of children but not what it calls.
+  virtual void check_may_drop_child(const std::string& /*name*/) const {}
 
   // A stock parent's clone() builds new children and then calls this on each.
   void clone_(torch::nn::Module& other, const std::optional<at::Device>& device) override {
     copy_tree_from(other, device);
   }
 
-  detail::HookOwner hooks_;
-  const torch::nn::Module* adopted_ = nullptr;
+  template <class Child>
+  detail::Changing admit() {
+    [[maybe_unused]] const detail::RefuseHiddenForward<Child> checked;
+    detail::note_module_size<Child>();
+    return {*this, detail::Change::kChildren};
+  }
+
+  template <class... Target>
+  void convert(Target... target);
+  std::vector<std::shared_ptr<torch::nn::Module>> children_not_adopted() const;
+  bool is_as_adopted() const;
+
+  uint8_t own_flags() const noexcept { return flags_.load(std::memory_order_relaxed); }
+  uint8_t call_flags() const noexcept {
+    return own_flags() | detail::global_call_flags.load(std::memory_order_relaxed);
+  }
+
+  // The table's flags are here so that a call reads them with one load.
+  detail::CallFlags flags_{0};
+  std::shared_ptr<detail::HookTable> table_;
+  std::shared_ptr<torch::nn::Module> adopted_;
 };
 
+inline const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable& module) {
+  return module.table_;
+}
+
 // The module at a dotted path under `root`, which is itself at "". Throws if there is none, or if
-// it is a stock module and so cannot hold hooks.
+// a hook there could not run.
 Hookable& find(torch::nn::Module& root, std::string_view path);
 
 }  // namespace tenter

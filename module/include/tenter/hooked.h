@@ -4,11 +4,14 @@
 //   conv->register_forward_hook(hook);
 //   torch::nn::init::zeros_(conv->bias);
 //
-// It takes the layer's constructor arguments and has the layer's parameters, buffers and children
-// under the same names, so optimizers and checkpoints see no difference. It holds the layer rather
-// than inheriting from it, so no cast leads to a forward() that skips the hooks.
+// It takes the layer's constructor arguments, or a layer that exists. It has the layer's default
+// arguments, and its parameters, buffers and children under the same names, so optimizers and
+// checkpoints see no difference. It holds the layer rather than inheriting from it, so no cast
+// leads to a forward() that skips the hooks.
 #pragma once
 
+#include <tenter/detail/holder.h>
+#include <tenter/detail/short_calls.h>
 #include <tenter/module.h>
 
 #include <concepts>
@@ -17,125 +20,138 @@
 
 namespace tenter {
 namespace detail {
-
-// Each of these bases repeats one public member of the layer, if the layer has it.
-#define TENTER_MEMBER_ALIAS(Alias, member)                                    \
-  template <class Layer>                                                      \
-  struct Alias {                                                              \
-    explicit Alias(Layer& /*layer*/) {}                                       \
-  };                                                                          \
-  template <class Layer>                                                      \
-    requires requires(Layer& layer) { layer.member; }                         \
-  struct Alias<Layer> {                                                       \
-    explicit Alias(Layer& layer) : member(layer.member) {}                    \
-    decltype(Layer::member)& member; /* NOLINT(bugprone-macro-parentheses) */ \
-  }
-TENTER_MEMBER_ALIAS(WeightAlias, weight);
-TENTER_MEMBER_ALIAS(BiasAlias, bias);
-TENTER_MEMBER_ALIAS(OptionsAlias, options);
-#undef TENTER_MEMBER_ALIAS
-
-template <class Class, class Result, class... Args>
-auto signature_of(Result (Class::*)(Args...)) -> std::type_identity<Result(Args...)>;
-template <class Class, class Result, class... Args>
-auto signature_of(Result (Class::*)(Args...) const) -> std::type_identity<Result(Args...)>;
-
-template <class Layer>
-using ForwardSignature = typename decltype(signature_of(&Layer::forward))::type;
-
-template <class M>
-struct LayerOf : std::type_identity<M> {};
-template <class M>
-  requires requires { typename M::ContainedType; }
-struct LayerOf<M> : std::type_identity<typename M::ContainedType> {};
-
+template <class Layer, class Signature>
+class CompleteHooked;
 }  // namespace detail
 
-template <class Layer, class Signature = detail::ForwardSignature<Layer>>
+template <class Layer, class Signature = typename detail::SignatureOf<Layer>::type>
 class HookedImpl;
 
 template <class Layer, class Result, class... Args>
-class HookedImpl<Layer, Result(Args...)> final : public Module<Result(Args...)>,
-                                                 public detail::WeightAlias<Layer>,
-                                                 public detail::BiasAlias<Layer>,
-                                                 public detail::OptionsAlias<Layer> {
- public:
-  template <class... Options>
-    requires std::constructible_from<Layer, Options...>
-  explicit HookedImpl(Options&&... options)
-      : HookedImpl(Adopt{}, std::make_shared<Layer>(std::forward<Options>(options)...)) {}
+class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
+                                           public detail::WeightAlias<Layer>,
+                                           public detail::BiasAlias<Layer>,
+                                           public detail::OptionsAlias<Layer> {
+  static_assert(
+      requires(Layer& layer) { layer.forward(std::declval<Args>()...); },
+      "tenter::Hooked needs a module with a public forward(). If that is overloaded or a template, "
+      "name one signature: tenter::Hooked<M, Tensor(const Tensor&, const Tensor&)>.");
 
-  // For the layer's other members. Calling its forward() runs none of this module's hooks.
+ public:
+  // What every object of this class is.
+  using Complete = detail::CompleteHooked<Layer, Result(Args...)>;
+
+  // For the layer's other members. Calling its forward() runs none of this module's hooks, and
+  // what is registered on it from now on is not among this module's parameters or children.
   Layer& layer() const { return *layer_; }
 
-  // Calls the layer with its trailing arguments left at their defaults.
-  template <class... Given>
-  Result forward_with_defaults(Given&&... given) {
-    const auto body = [this](auto&&... held) -> Result {
-      return layer_->forward(std::forward<decltype(held)>(held)...);
-    };
-    return detail::dispatch<Result>(*this, body, std::as_const(given)...);
+  void reset_parameters() const
+    requires requires(Layer& layer) { layer.reset_parameters(); }
+  {
+    layer_->reset_parameters();
   }
 
-  void train(bool on = true) override {
-    Hookable::train(on);
-    layer_->train(on);
-  }
-  void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override {
-    layer_->to(device, dtype, non_blocking);
-  }
-  void to(torch::Dtype dtype, bool non_blocking = false) override {
-    layer_->to(dtype, non_blocking);
-  }
-  void to(torch::Device device, bool non_blocking = false) override {
-    layer_->to(device, non_blocking);
-  }
-  void save(torch::serialize::OutputArchive& archive) const override { layer_->save(archive); }
-  void load(torch::serialize::InputArchive& archive) override { layer_->load(archive); }
   bool is_serializable() const override { return layer_->is_serializable(); }
-  void pretty_print(std::ostream& stream) const override { layer_->pretty_print(stream); }
+  void pretty_print(std::ostream& stream) const override {
+    static_cast<const torch::nn::Module&>(*layer_).pretty_print(stream);
+  }
 
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<torch::Device>& device = std::nullopt) const override {
-    auto layer = std::static_pointer_cast<Layer>(layer_->clone(device));
-    std::shared_ptr<HookedImpl> copy(new HookedImpl(Adopt{}, std::move(layer)));
+    const std::shared_ptr<HookedImpl> copy =
+        std::make_shared<Complete>(std::dynamic_pointer_cast<Layer>(layer_->clone(device)));
     copy->copy_tree_from(*this, device);
     return copy;
   }
 
- protected:
-  Result compute(Args... args) override { return layer_->forward(std::forward<Args>(args)...); }
-
  private:
-  struct Adopt {};
+  friend Complete;
+  template <class, class...>
+  friend struct torch::nn::AnyModuleHolder;
 
-  HookedImpl(Adopt /*tag*/, std::shared_ptr<Layer> layer)
+  explicit HookedImpl(const std::shared_ptr<Layer>& layer)
       : Module<Result(Args...)>(layer->name()),
         detail::WeightAlias<Layer>(*layer),
         detail::BiasAlias<Layer>(*layer),
         detail::OptionsAlias<Layer>(*layer),
-        layer_(std::move(layer)) {
-    this->adopt(*layer_);
+        layer_(layer.get()) {
+    this->adopt(layer);
     detail::note_module_size<Layer>();
   }
 
-  std::shared_ptr<Layer> layer_;
+  Result compute(Args... args) final { return layer_->forward(std::forward<Args>(args)...); }
+
+  at::Tensor* parameter_member(const std::string& name) override {
+    return detail::parameter_member_of(*layer_, name);
+  }
+
+  bool _forward_has_default_args() override { return (layer_->*detail::StockDefaults::kAny)(); }
+  unsigned _forward_num_required_args() override {
+    return (layer_->*detail::StockDefaults::kRequired)();
+  }
+  std::vector<torch::nn::AnyValue> _forward_populate_default_args(
+      std::vector<torch::nn::AnyValue>&& arguments) override {
+    return (layer_->*detail::StockDefaults::kPopulate)(std::move(arguments));
+  }
+
+  Layer* layer_;  // The base owns it.
 };
 
-// M is a holder such as torch::nn::Linear, or a module class.
-template <class M>
-class Hooked : public torch::nn::ModuleHolder<HookedImpl<typename detail::LayerOf<M>::type>> {
- public:
-  using Impl = HookedImpl<typename detail::LayerOf<M>::type>;
-  using torch::nn::ModuleHolder<Impl>::ModuleHolder;
+namespace detail {
 
-  template <class... Args>
-  decltype(auto) operator()(Args&&... args) {
-    if constexpr (requires(Impl& impl) { impl.forward(std::forward<Args>(args)...); }) {
-      return this->get()->forward(std::forward<Args>(args)...);
+template <class Layer, class Result, class... Args>
+class CompleteHooked<Layer, Result(Args...)> final
+    : public HookedImpl<Layer, Result(Args...)>,
+      public ShortCallsOf<CompleteHooked<Layer, Result(Args...)>, Layer, Result, Args...>::Type {
+  using Base = HookedImpl<Layer, Result(Args...)>;
+  using ShortCalls = typename ShortCallsOf<CompleteHooked, Layer, Result, Args...>::Type;
+
+ public:
+  template <class... Options>
+  explicit CompleteHooked(Options&&... options) : Base(make(std::forward<Options>(options)...)) {}
+
+  using Base::forward;
+  using ShortCalls::forward;
+
+ private:
+  template <class... Options>
+  static std::shared_ptr<Layer> make(Options&&... options) {
+    if constexpr (sizeof...(Options) != 1) {
+      return std::make_shared<Layer>(std::forward<Options>(options)...);
+    } else if constexpr ((torch::detail::is_module_holder_of<Options, Layer>::value && ...)) {
+      return (options.ptr(), ...);
+    } else if constexpr ((std::convertible_to<Options, std::shared_ptr<Layer>> && ...)) {
+      TORCH_CHECK((options && ...), "tenter::Hooked: expected a layer, but got a null pointer.");
+      return (std::forward<Options>(options), ...);
     } else {
-      return this->get()->forward_with_defaults(std::forward<Args>(args)...);
+      return std::make_shared<Layer>(std::forward<Options>(options)...);
     }
+  }
+
+  std::vector<const std::type_info*> body_types() const override {
+    auto types = ShortCalls::short_body_types();
+    types.push_back(&typeid(CompiledBody<Result, Args...>));
+    return types;
+  }
+};
+
+template <class M, class Signature>
+using HookedHolder = Holder<HookedImpl<typename LayerOf<M>::type, Signature>,
+                            CompleteHooked<typename LayerOf<M>::type, Signature>>;
+
+}  // namespace detail
+
+// M is a holder such as torch::nn::Linear, or a module class.
+template <class M,
+          class Signature = typename detail::SignatureOf<typename detail::LayerOf<M>::type>::type>
+class Hooked : public detail::HookedHolder<M, Signature> {
+ public:
+  using detail::HookedHolder<M, Signature>::HookedHolder;
+
+  // For Embedding and EmbeddingBag.
+  template <class... Options>
+  static Hooked from_pretrained(const at::Tensor& embeddings, const Options&... options) {
+    return Hooked(M::from_pretrained(embeddings, options...));
   }
 };
 

@@ -8,14 +8,16 @@
 //
 // Any signature works; flatten.h says which tensors hooks see. Without hooks, forward() is a flag
 // test and a virtual call. An exception from the body or a hook reaches the caller, after the
-// always_call hooks have run.
+// always_call hooks have run. Override rebuild() to make clone() work.
 #pragma once
 
 #include <tenter/detail/dispatch.h>
 #include <tenter/hookable.h>
+#include <tenter/substitute.h>
 #include <torch/nn/pimpl.h>
 
 #include <utility>
+#include <vector>
 
 namespace tenter {
 
@@ -28,6 +30,7 @@ class Module {
 template <class Result, class... Args>
 class Module<Result(Args...)> : public Hookable {
  public:
+  using ForwardOwner = Module;
   using Hookable::Hookable;
 
   // Virtual only to be final: a subclass that declared its own would skip the hooks.
@@ -38,8 +41,24 @@ class Module<Result(Args...)> : public Hookable {
     return detail::dispatch<Result>(*this, body, std::forward<Args>(args)...);
   }
 
+  // Knows the signature, so unlike Hookable's it takes anything that can be called with it.
+  template <class Body>
+  Substitution substitute(Body compiled, SubstituteOptions options = {}) {
+    if constexpr (std::is_invocable_r_v<Result, Body&, detail::BodyParameter<Args>...>) {
+      return detail::install_as<Result, Args...>(*this, std::move(compiled), options);
+    } else {
+      return Hookable::substitute(std::move(compiled), options);
+    }
+  }
+
  protected:
   virtual Result compute(Args... args) = 0;
+
+ private:
+  std::vector<const std::type_info*> body_types() const override {
+    return {&typeid(detail::CompiledBody<Result, Args...>)};
+  }
+  bool has_user_members() const override { return true; }
 };
 
 }  // namespace tenter

@@ -1,25 +1,27 @@
-// Stock layers with hooks: tenter::nn::Linear is tenter::Hooked<torch::nn::Linear>, and so on.
+// Stock layers with hooks: tenter::nn::Linear is tenter::Hooked<torch::nn::Linear>, and so on for
+// every layer in detail/stock_layers.def. LinearImpl is the class that it holds.
 #pragma once
 
+#include <tenter/containers.h>
 #include <tenter/hooked.h>
-#include <torch/nn/modules/activation.h>
-#include <torch/nn/modules/dropout.h>
-#include <torch/nn/modules/embedding.h>
-#include <torch/nn/modules/linear.h>
-#include <torch/nn/modules/normalization.h>
+#include <torch/nn/modules.h>
 
 namespace tenter::nn {
 
-using Dropout = Hooked<torch::nn::Dropout>;
-using Embedding = Hooked<torch::nn::Embedding>;
-using GELU = Hooked<torch::nn::GELU>;
-using Identity = Hooked<torch::nn::Identity>;
-using LayerNorm = Hooked<torch::nn::LayerNorm>;
-using Linear = Hooked<torch::nn::Linear>;
-using ReLU = Hooked<torch::nn::ReLU>;
-using Sigmoid = Hooked<torch::nn::Sigmoid>;
-using SiLU = Hooked<torch::nn::SiLU>;
-using Softplus = Hooked<torch::nn::Softplus>;
-using Tanh = Hooked<torch::nn::Tanh>;
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TENTER_STOCK_LAYER(Name)        \
+  using Name = Hooked<torch::nn::Name>; \
+  using Name##Impl = HookedImpl<torch::nn::Name##Impl>;
+// NOLINTEND(bugprone-macro-parentheses)
+#include <tenter/detail/stock_layers.def>
+#undef TENTER_STOCK_LAYER
+
+// Gives a name to a value inside compute() or step(), so that it can be captured or replaced:
+// `h = hidden(h)`. Without hooks it does nothing, and a cell stays fused.
+class HookPointImpl final : public Module<at::Tensor(const at::Tensor&)> {
+  at::Tensor compute(const at::Tensor& x) override { return x; }
+  std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<HookPointImpl>(); }
+};
+TORCH_MODULE(HookPoint);
 
 }  // namespace tenter::nn

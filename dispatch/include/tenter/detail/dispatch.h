@@ -1,9 +1,9 @@
 // A module's call: a flag test and the body, or the hooked path.
 #pragma once
 
-#include <tenter/flatten.h>
-#include <tenter/hookable.h>
+#include <tenter/detail/hooked_call.h>
 
+#include <array>
 #include <span>
 #include <tuple>
 #include <type_traits>
@@ -12,50 +12,17 @@
 
 namespace tenter::detail {
 
-struct HookEntry;
-enum class HookKind : uint8_t;
-
-// The part of a hooked call that does not depend on the signature.
-class HookedCall {
- public:
-  explicit HookedCall(Hookable& module);
-
-  template <class... Args>
-  void run_pre_hooks(Args&... args) {
-    (gather(args, call_.inputs), ...);
-    if (!run_pre_hooks_on_call()) return;
-    [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
-    (for_each_tensor(args, [&](at::Tensor& tensor) { tensor = *next++; }), ...);
+// A standard container claims to be copyable even if its items are not.
+template <class T>
+constexpr bool is_copyable() {
+  if constexpr (requires { requires !std::is_same_v<T, typename T::value_type>; }) {
+    return std::is_copy_constructible_v<T> && is_copyable<typename T::value_type>();
+  } else if constexpr (requires { typename T::second_type; }) {
+    return std::is_copy_constructible_v<T> && is_copyable<typename T::second_type>();
+  } else {
+    return std::is_copy_constructible_v<T>;
   }
-
-  template <class... Result>
-  void run_forward_hooks(Result&... result) {
-    (gather(result, call_.outputs), ...);
-    run_forward_hooks_on_call();
-    [[maybe_unused]] at::Tensor* next = call_.outputs.data();
-    (for_each_tensor(result, [&](at::Tensor& tensor) { tensor = std::move(*next++); }), ...);
-  }
-
-  // Runs the always_call hooks that an exception has cut off. Their own errors become warnings.
-  void unwind();
-
- private:
-  using List = std::shared_ptr<const std::vector<std::shared_ptr<const HookEntry>>>;
-
-  template <class T>
-  static void gather(T& value, Call::Tensors& tensors) {
-    for_each_tensor(value, [&](at::Tensor& tensor) { tensors.push_back(tensor); });
-  }
-
-  // The global list and the module's own.
-  std::array<List, 2> lists(HookKind kind) const;
-  bool run_pre_hooks_on_call();
-  void run_forward_hooks_on_call();
-
-  Call call_;
-  std::optional<std::array<List, 2>> forward_hooks_;
-  size_t forward_hooks_started_ = 0;
-};
+}
 
 // How the hooked path keeps an argument. Tensors that the caller lent read-only are copied, so that
 // a hook can replace them; everything else stays a reference.
@@ -79,24 +46,59 @@ struct Held<Arg, std::span<const Item>> {
   static Type hold(std::span<const Item> items) { return {items.begin(), items.end()}; }
 };
 
+template <class Arg>
+constexpr bool is_consumed() {
+  if constexpr (std::is_reference_v<Arg>) {
+    return false;
+  } else {
+    return !is_copyable<Arg>();
+  }
+}
+
+// What the body gets. Where it would take the value away from the forward hooks, that is a copy.
+template <class Arg, class Value>
+decltype(auto) lend(Value& held) {
+  if constexpr (std::is_reference_v<Arg>) {
+    return (held);
+  } else if constexpr (is_consumed<Arg>()) {
+    return std::move(held);
+  } else {
+    return Arg(held);
+  }
+}
+
 template <class Result, class Body, class... Args>
 C10_NOINLINE Result call_hooked(Hookable& module, Body body, Args&&... args) {
   HookedCall call(module);
-  std::tuple<typename Held<Args>::Type...> held{Held<Args>::hold(std::forward<Args>(args))...};
-  try {
-    std::apply([&](auto&... values) { call.run_pre_hooks(values...); }, held);
-    if constexpr (std::is_void_v<Result>) {
-      std::apply(body, std::move(held));
-      call.run_forward_hooks();
-    } else {
-      Result result = std::apply(body, std::move(held));
-      call.run_forward_hooks(result);
-      return result;
+  const auto run_body = [&](Args&&... given) -> Result {
+    Substitute* const substitute = call.substitute();
+    if (substitute == nullptr) return body(std::forward<Args>(given)...);
+    using Compiled = CompiledBody<Result, Args...>;
+    const BodyChoice choice(*substitute, typeid(Compiled));
+    if (choice.compiled() == nullptr) return body(std::forward<Args>(given)...);
+    return (*static_cast<const Compiled*>(choice.compiled()))(given...);
+  };
+  if (!call.has_audience()) return run_body(std::forward<Args>(args)...);
+
+  const std::array<Argument, sizeof...(Args)> arguments{
+      Argument{&typeid(Args), std::addressof(args), is_consumed<Args>()}...};
+  const auto run_all = [&](auto&&... held) -> Result {
+    try {
+      call.before_body(arguments, held...);
+      if constexpr (std::is_void_v<Result>) {
+        run_body(lend<Args>(held)...);
+        call.after_body();
+      } else {
+        Result result = run_body(lend<Args>(held)...);
+        call.after_body(result);
+        return result;
+      }
+    } catch (...) {
+      call.unwind();
+      throw;
     }
-  } catch (...) {
-    call.unwind();
-    throw;
-  }
+  };
+  return run_all(Held<Args>::hold(std::forward<Args>(args))...);
 }
 
 template <class Result, class Body, class... Args>
@@ -104,7 +106,7 @@ Result dispatch(Hookable& module, Body body, Args&&... args) {
   static_assert(
       !(std::is_reference_v<Result> && HoldsTensors<std::remove_cvref_t<Result>>),
       "A tenter module must return its tensors by value, so that hooks can replace them.");
-  if (C10_UNLIKELY(module.call_is_hooked())) {
+  if (C10_UNLIKELY(!module.call_is_plain())) {
     return call_hooked<Result>(module, body, std::forward<Args>(args)...);
   }
   return body(std::forward<Args>(args)...);

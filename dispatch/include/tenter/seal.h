@@ -1,0 +1,42 @@
+// A promise that no hooks will come.
+//
+//   const tenter::Seal sealed = tenter::seal(*model);
+//   model->fc->register_forward_hook(hook);  // throws, and names the module
+//
+// While a seal lives, registering a hook on one of its modules throws, and so does registering a
+// global hook, editing their children, or assigning to one of them. Observers are still allowed.
+// A module may have several seals. A seal keeps no module alive, and may end on any thread.
+#pragma once
+
+#include <tenter/hookable.h>
+
+#include <functional>
+#include <memory>
+
+namespace tenter {
+
+class [[nodiscard]] Seal {
+ public:
+  // Seals nothing. Assign one to end a seal early.
+  Seal();
+  Seal(Seal&& other) noexcept;
+  Seal& operator=(Seal&& other) noexcept;
+  ~Seal();
+
+ private:
+  class State;
+  friend Seal seal(const torch::nn::Module& root, const std::function<void()>& example);
+
+  std::unique_ptr<State> state_;
+};
+
+// Seals `root`, the modules under it, and those that `example` calls. Throws if any of them has a
+// hook, or if there is a global one.
+Seal seal(const torch::nn::Module& root, const std::function<void()>& example = {});
+
+template <class Root>
+Seal seal(const torch::nn::ModuleHolder<Root>& root, const std::function<void()>& example = {}) {
+  return seal(*root, example);
+}
+
+}  // namespace tenter

@@ -1,0 +1,34 @@
+#include <c10/util/Type.h>
+#include <tenter/hookable.h>
+
+#include <atomic>
+
+namespace tenter {
+
+uint64_t Call::id() const {
+  static std::atomic<uint64_t> last{0};
+  if (id_ == 0) id_ = ++last;
+  return id_;
+}
+
+const void* Call::find_argument(size_t index, const std::type_info& type) const {
+  TORCH_CHECK_INDEX(index < arguments_.size(), "tenter: a hook asked for argument ", index, " of ",
+                    module_->name(), ", but the call has ", arguments_.size(),
+                    ". One that is left at its default is not among them.");
+  const detail::Argument& argument = arguments_[index];
+  TORCH_CHECK_TYPE(*argument.type == type, "tenter: a hook asked for argument ", index, " of ",
+                   module_->name(), " as ", c10::demangle(type.name()), ", but its type is ",
+                   c10::demangle(argument.type->name()), ".");
+  TORCH_CHECK(!(argument.consumed && body_started_), "tenter: argument ", index, " of ",
+              module_->name(), " has been moved into the body. Read it in a pre-forward hook.");
+  return argument.value;
+}
+
+Hookable& BackwardCall::module() const {
+  TORCH_CHECK(module_ != nullptr,
+              "tenter: a backward hook asked for its module, which was destroyed or moved after "
+              "the forward call. Keep the module until backward has run.");
+  return *module_;
+}
+
+}  // namespace tenter

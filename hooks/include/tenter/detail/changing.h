@@ -1,0 +1,59 @@
+// Announces a change of a module to the guards, seals and substitutes that watch it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+namespace tenter {
+
+class Hookable;
+
+namespace detail {
+
+class HookTable;
+
+enum class Change : uint8_t {
+  kHook,
+  kMode,
+  kConversion,
+  kLoad,
+  kChildren,
+  kParametrization,
+  kAssignment,
+  kMove,
+  kDestruction,
+};
+
+// Guards' callbacks. They run when this is destroyed, so declare it before taking a lock.
+class Deferred {
+ public:
+  Deferred() = default;
+  Deferred(const Deferred&) = delete;
+  Deferred& operator=(const Deferred&) = delete;
+  ~Deferred();
+
+  void add(std::function<void()> callback);
+
+ private:
+  std::vector<std::function<void()>> callbacks_;
+};
+
+// Make the change while this lives. Guards fall at its start, and one that is made before its end
+// is never valid. Throws if a seal forbids the change.
+class Changing {
+ public:
+  Changing(const Hookable& module, Change change);
+  Changing(const Changing&) = delete;
+  Changing& operator=(const Changing&) = delete;
+  ~Changing();
+
+ private:
+  Deferred callbacks_;
+  std::shared_ptr<HookTable> table_;
+  Change change_;
+};
+
+}  // namespace detail
+}  // namespace tenter

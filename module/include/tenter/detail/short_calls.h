@@ -1,0 +1,63 @@
+// Default arguments cannot be forwarded, so a wrapper gets one overload for each shorter call that
+// its layer accepts.
+#pragma once
+
+#include <tenter/detail/dispatch.h>
+#include <tenter/detail/layer_traits.h>
+
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace tenter::detail {
+
+template <class Wrapper, class Layer, class Result, class... Given>
+struct ShortCall {
+  static constexpr bool kAccepted =
+      HasOneForward<Layer> && requires(Layer& layer) { layer.forward(std::declval<Given>()...); };
+
+  Result forward(Given... given)
+    requires kAccepted
+  {
+    auto& wrapper = static_cast<Wrapper&>(*this);
+    const auto body = [&wrapper](auto&&... held) -> Result {
+      return wrapper.layer().forward(std::forward<decltype(held)>(held)...);
+    };
+    return dispatch<Result>(wrapper, body, std::forward<Given>(given)...);
+  }
+
+  static void add_body_type(std::vector<const std::type_info*>& types) {
+    if constexpr (kAccepted) types.push_back(&typeid(CompiledBody<Result, Given...>));
+  }
+};
+
+template <class... Calls>
+struct ShortCallSet : Calls... {
+  using Calls::forward...;
+
+  static std::vector<const std::type_info*> short_body_types() {
+    std::vector<const std::type_info*> types;
+    (Calls::add_body_type(types), ...);
+    return types;
+  }
+};
+
+template <>
+struct ShortCallSet<> {
+  void forward(std::nullptr_t) = delete;
+  static std::vector<const std::type_info*> short_body_types() { return {}; }
+};
+
+template <class Wrapper, class Layer, class Result, class... Args>
+struct ShortCallsOf {
+  template <size_t... Index>
+  static auto first(std::index_sequence<Index...>)
+      -> ShortCall<Wrapper, Layer, Result, std::tuple_element_t<Index, std::tuple<Args...>>...>;
+  template <size_t... Count>
+  static auto all(std::index_sequence<Count...>)
+      -> ShortCallSet<decltype(first(std::make_index_sequence<Count>()))...>;
+
+  using Type = decltype(all(std::index_sequence_for<Args...>()));
+};
+
+}  // namespace tenter::detail

@@ -1,0 +1,130 @@
+#include <absl/strings/str_join.h>
+#include <tenter/parametrize.h>
+
+#include "hooks/hook_table.h"
+#include "module/tools/parameter_path.h"
+#include "module/tools/parametrized.h"
+
+namespace tenter {
+namespace {
+
+using detail::Access;
+using detail::ParameterPath;
+using detail::ParametrizationList;
+using detail::Parametrizations;
+
+std::shared_ptr<void> open_cache(Hookable& module) {
+  return std::make_shared<CachedParametrizations>(module);
+}
+
+// Has the module's calls compute the values under it, exactly if there are any.
+void update_scope(torch::nn::Module& module) {
+  auto* hookable = module.as<Hookable>();
+  if (hookable == nullptr) return;
+  detail::HookTable& table = *detail::table_of(*hookable);
+  const auto lists = table.lists();
+  const bool has_scope = lists && !(*lists)[detail::Role::kScope].empty();
+  const bool needs_scope = !Parametrizations::all_under(module).empty();
+  if (needs_scope && !has_scope) table.add(detail::Role::kScope, &open_cache, {});
+  if (has_scope && !needs_scope) table.remove(*(*lists)[detail::Role::kScope].front());
+}
+
+std::shared_ptr<ParametrizationList> find_list(const ParameterPath& place) {
+  const auto all = Parametrizations::of(place.module);
+  return all ? all->list(place.name) : nullptr;
+}
+
+std::shared_ptr<ParametrizationList> expect_list(const ParameterPath& place) {
+  auto list = find_list(place);
+  TORCH_CHECK(list, "tenter: expected \"", place.name, "\" of ", place.module.name(),
+              " to be parametrized, but it is not.");
+  return list;
+}
+
+at::Tensor expect_parameter(const ParameterPath& place) {
+  const auto parameters = place.module.named_parameters(/*recurse=*/false);
+  TORCH_CHECK(parameters.contains(place.name), "tenter::parametrize: ", place.module.name(),
+              " has no parameter \"", place.name, "\". It has {",
+              absl::StrJoin(parameters.keys(), ", "), "}.");
+  const at::Tensor* member = Access::parameter_member(place.module, place.name);
+  TORCH_CHECK(member != nullptr && member->is_same(parameters[place.name]),
+              "tenter::parametrize: cannot tell through which member ", place.module.name(),
+              " reads \"", place.name,
+              "\". Give it a function `torch::Tensor* parameter_member(const std::string& name)` "
+              "that returns the member's address.");
+  return parameters[place.name];
+}
+
+// Throws before anything has been changed.
+void try_out(Parametrization& parametrization, at::TensorList inputs, const at::Tensor& value) {
+  const at::Tensor result = parametrization.forward(inputs);
+  TORCH_CHECK(result.defined() && result.sizes() == value.sizes() &&
+                  result.scalar_type() == value.scalar_type(),
+              "tenter::parametrize: expected ", parametrization.name(), " to give ",
+              value.scalar_type(), value.sizes(), " like the parameter, but got ",
+              result.defined() ? c10::str(result.scalar_type(), result.sizes()) : "nothing", ".");
+}
+
+}  // namespace
+
+void parametrize(torch::nn::Module& root, std::string_view path,
+                 const std::shared_ptr<Parametrization>& parametrization) {
+  TORCH_CHECK(parametrization, "tenter::parametrize: expected a parametrization, but got null.");
+  const ParameterPath place(root, path);
+  const at::NoGradGuard no_grad;
+  auto list = find_list(place);
+  const at::Tensor value = list ? list->value() : expect_parameter(place);
+  parametrization->train(place.module.is_training());
+  parametrization->prepare(value);
+  std::vector<at::Tensor> inputs =
+      list ? std::vector{value} : parametrization->right_inverse(value);
+  TORCH_CHECK(!inputs.empty(), "tenter::parametrize: expected right_inverse() of ",
+              parametrization->name(), " to return a tensor or several, but got none.");
+  try_out(*parametrization, inputs, value);
+
+  const detail::Changing changing(place.module, detail::Change::kParametrization);
+  if (!list) {
+    auto all = Parametrizations::of(place.module);
+    // The stock method leaves its size unknown, so its mutex is not taken for a step's side effect.
+    torch::nn::Module& stock = place.module;
+    if (!all)
+      all = stock.register_module(Parametrizations::kKey, std::make_shared<Parametrizations>());
+    list = all->register_module(place.name,
+                                std::make_shared<ParametrizationList>(value, std::move(inputs)));
+    Access::parameters(place.module).erase(place.name);
+    Access::parameter_member(place.module, place.name)->reset();
+  }
+  list->push_back(parametrization);
+  Parametrizations::of(place.module)->train(place.module.is_training());
+  update_scope(place.module);
+  update_scope(root);
+}
+
+at::Tensor parametrized_value(torch::nn::Module& root, std::string_view path) {
+  const ParameterPath place(root, path);
+  expect_list(place);
+  const CachedParametrizations cache(place.module);
+  return *Access::parameter_member(place.module, place.name);
+}
+
+void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
+  const ParameterPath place(root, path);
+  const auto list = expect_list(place);
+  const detail::Changing changing(place.module, detail::Change::kParametrization);
+  const at::NoGradGuard no_grad;
+  list->eval();
+  const at::Tensor parameter = list->parameters(/*recurse=*/false).back();
+  parameter.set_data(list->value().detach());
+  parameter.mutable_grad().reset();
+  Access::parameters(place.module).insert(place.name, parameter);
+  *Access::parameter_member(place.module, place.name) = parameter;
+
+  const auto all = Parametrizations::of(place.module);
+  all->unregister_module(place.name);
+  if (all->children().empty())
+    place.module.torch::nn::Module::unregister_module(Parametrizations::kKey);
+  update_scope(place.module);
+  update_scope(root);
+}
+
+}  // namespace tenter

@@ -1,0 +1,125 @@
+// Weight norm, spectral norm and DropConnect.
+#include <tenter/parametrize.h>
+
+#include "module/tools/parameter_path.h"
+
+namespace tenter {
+namespace {
+
+void check_dim(const char* tool, int64_t dim, const at::Tensor& value) {
+  TORCH_CHECK_INDEX(dim >= -value.dim() && dim < value.dim(), tool, ": expected a dimension of a ",
+                    "parameter of shape ", value.sizes(), ", but got ", dim, ".");
+}
+
+class WeightNorm final : public Parametrization {
+ public:
+  explicit WeightNorm(int64_t dim) : Parametrization("WeightNorm"), dim_(dim) {}
+
+  at::Tensor forward(at::TensorList originals) override {
+    TORCH_CHECK(originals.size() == 2,
+                "tenter::weight_norm: the parameter is already parametrized, and weight norm has "
+                "to come first.");
+    return at::_weight_norm(originals[1], originals[0], dim_);
+  }
+  void prepare(const at::Tensor& value) override { check_dim("tenter::weight_norm", dim_, value); }
+  std::vector<at::Tensor> right_inverse(const at::Tensor& value) override {
+    // Only -1 has a meaning of its own.
+    if (dim_ < -1) dim_ += value.dim();
+    return {at::norm_except_dim(value, 2, dim_), value};
+  }
+  std::shared_ptr<Parametrization> rebuild() const override {
+    return std::make_shared<WeightNorm>(dim_);
+  }
+
+ private:
+  int64_t dim_;
+};
+
+class SpectralNorm final : public Parametrization {
+ public:
+  explicit SpectralNorm(const SpectralNormOptions& options)
+      : Parametrization("SpectralNorm"), options_(options) {}
+
+  at::Tensor forward(at::TensorList originals) override {
+    const at::Tensor& weight = originals[0];
+    if (weight.dim() == 1) return unit(weight);
+    const at::Tensor matrix = as_matrix(weight);
+    if (is_training()) iterate(matrix, options_.n_power_iterations);
+    // Copies, because the next call changes these before this one's backward has read them.
+    return weight / at::vdot(left_.clone(), at::mv(matrix, right_.clone()));
+  }
+
+  void prepare(const at::Tensor& value) override {
+    constexpr int64_t kFirstIterations = 15;  // As in Python.
+    check_dim("tenter::spectral_norm", *options_.dim, value);
+    if (value.dim() == 1) return;
+    const at::Tensor matrix = as_matrix(value);
+    left_ = register_buffer("_u", unit(matrix.new_empty({matrix.size(0)}).normal_()));
+    right_ = register_buffer("_v", unit(matrix.new_empty({matrix.size(1)}).normal_()));
+    iterate(matrix, kFirstIterations);
+  }
+
+  std::shared_ptr<Parametrization> rebuild() const override {
+    return std::make_shared<SpectralNorm>(options_);
+  }
+
+ private:
+  at::Tensor as_matrix(const at::Tensor& weight) const {
+    return weight.movedim(*options_.dim, 0).flatten(1);
+  }
+
+  at::Tensor unit(const at::Tensor& vector) const {
+    return vector / vector.norm().clamp_min(options_.eps);
+  }
+
+  void iterate(const at::Tensor& matrix, int64_t count) {
+    const at::NoGradGuard no_grad;
+    for (int64_t i = 0; i < count; ++i) {
+      left_.copy_(unit(at::mv(matrix, right_)));
+      right_.copy_(unit(at::mv(matrix.mH(), left_)));
+    }
+  }
+
+  SpectralNormOptions options_;
+  at::Tensor left_, right_;  // The running estimates of the first singular vectors.
+};
+
+class DropConnect final : public Parametrization {
+ public:
+  explicit DropConnect(double p) : Parametrization("DropConnect"), p_(p) {}
+
+  at::Tensor forward(at::TensorList originals) override {
+    return at::dropout(originals[0], p_, is_training());
+  }
+  std::shared_ptr<Parametrization> rebuild() const override {
+    return std::make_shared<DropConnect>(p_);
+  }
+
+ private:
+  double p_;
+};
+
+}  // namespace
+
+void weight_norm(torch::nn::Module& root, std::string_view path, int64_t dim) {
+  parametrize(root, path, std::make_shared<WeightNorm>(dim));
+}
+
+void spectral_norm(torch::nn::Module& root, std::string_view path,
+                   const SpectralNormOptions& options) {
+  TORCH_CHECK_VALUE(options.n_power_iterations > 0,
+                    "tenter::spectral_norm: expected a positive n_power_iterations, but got ",
+                    options.n_power_iterations, ".");
+  const std::string& layer = detail::ParameterPath(root, path).module.name();
+  SpectralNormOptions complete = options;
+  complete.dim = options.dim.value_or(layer.starts_with("torch::nn::ConvTranspose") ? 1 : 0);
+  parametrize(root, path, std::make_shared<SpectralNorm>(complete));
+}
+
+void drop_connect(torch::nn::Module& root, std::string_view path, double p) {
+  TORCH_CHECK_VALUE(p >= 0 && p <= 1,
+                    "tenter::drop_connect: expected a probability from 0 to 1, but got ", p, ".");
+  parametrize(root, path, std::make_shared<DropConnect>(p));
+}
+
+}  // namespace tenter
