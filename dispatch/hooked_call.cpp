@@ -1,5 +1,7 @@
 #include <tenter/detail/hooked_call.h>
 
+#include <algorithm>
+
 #include "dispatch/backward_hooks.h"
 #include "dispatch/hook_barrier.h"
 #include "dispatch/trace.h"
@@ -18,6 +20,13 @@ void for_each_entry(const Lists& lists, Role role, const Visitor& visit) {
     if (!list) continue;
     for (const auto& entry : (*list)[role]) visit(entry);
   }
+}
+
+void tell(HookEntry& observer, std::function<void(const Call&)> Observer::* side,
+          const Call& call) {
+  const HookEntry::Use use(observer);
+  if (!use) return;
+  if (const auto& callback = std::get<Observer>(use.action()).*side) callback(call);
 }
 
 template <class Function>
@@ -52,22 +61,27 @@ HookedCall::HookedCall(Hookable& module) : call_(module) {
   if (has_audience_) table.settle_name(module);
   if ((global & kHookFlags) != 0) first_lists_[kGlobal] = global_table()->lists();
   if (own != 0) first_lists_[kOwn] = table.lists();
-  if (first_lists_[kOwn] && !(*first_lists_[kOwn])[Role::kScope].empty()) {
+  for (const auto& lists : first_lists_) first_flags_ |= lists ? lists->flags : 0;
+  if ((first_flags_ & flag_of(Role::kSubstitute)) != 0) {
+    const HookEntry& latest = *(*first_lists_[kOwn])[Role::kSubstitute].back();
+    substitute_ = latest.get<std::shared_ptr<Substitute>>().get();
+  }
+  if ((first_flags_ & flag_of(Role::kScope)) != 0) {
     scope_ = (*first_lists_[kOwn])[Role::kScope].front()->get<ScopeOpener>()(module);
   }
 }
 
 HookedCall::~HookedCall() = default;
 
-Substitute* HookedCall::substitute() const {
-  if (!first_lists_[kOwn]) return nullptr;
-  const HookList& installed = (*first_lists_[kOwn])[Role::kSubstitute];
-  return installed.empty() ? nullptr : installed.back()->get<std::shared_ptr<Substitute>>().get();
+bool HookedCall::run_before_body() {
+  const bool replaced = first_flags_ != flag_of(Role::kForward) && run_early_entries();
+  call_.body_started_ = true;
+  return replaced;
 }
 
-bool HookedCall::run_before_body() {
+C10_NOINLINE bool HookedCall::run_early_entries() {
   for_each_entry(first_lists_, Role::kObserver, [&](const std::shared_ptr<HookEntry>& entry) {
-    if (const auto& before = entry->get<Observer>().before) before(call_);
+    tell(*entry, &Observer::before, call_);
     ++observers_open_;
   });
   bool replaced = false;
@@ -83,7 +97,6 @@ bool HookedCall::run_before_body() {
     backward_ = std::make_unique<BackwardSetup>(call_, std::move(backward_hooks));
     replaced = true;
   }
-  call_.body_started_ = true;
   return replaced;
 }
 
@@ -109,13 +122,18 @@ void HookedCall::run_after_body() {
 
 void HookedCall::run(HookEntry& entry) {
   if (const HookEntry::Use use(entry); use) std::get<Hook>(use.action())(call_);
+  const auto fit = [](const Call::Tensors& tensors, const Required& required) {
+    return std::ranges::equal(tensors, required, [](const at::Tensor& tensor, bool is_required) {
+      return tensor.defined() || !is_required;
+    });
+  };
   if (call_.failed_) return;
-  check(call_.inputs, required_inputs_, "inputs");
-  check(call_.outputs, required_outputs_, "outputs");
+  if (!fit(call_.inputs, required_inputs_)) refuse(call_.inputs, required_inputs_, "inputs");
+  if (!fit(call_.outputs, required_outputs_)) refuse(call_.outputs, required_outputs_, "outputs");
 }
 
-void HookedCall::check(const Call::Tensors& tensors, const Required& required,
-                       const char* name) const {
+C10_NOINLINE void HookedCall::refuse(const Call::Tensors& tensors, const Required& required,
+                                     const char* name) const {
   TORCH_CHECK(tensors.size() == required.size(), "tenter: a hook on ", call_.module().name(),
               " left ", tensors.size(), " tensors in call.", name, ", but ", required.size(),
               " were expected. Replace tensors; do not add or remove any.");
@@ -127,8 +145,7 @@ void HookedCall::check(const Call::Tensors& tensors, const Required& required,
 }
 
 void HookedCall::finish_an_observer() {
-  const HookEntry& entry = *(*first_lists_[kOwn])[Role::kObserver][--observers_open_];
-  if (const auto& after = entry.get<Observer>().after) after(call_);
+  tell(*(*first_lists_[kOwn])[Role::kObserver][--observers_open_], &Observer::after, call_);
 }
 
 void HookedCall::unwind() {

@@ -10,6 +10,7 @@ struct Access {
   static uint8_t own_flags(const Hookable& module) { return module.own_flags(); }
   static auto body_types(const Hookable& module) { return module.body_types(); }
   static bool has_user_members(const Hookable& module) { return module.has_user_members(); }
+  static void copy_options(Hookable& to, const Hookable& from) { to.copy_options_from(from); }
   static auto& parameters(Hookable& module) { return module.parameters_; }
   static at::Tensor* parameter_member(Hookable& module, const std::string& name) {
     return module.parameter_member(name);

@@ -40,9 +40,10 @@ void copy_module(torch::nn::Module& copy, const torch::nn::Module& source,
     TORCH_CHECK(copy.as<Hookable>(), "tenter: cannot clone ", source.name(), " into ", copy.name(),
                 ", which cannot hold its hooks. Build the same tenter module in both.");
     detail::table_of(*hookable)->settle_name(*hookable);
+    detail::Access::copy_options(*copy.as<Hookable>(), *hookable);
     for (const auto& child : source.children()) {
-      if (const auto* added = child->as<detail::Attachment>())
-        added->repeat_on(*copy.as<Hookable>());
+      const auto* added = dynamic_cast<const detail::Attachment*>(child.get());
+      if (added != nullptr) added->repeat_on(*copy.as<Hookable>());
     }
     detail::table_of(*copy.as<Hookable>())->assign(*detail::table_of(*hookable), /*rebuilt=*/true);
   }

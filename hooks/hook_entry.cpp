@@ -8,11 +8,10 @@ namespace tenter {
 namespace detail {
 namespace {
 
-thread_local int uses_on_this_thread = 0;
-
 const std::type_info& type_of(const Action& action) {
   if (const auto* hook = std::get_if<Hook>(&action)) return hook->target_type();
   if (const auto* hook = std::get_if<BackwardHook>(&action)) return hook->target_type();
+  if (const auto* hook = std::get_if<StateDictHook>(&action)) return hook->target_type();
   return typeid(Action);
 }
 
@@ -28,18 +27,6 @@ HookEntry::HookEntry(Role role, Action action, HookOptions options, uint64_t ord
 HookEntry::~HookEntry() {
   if (!fate->destroyed) destroy_action();
 }
-
-HookEntry::Use::Use(HookEntry& entry)
-    : entry_(entry),
-      uses_on_this_thread_(++uses_on_this_thread),
-      alive_((entry.uses_.fetch_add(1) & kRetired) == 0) {}
-
-HookEntry::Use::~Use() {
-  --uses_on_this_thread_;
-  if ((entry_.uses_.fetch_sub(1) & kRetired) != 0) entry_.uses_.notify_all();
-}
-
-bool HookEntry::Use::any_on_this_thread() { return uses_on_this_thread != 0; }
 
 void HookEntry::retire() {
   if ((uses_.fetch_or(kRetired) & kRetired) != 0) return;

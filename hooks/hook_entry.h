@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/state_dict_call.h>
 
 #include <atomic>
 #include <memory>
@@ -18,18 +19,25 @@ enum class Role : uint8_t {
   kBackward,
   kObserver,
   kScope,
-  kSubstitute
+  kSubstitute,
+  // A call has nothing to do with these, so they have no flag.
+  kStateDictPre,
+  kStateDictPost,
+  kLoadPre,
+  kLoadPost,
 };
-inline constexpr size_t kRoles = 7;
+inline constexpr size_t kRoles = static_cast<size_t>(Role::kLoadPost) + 1;
 
-constexpr uint8_t flag_of(Role role) { return 1U << static_cast<unsigned>(role); }
+constexpr uint8_t flag_of(Role role) {
+  return role <= Role::kSubstitute ? 1U << static_cast<unsigned>(role) : 0;
+}
 constexpr bool is_hook(Role role) { return role <= Role::kBackward; }
 
 class Substitute;
 // Runs first in a call. What it returns is destroyed last.
 using ScopeOpener = std::shared_ptr<void> (*)(Hookable&);
-using Action = std::variant<std::monostate, Hook, BackwardHook, Observer, ScopeOpener,
-                            std::shared_ptr<Substitute>>;
+using Action = std::variant<std::monostate, Hook, BackwardHook, StateDictHook, Observer,
+                            ScopeOpener, std::shared_ptr<Substitute>>;
 
 // What a handle can wait on without keeping the entry alive.
 struct HookFate {
@@ -47,17 +55,25 @@ class HookEntry {
   // Keeps the action from being destroyed. False if it is too late for that.
   class Use {
    public:
-    explicit Use(HookEntry& entry);
+    explicit Use(HookEntry& entry)
+        : entry_(entry),
+          uses_on_this_thread_(++uses_on_this_thread),
+          alive_((entry.uses_.fetch_add(1) & kRetired) == 0) {}
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
-    ~Use();
+    ~Use() {
+      --uses_on_this_thread_;
+      if ((entry_.uses_.fetch_sub(1) & kRetired) != 0) entry_.uses_.notify_all();
+    }
 
     explicit operator bool() const { return alive_; }
     const Action& action() const { return entry_.action_; }
 
-    static bool any_on_this_thread();
+    static bool any_on_this_thread() { return uses_on_this_thread != 0; }
 
    private:
+    static inline constinit thread_local int uses_on_this_thread = 0;
+
     HookEntry& entry_;
     int& uses_on_this_thread_;
     bool alive_;
@@ -66,7 +82,7 @@ class HookEntry {
   // Waits for the current uses to end, and destroys the action.
   void retire();
 
-  // For observers and scopes, which are never retired.
+  // For scopes and substitutes, whose handles are not given out, so that they are never retired.
   template <class T>
   const T& get() const {
     return std::get<T>(action_);

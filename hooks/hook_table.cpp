@@ -55,8 +55,10 @@ void HookTable::edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change)
 
   HookLists lists = lists_ ? *lists_ : HookLists{};
   change(lists);
-  const uint8_t roles = roles_in(lists);
-  if (roles != 0) replaced = std::make_shared<const HookLists>(std::move(lists));
+  const uint8_t roles = lists.flags = roles_in(lists);
+  if (!std::ranges::all_of(lists.by_role, &HookList::empty)) {
+    replaced = std::make_shared<const HookLists>(std::move(lists));
+  }
   if ((roles & kHookFlags) != 0 && owner_ != nullptr) {
     census().hooked[this] = owner_->weak_from_this();
   } else {
@@ -128,15 +130,10 @@ void HookTable::rebind(Hookable* owner, CallFlags* flags) {
     name_settled_ = false;
     publish_flags();
   }
-  if (roles_ == 0) return;
+  if (is_current(nullptr)) return;
   edit(/*adds_hook=*/false, [&](HookLists& lists) {
     if (owner == nullptr) lists = {};
   });
-}
-
-std::shared_ptr<const HookLists> HookTable::lists() const {
-  const std::scoped_lock lock(lists_mutex_);
-  return lists_;
 }
 
 std::vector<HookInfo> HookTable::list_hooks() {

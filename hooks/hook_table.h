@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "hooks/hook_entry.h"
+#include "hooks/spin_lock.h"
 #include "hooks/watchers.h"
 
 namespace tenter::detail {
@@ -21,10 +22,11 @@ struct HookLists {
   const HookList& operator[](Role role) const { return by_role[static_cast<size_t>(role)]; }
 
   std::array<HookList, kRoles> by_role;
+  uint8_t flags = 0;  // Of the lists that are not empty.
 };
 
 // In the global flags: some thread wants to know which modules a call reaches.
-inline constexpr uint8_t kTracingFlag = 1U << kRoles;
+inline constexpr uint8_t kTracingFlag = flag_of(Role::kSubstitute) << 1U;
 
 class HookTable : public std::enable_shared_from_this<HookTable> {
  public:
@@ -40,7 +42,10 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   void rebind(Hookable* owner, CallFlags* flags);
 
   // Null if all are empty. An edit makes new lists, so these run without a lock.
-  std::shared_ptr<const HookLists> lists() const;
+  std::shared_ptr<const HookLists> lists() const {
+    const std::scoped_lock lock(lists_mutex_);
+    return lists_;
+  }
   bool is_current(const HookLists* lists) const { return current_.load() == lists; }
   std::vector<HookInfo> list_hooks();
 
@@ -65,7 +70,7 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   void settle_name_once(const Hookable& module);
   HookHandle handle_of(const std::shared_ptr<HookEntry>& entry);
 
-  mutable std::mutex lists_mutex_;  // Writers hold the edit mutex as well.
+  mutable SpinLock lists_mutex_;  // Writers hold the edit mutex as well.
   std::shared_ptr<const HookLists> lists_;
   std::atomic<const HookLists*> current_{nullptr};
   std::atomic<uint8_t> roles_{0};

@@ -64,6 +64,22 @@ HookHandle Hookable::register_full_backward_hook(BackwardHook hook, HookOptions 
   return table_->add(Role::kBackward, std::move(hook), options);
 }
 
+HookHandle Hookable::register_state_dict_pre_hook(StateDictHook hook) {
+  return table_->add(Role::kStateDictPre, std::move(hook), {});
+}
+
+HookHandle Hookable::register_state_dict_post_hook(StateDictHook hook) {
+  return table_->add(Role::kStateDictPost, std::move(hook), {});
+}
+
+HookHandle Hookable::register_load_state_dict_pre_hook(StateDictHook hook) {
+  return table_->add(Role::kLoadPre, std::move(hook), {});
+}
+
+HookHandle Hookable::register_load_state_dict_post_hook(StateDictHook hook) {
+  return table_->add(Role::kLoadPost, std::move(hook), {});
+}
+
 ScopedHook Hookable::register_observer(Observer observer) {
   return table_->add(Role::kObserver, std::move(observer), {.transient = true});
 }

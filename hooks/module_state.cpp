@@ -2,7 +2,26 @@
 // that layer's own override.
 #include <tenter/hookable.h>
 
+#include <vector>
+
 namespace tenter {
+namespace {
+
+// Counts the stock modules under it, which cannot announce a change themselves.
+bool mode_would_change(const torch::nn::Module& root, bool on) {
+  std::vector<const torch::nn::Module*> pending{&root};
+  while (!pending.empty()) {
+    const torch::nn::Module& module = *pending.back();
+    pending.pop_back();
+    if (module.is_training() != on) return true;
+    for (const auto& child : module.children()) {
+      if (child && child->as<Hookable>() == nullptr) pending.push_back(child.get());
+    }
+  }
+  return false;
+}
+
+}  // namespace
 
 void Hookable::adopt(std::shared_ptr<torch::nn::Module> layer) {
   for (const auto& item : layer->named_parameters(false)) parameters_.insert(item.key(), *item);
@@ -29,7 +48,7 @@ bool Hookable::is_as_adopted() const {
 
 void Hookable::train(bool on) {
   std::optional<detail::Changing> changing;
-  if (on != is_training()) changing.emplace(*this, detail::Change::kMode);
+  if (mode_would_change(*this, on)) changing.emplace(*this, detail::Change::kMode);
   if (!adopted_) return torch::nn::Module::train(on);
   adopted_->train(on);
   for (const auto& child : children_not_adopted()) child->train(on);

@@ -42,8 +42,8 @@ TEST_F(Calls, PrependedHooksRunFirst) {
 TEST_F(Calls, GlobalHooksRunBeforeLocalOnes) {
   module.register_forward_pre_hook(log.hook("pre"), {.prepend = true});
   module.register_forward_hook(log.hook("post"), {.prepend = true});
-  const Removing pre(register_module_forward_pre_hook(log.hook("g.pre")));
-  const Removing post(register_module_forward_hook(log.hook("g.post")));
+  const ScopedHook pre(register_module_forward_pre_hook(log.hook("g.pre")));
+  const ScopedHook post(register_module_forward_hook(log.hook("g.post")));
   call();
   EXPECT_EQ(log.take(), "g.pre pre body g.post post");
 }

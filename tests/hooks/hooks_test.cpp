@@ -1,3 +1,4 @@
+#include <tenter/nn.h>
 #include <torch/torch.h>
 
 #include <atomic>
@@ -28,7 +29,7 @@ TEST(Hooks, StateFollowsTheLists) {
 TEST(Hooks, GlobalHooksAreNotAModulesOwn) {
   Doubler module;
   {
-    const Removing global(register_module_forward_pre_hook([](Call&) {}));
+    const ScopedHook global(register_module_forward_pre_hook([](Call&) {}));
     EXPECT_TRUE(has_global_hooks());
     EXPECT_TRUE(module->call_is_hooked());
     EXPECT_FALSE(module->has_hooks());
@@ -86,7 +87,7 @@ TEST(Hooks, HandlesFollowAMove) {
 
 TEST(Hooks, DestroyingAHookMayRemoveAnother) {
   Doubler module;
-  auto other = std::make_shared<Removing>(module->register_forward_hook([](Call&) {}));
+  auto other = std::make_shared<ScopedHook>(module->register_forward_hook([](Call&) {}));
   module->register_forward_hook([other = std::move(other)](Call&) {}).remove();
   EXPECT_FALSE(module->has_hooks());
 }
@@ -97,7 +98,7 @@ TEST(Hooks, EveryCallAfterARegistrationRunsTheHookWhileOtherThreadsEdit) {
   const auto work = [&] {
     for (int i = 0; i < 2000; ++i) {
       auto ran = std::make_shared<std::atomic<bool>>(false);
-      const Removing hook(module.register_forward_hook([ran](Call&) { *ran = true; }));
+      const ScopedHook hook(module.register_forward_hook([ran](Call&) { *ran = true; }));
       module.forward();
       if (!*ran) ++missed;
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <tenter/tenter.h>
+#include <tenter/module.h>
 
 #include <functional>
 #include <string>
@@ -40,18 +40,6 @@ struct Log {
   std::string take() { return std::exchange(text, {}); }
 
   std::string text;
-};
-
-// Keeps a global hook from outliving its test.
-class Removing {
- public:
-  explicit Removing(HookHandle handle) : handle_(std::move(handle)) {}
-  Removing(const Removing&) = delete;
-  Removing& operator=(const Removing&) = delete;
-  ~Removing() { handle_.remove(); }
-
- private:
-  HookHandle handle_;
 };
 
 }  // namespace tenter::testing

@@ -6,6 +6,7 @@
 #include <tenter/containers.h>
 #include <tenter/global_hooks.h>
 #include <tenter/guard.h>
+#include <tenter/hook_state.h>
 #include <tenter/hooked.h>
 #include <tenter/module.h>
 #include <tenter/nn.h>

@@ -14,6 +14,7 @@
 #include <tenter/detail/module_size.h>
 #include <tenter/global_hooks.h>
 #include <tenter/hook_handle.h>
+#include <tenter/state_dict_call.h>
 #include <torch/nn/module.h>
 
 #include <memory>
@@ -53,6 +54,12 @@ class Hookable : public torch::nn::Module {
   HookHandle register_full_backward_pre_hook(BackwardHook hook, HookOptions options = {});
   HookHandle register_full_backward_hook(BackwardHook hook, HookOptions options = {});
 
+  // See state_dict_call.h. A module's pre-hooks run before its children's, its post-hooks after.
+  HookHandle register_state_dict_pre_hook(StateDictHook hook);
+  HookHandle register_state_dict_post_hook(StateDictHook hook);
+  HookHandle register_load_state_dict_pre_hook(StateDictHook hook);
+  HookHandle register_load_state_dict_post_hook(StateDictHook hook);
+
   // Not a hook: it is not listed, counted or copied. tenter::observe does this for a tree.
   ScopedHook register_observer(Observer observer);
 
@@ -85,6 +92,7 @@ class Hookable : public torch::nn::Module {
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override;
   void to(at::ScalarType dtype, bool non_blocking = false) override;
   void to(at::Device device, bool non_blocking = false) override;
+  // An archive carries the hooks as well: see checkpoint.h. An override has to call these.
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
 
@@ -134,6 +142,8 @@ class Hookable : public torch::nn::Module {
   virtual std::vector<const std::type_info*> body_types() const { return {}; }
   // Whether a change in the bytes of the subclass means that someone has assigned to a member.
   virtual bool has_user_members() const { return false; }
+  // For clone(): takes over the options of `source`, which may have changed since it was built.
+  virtual void copy_options_from(const Hookable& /*source*/) {}
   // Lets a container refuse an edit that would change its list of children but not what it calls.
   virtual void check_may_drop_child(const std::string& /*name*/) const {}
 

@@ -14,6 +14,7 @@
 #include <tenter/detail/short_calls.h>
 #include <tenter/module.h>
 
+#include <algorithm>
 #include <concepts>
 #include <memory>
 #include <utility>
@@ -51,7 +52,11 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
     layer_->reset_parameters();
   }
 
-  bool is_serializable() const override { return layer_->is_serializable(); }
+  // A parent leaves out of its archive what says no, and would lose the hooks with it.
+  bool is_serializable() const override {
+    const auto lasts = [](const HookInfo& hook) { return !hook.options.transient; };
+    return layer_->is_serializable() || std::ranges::any_of(this->hooks(), lasts);
+  }
   void pretty_print(std::ostream& stream) const override {
     static_cast<const torch::nn::Module&>(*layer_).pretty_print(stream);
   }
@@ -83,6 +88,12 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
 
   at::Tensor* parameter_member(const std::string& name) override {
     return detail::parameter_member_of(*layer_, name);
+  }
+
+  void copy_options_from([[maybe_unused]] const Hookable& source) override {
+    if constexpr (requires(Layer& layer) { layer.options = std::as_const(layer.options); }) {
+      if (const auto* same = source.as<HookedImpl>()) layer_->options = same->layer_->options;
+    }
   }
 
   bool _forward_has_default_args() override { return (layer_->*detail::StockDefaults::kAny)(); }

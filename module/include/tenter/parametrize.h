@@ -10,6 +10,7 @@
 // threads take turns. Like other edits of a model, adding or removing one must not overlap a call.
 #pragma once
 
+#include <tenter/hook_state.h>
 #include <tenter/hookable.h>
 
 #include <memory>
@@ -35,7 +36,23 @@ class Parametrization : public torch::nn::Module {
 
   // For clone(): another with the same options, not yet prepared.
   virtual std::shared_ptr<Parametrization> rebuild() const = 0;
+
+  // For a registered type: the options. Parameters and buffers are saved like any module's.
+  virtual void save_options(HookState& /*state*/) const {}
+  virtual void load_options(const HookState& /*state*/) {}
 };
+
+namespace detail {
+bool register_parametrization_type(std::string name, const std::type_info& type,
+                                   std::shared_ptr<Parametrization> (*make)());
+}  // namespace detail
+
+// At namespace scope. Lets files hold a Parametrization, which needs a default constructor.
+#define TENTER_REGISTER_PARAMETRIZATION(Type, name)                                  \
+  [[maybe_unused]] static const bool C10_ANONYMOUS_VARIABLE(tenter_registered) =     \
+      ::tenter::detail::register_parametrization_type(name, typeid(Type), [] {       \
+        return std::shared_ptr<::tenter::Parametrization>(std::make_shared<Type>()); \
+      })
 
 // `path` leads from `root` to a parameter of a tenter module. A second parametrization of one
 // parameter applies after the first. The value must keep its shape and dtype.

@@ -26,7 +26,7 @@ class HookedCall {
   template <class... Args>
   void before_body(std::span<const Argument> arguments, Args&... args) {
     call_.arguments_ = arguments;
-    (for_each_tensor(args, Gather{call_.inputs, required_inputs_}), ...);
+    (for_each_tensor(args, Gather{call_.inputs, required_inputs_, /*takes=*/false}), ...);
     if (!run_before_body()) return;
     [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
     (for_each_tensor(args, [&](at::Tensor& tensor) { tensor = *next++; }), ...);
@@ -34,7 +34,9 @@ class HookedCall {
 
   template <class... Result>
   void after_body(Result&... result) {
-    (for_each_tensor(result, Gather{call_.outputs, required_outputs_}), ...);
+    // A user's Flatten may skip what is undefined, so only a lone tensor is moved from.
+    [[maybe_unused]] constexpr bool kTakes = (std::is_same_v<Result, at::Tensor> && ...);
+    (for_each_tensor(result, Gather{call_.outputs, required_outputs_, kTakes}), ...);
     run_after_body();
     [[maybe_unused]] at::Tensor* next = call_.outputs.data();
     (for_each_tensor(result, [&](at::Tensor& tensor) { tensor = std::move(*next++); }), ...);
@@ -45,22 +47,23 @@ class HookedCall {
   void unwind();
 
   // Null if there is none.
-  Substitute* substitute() const;
+  Substitute* substitute() const { return substitute_; }
 
  private:
   // For each tensor, whether a hook has to leave a defined one in its place.
   using Required = c10::SmallVector<bool, 8>;
 
   struct Gather {
-    void operator()(const at::Tensor& tensor) const { add(tensor, tensor.defined()); }
-    void operator()(const at::Tensor& tensor, MayBeAbsent /*tag*/) const { add(tensor, false); }
-    void add(const at::Tensor& tensor, bool is_required) const {
-      tensors.push_back(tensor);
+    void operator()(at::Tensor& tensor) const { add(tensor, tensor.defined()); }
+    void operator()(at::Tensor& tensor, MayBeAbsent /*tag*/) const { add(tensor, false); }
+    void add(at::Tensor& tensor, bool is_required) const {
+      takes ? tensors.emplace_back(std::move(tensor)) : tensors.emplace_back(tensor);
       required.push_back(is_required);
     }
 
     Call::Tensors& tensors;
     Required& required;
+    bool takes;
   };
 
   // The global lists and the module's own. Either may be null.
@@ -69,9 +72,10 @@ class HookedCall {
   // Returns whether the inputs may have been replaced.
   bool run_before_body();
   void run_after_body();
+  bool run_early_entries();
   void read_forward_hooks();
   void run(HookEntry& entry);
-  void check(const Call::Tensors& tensors, const Required& required, const char* name) const;
+  void refuse(const Call::Tensors& tensors, const Required& required, const char* name) const;
   void finish_an_observer();
 
   // First, so that the lists outlive what they have opened and are released last.
@@ -83,6 +87,8 @@ class HookedCall {
   std::optional<Lists> forward_lists_;
   size_t forward_hooks_started_ = 0;
   size_t observers_open_ = 0;
+  Substitute* substitute_ = nullptr;
+  uint8_t first_flags_ = 0;
   bool has_audience_ = false;
 };
 

@@ -79,7 +79,7 @@ struct StockRecurrentWeights : Layer {
 template <class Layer>
 at::Tensor* parameter_member_of(Layer& layer, [[maybe_unused]] const std::string& name) {
   if constexpr (requires { layer.parameter_member(name); }) return layer.parameter_member(name);
-  if constexpr (requires { layer.options_base; }) {
+  if constexpr (requires { layer.all_weights(); }) {
     return StockRecurrentWeights<Layer>::find(layer, name);
   }
 #define TENTER_TRY_MEMBER(member)                                                            \
