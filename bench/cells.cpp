@@ -1,137 +1,71 @@
-// A user's STAR cell: fused, and as the loop over stock layers that they would otherwise write.
-#include "tests/support/cells.h"
-
-#include <ATen/Parallel.h>
-#include <benchmark/benchmark.h>
-#include <torch/utils.h>
-
-#include <set>
-
+// On the CPU: a user's cell against the plain loop, and what must not make tenter slower.
 #include "bench/comparison.h"
+#include "bench/jobs.h"
 
 namespace tenter::bench {
 namespace {
 
-using torch::Tensor;
+constexpr int kThreads = 2;
 
-struct Shape {
-  const char* name;
-  int64_t steps, batch, in, hidden;
-  double inference_bar = 0;
-  double train_bar = 0;
-};
+std::string title_of(const Job& job) {
+  return c10::str(name_of(job.kind), "/", job.shape.name, job.train ? "/train" : "/inference");
+}
 
-constexpr std::array kShapes{
-    Shape{"audio", 2048, 1, 1, 32, 50, 100}, Shape{"stream", 200, 1, 128, 128},
-    Shape{"pixel", 784, 100, 1, 128, 3, 3},  Shape{"mid", 100, 32, 256, 256},
-    Shape{"fastrnns", 100, 64, 512, 512},    Shape{"large", 100, 64, 1024, 1024},
-};
+Comparison against_loop(const Shape& shape, bool train, double bar) {
+  const Job job{Kind::kStar, shape, train};
+  const Contest contest(title_of(job));
+  // Small operations can be faster on one thread.
+  return {.title = contest.title(),
+          .ours = contest.time("tenter", kThreads, network(Way::kFused, job)),
+          .peers = {contest.time("loop", 1, network(Way::kLoop, job)),
+                    contest.time("loop", kThreads, network(Way::kLoop, job))},
+          .min_speedup = bar,
+          .flops = flops_of(job),
+          .threads = kThreads};
+}
 
-class PlainLoop : public torch::nn::Module {
- public:
-  explicit PlainLoop(const Shape& shape)
-      : layers_(*this, shape.in, shape.hidden), hidden_(shape.hidden) {}
-
-  Tensor run(const Tensor& x) {
-    Tensor h = torch::zeros({x.size(1), hidden_});
-    std::vector<Tensor> outputs;
-    outputs.reserve(x.size(0));
-    for (const Tensor& input : x.unbind()) outputs.push_back(h = layers_.next(input, h));
-    return torch::stack(outputs);
-  }
-
- private:
-  testing::StarLayers<torch::nn::Linear> layers_;
-  int64_t hidden_;
-};
-
-class Fused : public torch::nn::Module {
- public:
-  explicit Fused(const Shape& shape)
-      : rnn_(register_module("rnn",
-                             Recurrent(std::make_shared<testing::StarCell>(shape.in, shape.hidden),
-                                       {.fusion = Fusion::kRequired}))) {}
-
-  Tensor run(const Tensor& x) { return std::get<0>(rnn_(x)); }
-
- private:
-  Recurrent rnn_;
-};
-
-// Every model starts from the same weights and input.
-template <class Model>
-struct Job {
-  explicit Job(const Shape& shape)
-      : model((torch::manual_seed(0), shape)),
-        x(torch::randn({shape.steps, shape.batch, shape.in})),
-        gradient(torch::randn({shape.steps, shape.batch, shape.hidden})) {}
-
-  // Returns the output, or after training the recurrent weight's gradient.
-  Tensor run(bool train) {
-    if (!train) {
-      const c10::InferenceMode inference;
-      return model.run(x);
-    }
-    model.zero_grad();
-    model.run(x).backward(gradient);
-    return model.parameters().end()[-2].grad();
-  }
-
-  Model model;
-  Tensor x, gradient;
-};
-
-// The jobs of one shape, built on first use and kept, so that repetitions do not build them again.
-struct Jobs {
-  Job<PlainLoop> plain;
-  Job<Fused> fused;
-
-  explicit Jobs(const Shape& shape) : plain(shape), fused(shape) {
-    for (const bool train : {false, true}) {
-      const Tensor expected = plain.run(train);
-      TORCH_CHECK(
-          fused.run(train).allclose(expected, 0, 1e-4 * expected.abs().max().item<double>()),
-          "the fused result differs from the loop's on ", shape.name);
-    }
-  }
-};
-
-template <class Model>
-std::string add(const std::string& name, const std::function<Jobs&()>& jobs, Job<Model> Jobs::* job,
-                bool train, int threads) {
-  const auto run = [=](benchmark::State& state) {
-    at::set_num_threads(threads);
-    Job<Model>& timed = jobs().*job;
-    timed.run(train);  // Warms the caches, and the allocator, after whatever ran before.
-    while (state.KeepRunning()) timed.run(train);
-  };
-  benchmark::RegisterBenchmark(name.c_str(), run)->UseRealTime()->Unit(benchmark::kMillisecond);
-  return name;
+// Against tenter itself on `usual`. The bar is on time, where `unusual` may take `most` times as
+// long.
+Comparison against_itself(const std::string& what, Way way, const Job& unusual, const Job& usual,
+                          double most) {
+  const std::string title = c10::str(title_of(usual), "/", what);
+  return {.title = title,
+          .ours = Contest(title).time("with", kThreads, network(way, unusual)),
+          .peers = {Contest(title).time("without", kThreads, network(Way::kFused, usual))},
+          .min_speedup = 1 / most};
 }
 
 }  // namespace
 
 std::vector<Comparison> register_cell_benchmarks() {
-  const int threads = at::get_num_threads();
-  std::vector<Comparison> comparisons;
-  for (const Shape& shape : kShapes) {
-    const auto jobs = [&shape, built = std::make_shared<std::optional<Jobs>>()]() -> Jobs& {
-      return built->has_value() ? **built : built->emplace(shape);
-    };
-    for (const bool train : {false, true}) {
-      const std::string title = c10::str("star/", shape.name, train ? "/train" : "/inference");
-      Comparison comparison{.title = title,
-                            .ours = add(title + "/fused", jobs, &Jobs::fused, train, threads),
-                            .min_speedup = train ? shape.train_bar : shape.inference_bar};
-      // Small operations can be faster on one thread.
-      for (const int count : std::set{1, threads}) {
-        comparison.peers.push_back(
-            add(c10::str(title, "/loop_threads:", count), jobs, &Jobs::plain, train, count));
-      }
-      comparisons.push_back(comparison);
+  std::vector<Comparison> all{against_loop(kAudio, false, 50), against_loop(kAudio, true, 100),
+                              against_loop(kPixel, false, 3), against_loop(kPixel, true, 3)};
+  for (const bool train : {false, true}) {
+    for (const Shape& shape : {kAudio, kMid}) {
+      const Job gru{Kind::kGru, shape, train};
+      all.push_back(against_itself("own_cell", Way::kUserCell, gru, gru, 1.05));
     }
+    const Job mid{Kind::kLstm, kMid, train};
+    all.push_back(against_itself("lengths", Way::kFused,
+                                 {mid.kind, kMid, train, {}, {}, /*ragged=*/true}, mid, 1));
+    all.push_back(
+        against_itself("denormals", Way::kFused,
+                       {.kind = Kind::kLstm, .shape = kAudio, .train = train, .fading = true},
+                       {Kind::kLstm, kAudio, train}, 1.2));
+    all.push_back(against_itself("ten_times_longer", Way::kFused,
+                                 {Kind::kLstm, {"", 2000, 1, 128, 128}, train},
+                                 {Kind::kLstm, kStream, train}, 11));
   }
-  return comparisons;
+
+  for (const Kind kind : {Kind::kLstm, Kind::kGru}) {
+    const Job job{kind, kPixel, true};
+    const Contest memory(title_of(job) + "/memory");
+    all.push_back({.title = memory.title(),
+                   .ours = memory.weigh("tenter", network(Way::kFused, job)),
+                   .peers = {memory.weigh("LibTorch", network(Way::kStock, job))},
+                   .min_speedup = 1 / 0.6});
+  }
+  return all;
 }
 
 }  // namespace tenter::bench

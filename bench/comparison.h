@@ -13,10 +13,19 @@ struct Comparison {
   // At most one of these is set.
   double min_speedup = 0;
   double max_extra_ns = 0;
+  // Comparisons with the same group also have a bar for their geometric mean.
+  std::string group;
+  double min_group_speedup = 0;
+  // If set, tenter's share of the FMA peak on this many threads is shown.
+  double flops = 0;
+  int threads = 0;
+  bool charted = false;
 };
 
 // Each registers its benchmarks and says how to compare them.
 std::vector<Comparison> register_call_benchmarks();
 std::vector<Comparison> register_cell_benchmarks();
+std::vector<Comparison> register_layer_benchmarks();
+std::vector<Comparison> register_gpu_benchmarks();
 
 }  // namespace tenter::bench

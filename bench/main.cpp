@@ -1,11 +1,15 @@
-// Runs the benchmarks interleaved, then prints ratios of their medians. Fails if a bar is missed.
+// Runs the benchmarks interleaved, prints ratios of their medians, and writes bench.json and
+// bench.svg to the working folder. Fails if a bar is missed.
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <fstream>
 #include <map>
+#include <set>
 
-#include "bench/comparison.h"
+#include "bench/peak.h"
+#include "bench/report.h"
 
 namespace tenter::bench {
 namespace {
@@ -19,48 +23,29 @@ class Medians : public benchmark::ConsoleReporter {
     for (const Run& run : runs) {
       if (run.run_type == Run::RT_Aggregate && run.aggregate_name != "median") continue;
       shown.push_back(run);
-      nanoseconds[run.run_name.function_name] =
-          run.GetAdjustedRealTime() * 1e9 / benchmark::GetTimeUnitMultiplier(run.time_unit);
+      const std::string& name = run.run_name.function_name;
+      if (run.iterations == 0) {
+        failed.insert(name);
+      } else if (run.counters.contains(kMegabytes)) {
+        medians[name] = {run.counters.at(kMegabytes), true};
+      } else {
+        medians[name] = {
+            run.GetAdjustedRealTime() * 1e9 / benchmark::GetTimeUnitMultiplier(run.time_unit),
+            false};
+      }
     }
     ConsoleReporter::ReportRuns(shown);
   }
 
-  std::map<std::string, double> nanoseconds;
+  std::map<std::string, Median> medians;
+  std::set<std::string> failed;
 };
-
-// Returns whether the bar is met. A comparison that was filtered out prints nothing.
-bool report(const Comparison& comparison, const std::map<std::string, double>& nanoseconds) {
-  std::vector<double> peers;
-  for (const std::string& name : comparison.peers) {
-    if (nanoseconds.contains(name)) peers.push_back(nanoseconds.at(name));
-  }
-  if (peers.empty() || !nanoseconds.contains(comparison.ours)) return true;
-  const double ours = nanoseconds.at(comparison.ours);
-  const double peer = std::ranges::min(peers);
-
-  std::printf("%-32s", comparison.title.c_str());
-  if (peer < 1e3) {
-    std::printf("%10.2f ns %10.2f ns %+7.2f ns", ours, peer, ours - peer);
-  } else {
-    std::printf("%10.3f ms %10.3f ms %9.1fx", ours / 1e6, peer / 1e6, peer / ours);
-  }
-  bool met = true;
-  if (comparison.min_speedup > 0) {
-    met = peer / ours >= comparison.min_speedup;
-    std::printf("   %gx", comparison.min_speedup);
-  } else if (comparison.max_extra_ns > 0) {
-    met = ours - peer <= comparison.max_extra_ns;
-    std::printf("   %+g ns", comparison.max_extra_ns);
-  }
-  std::puts(met ? "" : "  MISSED");
-  return met;
-}
 
 int run(std::vector<std::string> arguments) {
   // Defaults come first, so that the caller's flags win.
   arguments.insert(arguments.begin() + 1,
-                   {"--benchmark_enable_random_interleaving=true", "--benchmark_repetitions=7",
-                    "--benchmark_display_aggregates_only=true"});
+                   {"--benchmark_enable_random_interleaving=true", "--benchmark_repetitions=5",
+                    "--benchmark_min_time=0.1", "--benchmark_display_aggregates_only=true"});
   std::vector<char*> pointers;
   pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
@@ -68,17 +53,23 @@ int run(std::vector<std::string> arguments) {
   benchmark::Initialize(&count, pointers.data());
   if (benchmark::ReportUnrecognizedArguments(count, pointers.data())) return 2;
 
-  std::vector<Comparison> comparisons = register_call_benchmarks();
-  std::ranges::copy(register_cell_benchmarks(), std::back_inserter(comparisons));
-  Medians medians;
-  benchmark::RunSpecifiedBenchmarks(&medians);
+  register_peak_benchmarks();
+  std::vector<Comparison> comparisons;
+  for (const auto register_some : {register_call_benchmarks, register_cell_benchmarks,
+                                   register_layer_benchmarks, register_gpu_benchmarks}) {
+    std::ranges::copy(register_some(), std::back_inserter(comparisons));
+  }
+  Medians reporter;
+  benchmark::RunSpecifiedBenchmarks(&reporter);
   benchmark::Shutdown();
 
-  std::printf("\n%-32s%13s %13s %10s   bar\n", "", "tenter", "best peer", "");
-  bool all_met = true;
-  for (const Comparison& comparison : comparisons)
-    all_met &= report(comparison, medians.nanoseconds);
-  return all_met ? 0 : 1;
+  const std::vector<Outcome> outcomes = outcomes_of(comparisons, reporter.medians);
+  std::ofstream("bench.json") << to_json(outcomes);
+  std::ofstream("bench.svg") << to_svg(outcomes);
+  std::puts("");
+  const bool all_met = print_table(outcomes);
+  for (const std::string& name : reporter.failed) std::printf("%s FAILED\n", name.c_str());
+  return all_met && reporter.failed.empty() ? 0 : 1;
 }
 
 }  // namespace

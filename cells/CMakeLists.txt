@@ -7,8 +7,8 @@ tenter_part(tenter_graph
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector)
 
 tenter_part(tenter_cpu
-  SOURCES cpu/copy.cpp cpu/kernels.cpp cpu/layout.cpp cpu/lower.cpp cpu/memory.cpp cpu/run.cpp
-          cpu/tiling.cpp cpu/worker.cpp
+  SOURCES cpu/copy.cpp cpu/kernels.cpp cpu/layout.cpp cpu/lower.cpp cpu/memory.cpp
+          cpu/resident_run.cpp cpu/run.cpp cpu/tiling.cpp cpu/worker.cpp
   LINK absl::function_ref absl::inlined_vector hwy::hwy)
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 
@@ -17,10 +17,11 @@ tenter_part(tenter_cpu_threads SOURCES cpu/threads.cpp LINK absl::function_ref O
 tenter_part(tenter_cells
   SOURCES cell.cpp checks.cpp recurrent.cpp stepping.cpp
           fused/compiled_step.cpp fused/launch.cpp fused/plan.cpp fused/replay.cpp fused/sequence.cpp
+          layers/drop_in.cpp layers/layers.cpp layers/stacked.cpp
           record/elementwise_rules.cpp record/gate_rules.cpp record/interception.cpp
           record/module_bytes.cpp record/operator_call.cpp record/random_rules.cpp
           record/real_tensors.cpp record/recording.cpp record/row_rules.cpp record/shape_rules.cpp
-          record/symbolic_tensor.cpp record/tracer.cpp
+          record/symbolic_tensor.cpp record/tracer.cpp stream/engine.cpp stream/layer.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::hash)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)

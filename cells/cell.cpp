@@ -23,8 +23,7 @@ State Cell::zero_state(int64_t batch, const at::TensorOptions& options) const {
 Step Cell::compute(const at::Tensor& x, const State& state) {
   TORCH_CHECK_VALUE(x.defined() && x.dim() == 2,
                     "tenter: expected input of shape [batch, features] for ", name(), ", but got ",
-                    x.defined() ? c10::str(x.sizes()) : "an undefined tensor",
-                    ". For a whole sequence, use tenter::Recurrent.");
+                    detail::shape_of(x), ". For a whole sequence, use tenter::Recurrent.");
   detail::check_state(*this, state, x, "the state");
   Step next = step(x, state);
   TORCH_CHECK_VALUE(next.output.defined(), "tenter: expected step() of ", name(),

@@ -14,22 +14,23 @@ bool under_autocast(const at::Tensor& x) {
   return at::autocast::is_autocast_available(type) && at::autocast::is_autocast_enabled(type);
 }
 
-// Returns the dtype of the state. An integer input, such as token numbers, leaves it to the cell.
-at::ScalarType check_against_parameters(const Cell& cell, const at::Tensor& x) {
-  std::vector<at::Tensor> parameters = cell.parameters();
+}  // namespace
+
+at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x) {
+  std::vector<at::Tensor> parameters = module.parameters();
   std::erase_if(parameters, [](const at::Tensor& p) { return !p.is_floating_point(); });
   if (parameters.empty()) return x.scalar_type();
 
   const auto same_device = [&](const at::Tensor& p) { return p.device() == x.device(); };
   TORCH_CHECK_VALUE(std::ranges::any_of(parameters, same_device), "tenter: expected input on ",
-                    parameters[0].device(), ", where the parameters of ", cell.name(),
+                    parameters[0].device(), ", where the parameters of ", module.name(),
                     " are, but got ", x.device(), ". Move one of them with to().");
   if (!x.is_floating_point()) return parameters[0].scalar_type();
 
   const auto same_dtype = [&](const at::Tensor& p) { return p.dtype() == x.dtype(); };
   TORCH_CHECK_TYPE(std::ranges::any_of(parameters, same_dtype) || under_autocast(x),
                    "tenter: expected input of dtype ", parameters[0].scalar_type(),
-                   ", as the parameters of ", cell.name(), " are, but got ", x.scalar_type(),
+                   ", as the parameters of ", module.name(), " are, but got ", x.scalar_type(),
                    ". Convert one of them with to().");
   return x.scalar_type();
 }
@@ -37,6 +38,14 @@ at::ScalarType check_against_parameters(const Cell& cell, const at::Tensor& x) {
 std::string shape_of(const at::Tensor& tensor) {
   return tensor.defined() ? c10::str(tensor.sizes()) : "an undefined tensor";
 }
+
+void check_resets(const at::Tensor& resets, const at::Tensor& x) {
+  TORCH_CHECK_VALUE(resets.sizes() == x.sizes().slice(0, 2), "tenter: expected resets of shape ",
+                    x.sizes().slice(0, 2), ", like the input's first two axes, but got ",
+                    resets.sizes(), ".");
+}
+
+namespace {
 
 State first_state(const Cell& cell, const at::Tensor& x, const State& state) {
   const at::ScalarType dtype = check_against_parameters(cell, x);
@@ -116,9 +125,7 @@ Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const
   sequence.state = first_state(cell, sequence.x, state).with_constants(extra.constants);
   if (extra.lengths.defined()) sequence.lengths = checked_lengths(extra.lengths, sequence);
   if (extra.resets.defined()) {
-    TORCH_CHECK_VALUE(extra.resets.sizes() == x.sizes().slice(0, 2),
-                      "tenter: expected resets of shape ", x.sizes().slice(0, 2),
-                      ", like the input's first two axes, but got ", extra.resets.sizes(), ".");
+    check_resets(extra.resets, x);
     sequence.resets =
         resets_before_steps(options.batch_first ? extra.resets.t() : extra.resets, sequence);
   }

@@ -1,3 +1,4 @@
+#include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
 
 #include <ostream>
@@ -5,6 +6,7 @@
 #include "cells/checks.h"
 #include "cells/fused/sequence.h"
 #include "cells/stepping.h"
+#include "cells/stream/engine.h"
 
 namespace tenter {
 namespace {
@@ -39,7 +41,14 @@ fused::CallPlan RecurrentImpl::plan(const detail::Sequence& sequence) {
   return fused::plan_call(*cell_, sequence, options.schedule, repeatable_);
 }
 
+RecurrentImpl::Result RecurrentImpl::forward(const at::Tensor& x, const State& state,
+                                             const SequenceOptions& extra) {
+  const auto body = [this](const auto&... held) { return run(held...); };
+  return detail::dispatch<Result>(*this, body, x, state, extra);
+}
+
 Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const SequenceOptions& extra) {
+  const CachedParametrizations cached(*this);
   const fused::CallPlan call = plan(detail::check_sequence(*cell_, options, x, state, extra));
   if (call.obstacle) return {.fused = false, .reason = call.obstacle->reason};
   if (!call.launch.gpu) return {.fused = true};
@@ -48,6 +57,7 @@ Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const Seque
 
 RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state,
                                          const SequenceOptions& extra) {
+  const CachedParametrizations cached(*this);
   const detail::Sequence sequence = detail::check_sequence(*cell_, options, x, state, extra);
   fused::CallPlan call = plan(sequence);
   const std::optional<record::Obstacle> obstacle = call.obstacle;
@@ -60,6 +70,22 @@ RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state
                ". Fusion::kOff silences this warning.");
   }
   return {options.batch_first ? y.transpose(0, 1) : y, std::move(last)};
+}
+
+Stream RecurrentImpl::stream(const StreamOptions& stream_options) {
+  const std::array layers{this};
+  return Stream(std::make_unique<detail::StreamEngine>(
+      detail::StreamEngine::Source{*this, layers, options.batch_first, /*stacked_state=*/false},
+      stream_options));
+}
+
+std::shared_ptr<Hookable> RecurrentImpl::rebuild() const {
+  return std::make_shared<RecurrentImpl>(std::dynamic_pointer_cast<Cell>(cell_->clone()), options);
+}
+
+void RecurrentImpl::check_may_drop_child(const std::string& name) const {
+  TORCH_CHECK(name != "cell",
+              "tenter: a Recurrent keeps its cell. Build a new one around the other cell.");
 }
 
 }  // namespace tenter

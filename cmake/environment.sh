@@ -45,11 +45,12 @@ use_system() {
     rm -rf "$root/build"
     python3 -m venv --clear "$venv"
     "$venv/bin/pip" install --quiet --requirement "$root/cmake/requirements.txt" >&2
+    install -D -t "$venv/share/cmake/Torch" "$root/cmake/wheel/TorchConfig.cmake" \
+      "$venv"/lib/python*/site-packages/torch/share/cmake/Torch/TorchConfigVersion.cmake
     cp "$root/cmake/requirements.txt" "$venv/"
   fi
-  local torch=("$venv"/lib/python*/site-packages/torch)
   export PATH=$venv/bin:$PATH CXX=${CXX:-g++}
-  export CMAKE_PREFIX_PATH=${torch[0]}${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  export CMAKE_PREFIX_PATH=$venv${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
 
 case $TENTER_SETUP in

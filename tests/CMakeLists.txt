@@ -16,6 +16,12 @@ add_test(NAME Package.BuildsAConsumer COMMAND ${CMAKE_COMMAND}
   -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
   -DTorch_DIR=${Torch_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 
+find_package(ZLIB)
+if(ZLIB_FOUND)
+  target_sources(tenter_tests PRIVATE examples/idx_test.cpp ${PROJECT_SOURCE_DIR}/examples/pixels/idx.cpp)
+  target_link_libraries(tenter_tests PRIVATE ZLIB::ZLIB)
+endif()
+
 add_custom_target(tenter_all_tests DEPENDS tenter_tests)
 
 add_subdirectory(hooks)

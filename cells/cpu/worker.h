@@ -12,6 +12,17 @@
 namespace tenter::cpu {
 
 template <class T>
+std::vector<Panels<T>> pack_weights(const Program& program, const Arguments& arguments,
+                                    int threads) {
+  std::vector<Panels<T>> weights;
+  for (const graph::Weight& weight : program.weights) {
+    weights.emplace_back(weight, best_kernels<T>().panel_columns)
+        .read_from(arguments.slots, threads);
+  }
+  return weights;
+}
+
+template <class T>
 class Worker {
  public:
   Worker(const Program& program, const Tiling& tiling, const std::vector<Panels<T>>& weights,

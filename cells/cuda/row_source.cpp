@@ -39,8 +39,8 @@ class Printer {
       StrAppendFormat(&text,
                       "  for (Index i = at.worker; i < at.rows * %1$d; i += at.workers) {\n"
                       "      const Index row = i / %1$d;\n"
-                      "      const int c = i %% %1$d;\n%2$s%3$s  }\n",
-                      loop.width, values(loop), stores(loop));
+                      "      const int c = i %% %1$d;\n%2$s%3$s%4$s  }\n",
+                      loop.width, values(loop), stores(loop), prefetches(loop));
     }
     return text;
   }
@@ -54,6 +54,9 @@ class Printer {
     std::string text =
         "  for (Index row = at.worker / kWarpSize; row < at.rows; row += at.workers / kWarpSize) "
         "{\n";
+    // Apart from the arithmetic, which has no registers to spare for their addresses.
+    for (const ColumnLoop& loop : rows.loops)
+      StrAppendFormat(&text, kLoop, loop.width, prefetches(loop), "");
     for (const SumRound& round : rows.sums) {
       for (const int sum : round.numbers) StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
       for (const ColumnLoop& loop : round.loops) {
@@ -83,11 +86,8 @@ class Printer {
 
   std::string expression(const Value& value) const {
     switch (value.op) {
-      case Op::kInput: {
-        const Access& access = program_.accesses[value.index];
-        const bool streams = in_loop_ && !access.local && program_.arrays[access.index].per_step;
-        return call(access, streams ? "stream" : "read", value.column) + ")";
-      }
+      case Op::kInput:
+        return call(program_.accesses[value.index], "read", value.column) + ")";
       case Op::kScalar:
         return StrFormat("K(p.scalars[%d])", value.index);
       case Op::kLiteral:
@@ -105,6 +105,17 @@ class Printer {
     std::string text;
     for (size_t i = 0; i < loop.values.size(); ++i) {
       StrAppendFormat(&text, "      const Real v%d = %s;\n", i, expression(loop.values[i]));
+    }
+    return text;
+  }
+
+  std::string prefetches(const ColumnLoop& loop) const {
+    std::string text;
+    for (const Value& value : loop.values) {
+      if (!in_loop_ || value.op != Op::kInput) continue;
+      const Access& access = program_.accesses[value.index];
+      if (access.local || !program_.arrays[access.index].per_step) continue;
+      StrAppendFormat(&text, "      %s);\n", call(access, "expect", value.column));
     }
     return text;
   }

@@ -10,6 +10,8 @@ struct Strided {
   int64_t step = 0;
   int64_t row = 0;
   int64_t column = 0;
+
+  bool operator==(const Strided&) const = default;
 };
 
 }  // namespace tenter::graph

@@ -128,6 +128,14 @@ Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarTy
   return recording;
 }
 
+Fit try_input(Cell& cell, const detail::Sequence& sequence) {
+  const at::ScalarType dtype = sequence.x.scalar_type();
+  Tracer tracer(sequence.batch(), sequence.x.device(), dtype);
+  trace(tracer, cell, sequence, Dtypes(sequence.state.size(), dtype));
+  const int64_t shortfall = tracer.shortfall();
+  return {std::move(tracer).recording().obstacle, shortfall};
+}
+
 void check_repeats(const Cell& cell, const Recording& first, const Recording& second) {
   if (second.obstacle && second.obstacle->expected) return;  // Another thread has added a hook.
   TORCH_CHECK(first.graph == second.graph &&

@@ -47,6 +47,14 @@ struct Recording {
 // sequence.
 Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype);
 
+struct Fit {
+  std::optional<Obstacle> obstacle;
+  int64_t shortfall = 0;  // How many more features the first product that failed would need.
+};
+
+// Tries the step on input that may have the wrong width.
+Fit try_input(Cell& cell, const detail::Sequence& sequence);
+
 // The reason for a call that has to run the cell's own hooks or global ones, if it has to.
 std::optional<Obstacle> hooks_on(const Cell& cell);
 

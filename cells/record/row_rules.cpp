@@ -18,10 +18,8 @@ at::Tensor multiply(OperatorCall& call, const at::Tensor& rows, const at::Tensor
   if (rows.scalar_type() != tracer.dtype() || matrix.scalar_type() != tracer.dtype()) {
     call.refuse("in mixed dtypes");
   }
-  if (rows.size(1) != matrix.size(0)) {
-    tracer.reject_input(
-        c10::str("expected ", matrix.size(0), " features for a product, but got ", rows.size(1)));
-  }
+  if (rows.size(1) != matrix.size(0))
+    tracer.reject_width(matrix.size(0), rows.size(1), "a product");
   const Expr value = tracer.read(rows, 2);
   return tracer.make(call.builder().product(value, tracer.weight(matrix)), rank, tracer.dtype());
 }
@@ -65,10 +63,7 @@ IValue layer_norm(OperatorCall& call) {
   const at::Tensor& input = call.self();
   const std::vector<int64_t> shape = call["normalized_shape"].toIntVector();
   if (input.dim() != 2 || shape.size() != 1) call.refuse("over the batch");
-  if (shape[0] != input.size(1)) {
-    call.tracer().reject_input(
-        c10::str("expected ", shape[0], " features for layer_norm, but got ", input.size(1)));
-  }
+  if (shape[0] != input.size(1)) call.tracer().reject_width(shape[0], input.size(1), "layer_norm");
   const auto [x, weight, bias, eps] =
       call.read(call["input"], if_defined(call["weight"]), if_defined(call["bias"]), call["eps"]);
   const Expr centred = x - mean_of(x);

@@ -30,6 +30,11 @@ void Tracer::reject_input(std::string error) {
   refuse(std::move(error));
 }
 
+void Tracer::reject_width(int64_t expected, int64_t width, const char* consumer) {
+  shortfall_ = expected - width;
+  reject_input(c10::str("expected ", expected, " features for ", consumer, ", but got ", width));
+}
+
 int Tracer::checked_width(int64_t width) {
   if (width < 1 || width > kMaxWidth) {
     refuse(c10::str("a tensor has width ", width, ", and only 1 to ", kMaxWidth, " is fused"));

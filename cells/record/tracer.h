@@ -57,6 +57,8 @@ class Tracer {
   [[noreturn]] void refuse(std::string reason) { stop({std::move(reason)}); }
   // For input that no way of running the step could take.
   [[noreturn]] void reject_input(std::string error);
+  [[noreturn]] void reject_width(int64_t expected, int64_t width, const char* consumer);
+  int64_t shortfall() const { return shortfall_; }
   const std::string& input_error() const { return input_error_; }
 
   bool is_symbol(const at::Tensor& tensor) const {
@@ -110,6 +112,7 @@ class Tracer {
   graph::Builder builder_;
   Recording recording_;
   std::string input_error_;
+  int64_t shortfall_ = 0;
   std::vector<graph::Expr> states_;
   std::vector<Storage> storages_;
   absl::flat_hash_map<const c10::TensorImpl*, Symbol> symbols_;

@@ -6,7 +6,10 @@ target_compile_definitions(tenter_emulator PRIVATE
   TENTER_COMPILER="${CMAKE_CXX_COMPILER}" TENTER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 target_link_libraries(tenter_tests PRIVATE tenter_emulator absl::strings ${CMAKE_DL_LIBS})
-target_sources(tenter_tests PRIVATE emulated_test.cpp kernels_test.cpp)
+target_sources(tenter_tests PRIVATE device_test.cpp emulated_test.cpp kernels_test.cpp)
+if(TARGET torch_cuda)
+  target_compile_definitions(tenter_tests PRIVATE TENTER_TORCH_HAS_CUDA)
+endif()
 if(TARGET tenter_cuda_driver)
   target_sources(tenter_tests PRIVATE nvrtc_test.cpp)
 endif()

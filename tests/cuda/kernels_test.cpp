@@ -64,6 +64,27 @@ TEST_P(Kernels, LengthsResetsAndConstantsInBothDirections) {
   }
 }
 
+TEST_P(Kernels, TheDropInLayersEqualTheStockOnes) {
+  const auto options = torch::nn::LSTMOptions(3, 9).num_layers(2).bidirectional(true).proj_size(4);
+  torch::manual_seed(1);
+  nn::LSTM ours(options);
+  torch::manual_seed(1);
+  torch::nn::LSTM stock(options);
+  ours->to(GetParam(), torch::kDouble);
+  stock->to(GetParam(), torch::kDouble);
+  ours->set_fusion(Fusion::kRequired);
+  const Tensor x = random({4, 2, 3});
+  EXPECT_EQ(ours->explain(x).schedule, Schedule::kResident);
+  const Tensor y = std::get<0>(ours(x));
+  const Tensor expected = std::get<0>(stock(x));
+  (y.square().sum() + expected.square().sum()).backward();
+  EXPECT_TRUE(is_close(y, expected));
+  for (const auto& weight : stock->named_parameters()) {
+    EXPECT_TRUE(is_close(ours->named_parameters()[weight.key()].grad(), weight->grad()))
+        << weight.key();
+  }
+}
+
 TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
   const Tensor x = torch::ones_like(random({6, 8, 16})).requires_grad_();
   const auto step = [](const Tensor& x, const State& state, const LambdaCell::Parameters&) {

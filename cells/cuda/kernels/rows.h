@@ -59,11 +59,10 @@ struct Global {
   TENTER_DEVICE Real read(const Rows<Index>& at, int ahead, Index row, int column) const {
     return widen(load(address(at, ahead, row, column)));
   }
-  // Also asks for the next step's value, which the loop would otherwise wait for.
+  // Asks for the next step's value, which the loop would otherwise wait for.
   template <class Index>
-  TENTER_DEVICE Real stream(const Rows<Index>& at, int ahead, Index row, int column) const {
+  TENTER_DEVICE void expect(const Rows<Index>& at, int ahead, Index row, int column) const {
     if (at.step + ahead + 1 < at.steps) prefetch(address(at, ahead + 1, row, column));
-    return read(at, ahead, row, column);
   }
   template <class Index>
   TENTER_DEVICE void write(const Rows<Index>& at, int ahead, Index row, int column,

@@ -11,8 +11,9 @@
 #pragma once
 
 #include <tenter/cell.h>
+#include <tenter/detail/sequence_holder.h>
 #include <tenter/schedule.h>
-#include <tenter/sequence_options.h>
+#include <tenter/stream.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_value.h>
 
@@ -27,6 +28,21 @@
 namespace tenter {
 namespace detail {
 struct Sequence;
+
+// The last place that knows the cell's own type.
+template <std::derived_from<Cell> CellImpl>
+std::shared_ptr<Cell> share_cell(const std::shared_ptr<CellImpl>& cell) {
+  [[maybe_unused]] const RefuseHiddenForward<CellImpl> checked;
+  TORCH_CHECK(cell, "tenter: expected a cell, but got a null pointer.");
+  note_module_size<CellImpl>();
+  return cell;
+}
+
+template <std::derived_from<Cell> CellImpl>
+std::shared_ptr<Cell> share_cell(const torch::nn::ModuleHolder<CellImpl>& cell) {
+  return share_cell(cell.ptr());
+}
+
 }  // namespace detail
 namespace fused {
 struct CallPlan;
@@ -61,29 +77,25 @@ class RecurrentImpl final : public Hookable {
   // The outputs of all steps, stacked, and the state after the last.
   using Result = std::tuple<at::Tensor, State>;
 
-  template <std::derived_from<Cell> CellImpl>
-  explicit RecurrentImpl(std::shared_ptr<CellImpl> cell, RecurrentOptions options = {})
+  // `cell` is a holder or a shared_ptr.
+  template <class AnyCell>
+    requires requires(const AnyCell& cell) { detail::share_cell(cell); }
+  explicit RecurrentImpl(const AnyCell& cell, RecurrentOptions options = {})
       : Hookable("tenter::Recurrent"),
         options(options),
-        cell_(register_module("cell", std::move(cell))) {
-    TORCH_CHECK(cell_, "tenter::Recurrent: expected a cell, but got a null pointer.");
-  }
-
-  template <std::derived_from<Cell> CellImpl>
-  explicit RecurrentImpl(const torch::nn::ModuleHolder<CellImpl>& cell,
-                         RecurrentOptions options = {})
-      : RecurrentImpl(cell.ptr(), options) {}
+        cell_(register_module("cell", detail::share_cell(cell))) {}
 
   // An empty `state` means zeros.
-  Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {}) {
-    const auto body = [this](const auto&... held) { return run(held...); };
-    return detail::dispatch<Result>(*this, body, x, state, extra);
-  }
+  Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
   // What the same call of forward() would do now. Runs no hook.
   Plan explain(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
+  // See stream.h.
+  Stream stream(const StreamOptions& stream_options = {});
+
   Cell& cell() const { return *cell_; }
+  bool is_serializable() const override { return cell_->is_serializable(); }
 
   RecurrentOptions options;
 
@@ -94,6 +106,8 @@ class RecurrentImpl final : public Hookable {
  private:
   Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   fused::CallPlan plan(const detail::Sequence& sequence);
+  std::shared_ptr<Hookable> rebuild() const override;
+  void check_may_drop_child(const std::string& name) const override;
 
   std::shared_ptr<Cell> cell_;
   std::atomic<bool> warned_{false};
@@ -101,20 +115,13 @@ class RecurrentImpl final : public Hookable {
   std::atomic<size_t> repeatable_{0};
 };
 
-class Recurrent : public torch::nn::ModuleHolder<RecurrentImpl> {
+class Recurrent : public detail::SequenceHolder<RecurrentImpl, State> {
  public:
-  using Impl = RecurrentImpl;
-  using ModuleHolder::ModuleHolder;
+  using SequenceHolder::SequenceHolder;
 
-  // These two, unlike a stock holder's, take braced arguments.
   template <class AnyCell>
   Recurrent(const AnyCell& cell, RecurrentOptions options)
-      : ModuleHolder(std::make_shared<RecurrentImpl>(cell, options)) {}
-
-  RecurrentImpl::Result operator()(const at::Tensor& x, const State& state = {},
-                                   const SequenceOptions& extra = {}) {
-    return get()->forward(x, state, extra);
-  }
+      : SequenceHolder(std::make_shared<RecurrentImpl>(cell, options)) {}
 };
 
 }  // namespace tenter

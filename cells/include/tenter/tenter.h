@@ -13,5 +13,8 @@
 #include <tenter/observe.h>
 #include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
+#include <tenter/rnn.h>
 #include <tenter/seal.h>
+#include <tenter/stacked.h>
+#include <tenter/stream.h>
 #include <tenter/substitute.h>

@@ -1,0 +1,43 @@
+// Inference in another library. A peer's file is built only where that library is found.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bench/shapes.h"
+
+namespace tenter::bench {
+
+struct Problem {
+  bool is_lstm;  // Else a GRU.
+  Shape shape;
+  int64_t block;  // The steps of one call. If fewer than all, the state is carried over.
+  int threads;
+  // As LibTorch lays them out.
+  std::span<const float> weight_ih, weight_hh, bias_ih, bias_hh;
+  std::span<float> x, y;
+};
+
+// Sets up once, and returns what fills y. Only x and y outlive the call.
+using Peer = std::function<void()> (*)(const Problem&);
+
+inline std::map<std::string, Peer>& peers() {
+  static std::map<std::string, Peer> registered;
+  return registered;
+}
+
+inline std::vector<float> reorder_gates(std::span<const float> values,
+                                        const std::vector<int>& order) {
+  const size_t size = values.size() / order.size();
+  std::vector<float> reordered;
+  for (const int gate : order) {
+    const auto part = values.subspan(gate * size, size);
+    reordered.insert(reordered.end(), part.begin(), part.end());
+  }
+  return reordered;
+}
+
+}  // namespace tenter::bench

@@ -1,0 +1,61 @@
+// Runs a recurrent layer on a signal that arrives in blocks, in real time, on the CPU.
+//
+//   tenter::Stream stream = rnn->stream({.batch = 1, .max_steps = 512});
+//   stream.process(in, out, count);  // in the audio callback
+//
+// A stream has a snapshot of the weights, and holds the state. Any split into blocks gives the
+// result of one call. process() and reset() never allocate, lock or wake a thread, unless they
+// throw. A stream runs no hooks, so it seals its layer: while it lives, adding a hook there or a
+// global one throws. It may outlive the layer. One thread at a time may use it.
+#pragma once
+
+#include <tenter/state.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace tenter {
+namespace detail {
+class StreamEngine;
+}  // namespace detail
+
+struct StreamOptions {
+  int64_t batch = 1;
+  // Sizes the working memory. A longer block is taken in pieces.
+  int64_t max_steps = 512;
+  // The input's width. Needed only if the step does not multiply the input by a matrix.
+  int64_t features = 0;
+  // As the layer's call takes them. An empty state means zeros.
+  State state;
+  std::vector<at::Tensor> constants;
+};
+
+class Stream {
+ public:
+  explicit Stream(std::unique_ptr<detail::StreamEngine> engine);
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  ~Stream();
+
+  // `in` is [steps, batch, features()] and `out` is [steps, batch, output_features()], or with
+  // batch_first [batch, steps, ...]. They may be the same memory if they have one shape.
+  void process(const float* in, float* out, int64_t steps);
+  void process(const double* in, double* out, int64_t steps);
+  void process(const at::Tensor& in, const at::Tensor& out);
+
+  // Goes back to the state that the stream began with.
+  void reset();
+  // A copy, in the form that StreamOptions takes.
+  State state() const;
+
+  int64_t features() const;
+  int64_t output_features() const;
+
+ private:
+  detail::StreamEngine& engine() const;
+
+  std::unique_ptr<detail::StreamEngine> engine_;
+};
+
+}  // namespace tenter

@@ -1,0 +1,136 @@
+#include <ATen/ops/cat.h>
+#include <ATen/ops/dropout.h>
+#include <tenter/parametrize.h>
+#include <tenter/stacked.h>
+
+#include "cells/stacked_state.h"
+#include "cells/stream/engine.h"
+
+namespace tenter::detail {
+
+// A call's arguments with the steps first, a batch axis, and one state for each child.
+struct Layers::Batch {
+  at::Tensor x;
+  std::vector<State> states;
+  SequenceOptions extra;
+};
+
+std::string Layers::layer_name(size_t index) const {
+  return c10::str("l", index / directions_, index % directions_ == 1 ? "_reverse" : "");
+}
+
+void Layers::add_layer(std::shared_ptr<Cell> cell) {
+  const RecurrentOptions options{.reverse = layers_.size() % directions_ == 1};
+  layers_.push_back(register_module(layer_name(layers_.size()),
+                                    std::make_shared<RecurrentImpl>(std::move(cell), options))
+                        .get());
+}
+
+void Layers::check_may_drop_child(const std::string& name) const {
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    TORCH_CHECK(name != layer_name(i), "tenter: \"", name, "\" is a fixed part of ", this->name(),
+                ". Build a new one with the layers that you want.");
+  }
+}
+
+RecurrentImpl& Layers::layer(int64_t index, bool reverse) const {
+  const size_t count = layers_.size() / directions_;
+  TORCH_CHECK_INDEX(index >= 0 && std::cmp_less(index, count) && (!reverse || directions_ == 2),
+                    "tenter: asked for layer ", index, reverse ? " in reverse" : "", ", but ",
+                    name(), " has ", count, " layer(s) in ", directions_, " direction(s).");
+  return *layers_[(index * directions_) + (reverse ? 1 : 0)];
+}
+
+void Layers::set_fusion(Fusion fusion) {
+  for (RecurrentImpl* layer : layers_) layer->options.fusion = fusion;
+}
+
+void Layers::set_schedule(Schedule schedule) {
+  for (RecurrentImpl* layer : layers_) layer->options.schedule = schedule;
+}
+
+void Layers::copy_layer_options(const Layers& source) {
+  for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->options = source.layers_[i]->options;
+}
+
+Layers::Batch Layers::as_batch(const at::Tensor& x, const State& state,
+                               const SequenceOptions& extra) const {
+  const Arrangement arranged = arrangement();
+  TORCH_CHECK_VALUE(
+      x.defined() && (x.dim() == 2 || x.dim() == 3) && x.size(-1) == arranged.input_width,
+      "tenter: expected input of shape [", arranged.batch_first ? "batch, steps" : "steps, batch",
+      ", ", arranged.input_width, "] or [steps, ", arranged.input_width, "] for ", name(),
+      ", but got ", shape_of(x), ".");
+  check_against_parameters(*this, x);
+  Batch batch{.x = x, .extra = extra};
+  State stacked = state;
+  at::Tensor& resets = batch.extra.resets;
+  if (x.dim() == 2) {
+    batch.x = x.unsqueeze(1);
+    if (resets.defined()) resets = resets.unsqueeze(-1);
+    for (size_t i = 0; i < state.size(); ++i) {
+      TORCH_CHECK_VALUE(state[i].defined() && state[i].dim() == 2,
+                        "tenter: expected a state of shape [layers * directions, width] with input "
+                        "that has no batch axis, but got ",
+                        shape_of(state[i]), ".");
+      stacked[i] = state[i].unsqueeze(1);
+    }
+  } else if (arranged.batch_first) {
+    batch.x = x.transpose(0, 1);
+    if (resets.defined()) {
+      check_resets(resets, x);
+      resets = resets.t();
+    }
+  }
+  batch.states = unstack(stacked, layers_.size());
+  return batch;
+}
+
+RecurrentImpl::Result Layers::run(const at::Tensor& x, const State& state,
+                                  const SequenceOptions& extra) {
+  const CachedParametrizations cached(*this);
+  const Arrangement arranged = arrangement();
+  auto [y, states, options] = as_batch(x, state, extra);
+  for (size_t first = 0; first < layers_.size(); first += directions_) {
+    if (first > 0) y = at::dropout(y, arranged.dropout, is_training());
+    std::vector<at::Tensor> outputs(directions_);
+    for (size_t i = first; i < first + directions_; ++i) {
+      std::tie(outputs[i - first], states[i]) = layers_[i]->forward(y, states[i], options);
+    }
+    y = directions_ == 1 ? outputs[0] : at::cat(outputs, 2);
+  }
+
+  State last = stack(states);
+  if (x.dim() == 3) return {arranged.batch_first ? y.transpose(0, 1) : y, std::move(last)};
+  for (size_t i = 0; i < last.size(); ++i) last[i] = last[i].squeeze(1);
+  return {y.squeeze(1), std::move(last)};
+}
+
+Plan Layers::explain_layers(const at::Tensor& x, const State& state, const SequenceOptions& extra) {
+  const CachedParametrizations cached(*this);
+  const Batch batch = as_batch(x, state, extra);
+  const int64_t inner_width = arrangement().output_width * static_cast<int64_t>(directions_);
+  const at::ScalarType dtype = check_against_parameters(*this, x);
+  const at::Tensor inner =
+      x.new_zeros({}, dtype).expand({batch.x.size(0), batch.x.size(1), inner_width});
+  Plan first;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Plan plan =
+        layers_[i]->explain(i < directions_ ? batch.x : inner, batch.states[i], batch.extra);
+    if (!plan.fused) return {.reason = c10::str("in \"", layer_name(i), "\", ", plan.reason)};
+    if (i == 0) first = plan;
+  }
+  return first;
+}
+
+Stream Layers::stream(StreamOptions options) {
+  const Arrangement arranged = arrangement();
+  TORCH_CHECK(layers_.size() == directions_ || arranged.dropout == 0 || !is_training(),
+              "tenter: a stream cannot draw random numbers, but ", name(),
+              " has dropout between its layers. Call eval() first.");
+  if (options.features == 0) options.features = arranged.input_width;
+  return Stream(std::make_unique<StreamEngine>(
+      StreamEngine::Source{*this, layers_, arranged.batch_first, /*stacked_state=*/true}, options));
+}
+
+}  // namespace tenter::detail

@@ -1,0 +1,97 @@
+#include "cells/stream/layer.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <cstring>
+
+#include "cells/checks.h"
+#include "cells/record/recording.h"
+#include "cells/slot_tensors.h"
+
+namespace tenter::detail {
+namespace {
+
+at::Tensor snapshot(const at::Tensor& tensor) {
+  return tensor.detach().clone(at::MemoryFormat::Contiguous);
+}
+
+State snapshot(const State& state) {
+  std::vector<at::Tensor> tensors;
+  for (const at::Tensor& tensor : state) tensors.push_back(snapshot(tensor));
+  return State(std::move(tensors)).with_constants(state.constants());
+}
+
+void check_streamable(const Cell& cell, const std::optional<record::Obstacle>& obstacle) {
+  TORCH_CHECK(!obstacle, "tenter: only a fused cell can be streamed, and ", cell.name(),
+              " is not: ", obstacle->reason,
+              ". Remove the cause, or call the layer on each block with its last state.");
+}
+
+// Raw pointers cannot say how wide they are, so the step must allow exactly one width.
+int64_t only_input_width(Cell& cell, Sequence trial) {
+  const auto shortfall_at = [&](int64_t width) {
+    trial.x = trial.x.new_zeros({1, trial.batch(), width});
+    const record::Fit fit = record::try_input(cell, trial);
+    if (fit.obstacle && fit.obstacle->expected) check_streamable(cell, fit.obstacle);
+    return fit.shortfall;
+  };
+  const int64_t width = 2 + shortfall_at(2);
+  TORCH_CHECK_VALUE(width > 0 && shortfall_at(width) == 0 && shortfall_at(width + 1) == -1,
+                    "tenter: the step of ", cell.name(),
+                    " does not show how wide its input is. Say so, as in stream({.features = 8}).");
+  return width;
+}
+
+Sequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType dtype) {
+  Sequence first = check_sequence(cell, {}, at::zeros({1, options.batch, options.features}, dtype),
+                                  options.state, {.constants = options.constants});
+  if (options.features == 0) {
+    first.x = first.x.new_zeros({1, options.batch, only_input_width(cell, first)});
+  }
+  first.state = snapshot(first.state);
+  return first;
+}
+
+}  // namespace
+
+StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
+    : first_(first_step(cell, options, dtype)), state_(snapshot(first_.state)) {
+  record::Recording recording = record::record_step(cell, first_, dtype);
+  check_streamable(cell, recording.obstacle);
+  TORCH_CHECK(recording.noise.empty(),
+              "tenter: a stream cannot draw random numbers, but the step of ", cell.name(),
+              " does. Call eval() first.");
+  record::check_repeats(cell, recording, record::record_step(cell, first_, dtype));
+
+  const graph::Slots& slots = recording.slots;
+  step_ = fused::CompiledStep::find(recording.graph, slots);
+  scalars_ = std::move(recording.scalars);
+  slots_.resize(slots.end_of_arguments());
+  for (int i = 0; i < slots.states; ++i) {
+    slots_[slots.first_state(i)] = slots_[graph::Slots::last_state(i)] = strided(state_[i]);
+  }
+  for (int i = 0; i < slots.captured; ++i) {
+    slots_[slots.capture(i)] = strided(captured_.emplace_back(snapshot(recording.captured[i])));
+  }
+  const auto prepare =
+      dtype == at::kFloat ? cpu::ResidentRun::prepare<float> : cpu::ResidentRun::prepare<double>;
+  run_ = prepare(
+      step_->forward(graph::SlotSet(slots.end_of_arguments())).pass.on_cpu(),
+      {.steps = options.max_steps, .batch = options.batch, .slots = slots_, .scalars = scalars_});
+}
+
+void StreamLayer::rehearse(Cell& cell) const { cell.forward(first_.x[0], first_.state); }
+
+void StreamLayer::run(graph::Strided in, graph::Strided out, int64_t steps) {
+  slots_[step_->slots().input()] = in;
+  slots_[graph::Slots::output()] = out;
+  run_->run(steps);
+}
+
+void StreamLayer::reset() {
+  for (size_t i = 0; i < state_.size(); ++i) {
+    std::memcpy(state_[i].data_ptr(), first_.state[i].const_data_ptr(), state_[i].nbytes());
+  }
+}
+
+}  // namespace tenter::detail

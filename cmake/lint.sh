@@ -1,0 +1,22 @@
+# Sourced by ./run, which sets $root. Lints the given files, or all.
+
+files() { git ls-files -z --cached --others --exclude-standard -- "${@:2}" | { grep -zE "\.($1)$" || true; }; }
+
+cd "$root"
+files 'h|cpp' "$@" | xargs -0 -r clang-format --dry-run --Werror
+files py "$@" | xargs -0 -r ruff check --quiet
+files py "$@" | xargs -0 -r ruff format --check --quiet
+files py "$@" ':!tests' | xargs -0 -r mypy --strict --cache-dir build/mypy
+
+# Parsing LibTorch takes most of clang-tidy's time, so it gets precompiled headers where the
+# environment has the clang to make them.
+if [[ $TENTER_SETUP == conda ]]; then
+  cmake --preset lint '-DCMAKE_CXX_COMPILER=clang-22;--driver-mode=g++' >/dev/null
+  ninja -C build/lint -t targets all | grep -o '^[^:]*\.pch' | xargs ninja -C build/lint --quiet
+else
+  cmake --preset lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
+fi
+# Only what this configuration compiles: the benchmark's peers, for one, are optional.
+files cpp "$@" | xargs -0 -r -n 1 -P "$(nproc)" sh -c \
+  'grep -qF "/$0\"" build/lint/compile_commands.json || { echo "not built here: $0"; exit; }
+   clang-tidy --quiet -p build/lint "$0"'
