@@ -1,5 +1,5 @@
 // ONNX Runtime on a model of one node, whose weights are initializers, so that it packs them once.
-#include <onnxruntime_cxx_api.h>
+#include <onnxruntime/core/session/onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <array>
@@ -39,8 +39,9 @@ class OnnxRuntime {
     graph.SetOutputs(outputs);
     Ort::Model model(std::vector<Ort::Model::DomainOpsetPair>{{"", 14}});
     model.AddGraph(graph);
-    session_ = Ort::Session(environment_, model,
-                            Ort::SessionOptions().SetIntraOpNumThreads(problem.threads));
+    Ort::SessionOptions options;
+    options.SetIntraOpNumThreads(problem.threads);
+    session_ = Ort::Session(environment_, model, options);
 
     // The blocks read and write two sets of states in turn.
     const size_t size = batch * hidden;
