@@ -58,8 +58,8 @@ struct Kernels {
   using RowKernel = void (*)(const Instruction&, const Frame<T>&, int64_t rows);
 
   std::array<RowKernel, static_cast<size_t>(graph::Op::kCount)> row_wise{};
-  // The most columns that `product` takes. A multiple of kColumnAlignment.
-  int64_t panel_columns = 0;
+  // The best width of panel for products with so many rows. A multiple of kColumnAlignment.
+  int64_t (*panel_columns)(int64_t rows, int64_t columns) = nullptr;
   void (*product)(const PanelProduct<T>&) = nullptr;
   void (*add_rows)(Matrix<T> rows, int64_t count, int64_t width, T* sum) = nullptr;
 };

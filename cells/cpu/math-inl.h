@@ -43,26 +43,25 @@ struct Math {
 
   // Error 2.
   static HWY_INLINE V Exp(V a) {
-    const auto [n, expm1] = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
+    const Reduced e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
     // Two factors, because 2^n itself may be out of range where the result is not.
-    const V half = Fma(n, K(0.5), K(kRounder)) - K(kRounder);
-    return (expm1 + K(1)) * Pow2(half) * Pow2(n - half);
+    const V half = Fma(e.n, K(0.5), K(kRounder));
+    return Fma(Slope(e.r), e.r, K(1)) * Pow2(half) * Pow2(e.rounded - half + K(kRounder));
   }
 
   // Error 3.
   static HWY_INLINE V Sigmoid(V a) {
-    // At the upper bound 2^n is infinite, and so the result exactly 0.
-    const auto [n, expm1] = Reduce(Clamp(K(0) - a, -40, kIsFloat ? 88.7 : 709.7));
-    return K(1) / Fma(expm1 + K(1), Pow2(n), K(1));
+    // At the bound 2^n is infinite, and so the result exactly 0.
+    const Reduced e = Reduce<-1>(Clamp(a, kIsFloat ? -88.7 : -709.7, 40));
+    return K(1) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(1));
   }
 
   // Error 4.
   static HWY_INLINE V Tanh(V a) {
-    const V twice = Magnitude(a + a);
-    const auto [n, reduced] = Reduce(Select(twice > K(40), K(40), twice));
-    const V scale = Pow2(n);
-    const V expm1 = Fma(reduced, scale, scale - K(1));
-    return hn::CopySignToAbs(expm1 / (expm1 + K(2)), a);
+    const Reduced e = Reduce<2>(Clamp(a, -20, 20));
+    const V scale = Pow2(e.rounded);
+    const V expm1 = Fma(Slope(e.r), e.r * scale, scale - K(1));
+    return expm1 / (expm1 + K(2));
   }
 
   // Error 4.
@@ -111,49 +110,60 @@ struct Math {
   }
 
  private:
-  // Adding this rounds to a whole number, which then stands in the low bits.
-  static constexpr double kRounder = 1.5 * static_cast<double>(uint64_t{1} << (Limits::digits - 1));
+  // Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits.
+  static constexpr double kRounder =
+      (1.5 * static_cast<double>(uint64_t{1} << (Limits::digits - 1))) + Limits::max_exponent - 1;
 
-  // Unlike Min and Max, this lets NaN through on every instruction set.
+  // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
   static HWY_INLINE V Clamp(V a, double low, double high) {
-    return Select(a < K(low), K(low), Select(a > K(high), K(high), a));
-  }
-
-  static HWY_INLINE V Pow2(V n) {
-    const auto biased =
-        hn::BitCast(hn::RebindToUnsigned<D>(), n + K(kRounder + Limits::max_exponent - 1));
-    return hn::BitCast(D(), hn::ShiftLeft<Limits::digits - 1>(biased));
-  }
-
-  static constexpr double InverseFactorial(int n) {
-    double value = 1;
-    for (int i = 2; i <= n; ++i) value /= i;
-    return value;
-  }
-
-  // The sum of r2^i / (kFirst + 2i)!, as far as the type's precision needs for |r| <= ln(2) / 2.
-  template <int kFirst>
-  static HWY_INLINE V Series(V r2) {
-    constexpr double kCoefficient = InverseFactorial(kFirst);
-    if constexpr (kFirst + 2 > (kIsFloat ? 7 : 13)) {
-      return K(kCoefficient);
+    if constexpr (HWY_ARCH_X86 != 0 && HWY_TARGET < HWY_EMU128) {
+      return hn::Max(K(low), hn::Min(K(high), a));
     } else {
-      return Fma(Series<kFirst + 2>(r2), r2, K(kCoefficient));
+      return Select(a < K(low), K(low), Select(a > K(high), K(high), a));
     }
   }
 
-  // e^a = 2^n (1 + expm1). Even and odd terms are summed apart, which halves the latency.
+  static HWY_INLINE V Pow2(V rounded) {
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), rounded);
+    return hn::BitCast(D(), hn::ShiftLeft<Limits::digits - 1>(bits));
+  }
+
+  // For float, the coefficients with the least relative error, 1.3e-8. For double, Taylor's.
+  static constexpr double SlopeCoefficient(int power) {
+    if constexpr (kIsFloat) {
+      return std::array{
+          1.0, 0.499999981, 0.166665434, 0.0416672007, 0.00836654713, 0.00138825164}[power];
+    }
+    double value = 1;
+    for (int i = 2; i <= power + 1; ++i) value /= i;
+    return value;
+  }
+
+  // (e^r - 1) / r, for |r| <= ln(2) / 2.
+  template <int kPower = 0>
+  static HWY_INLINE V Slope(V r) {
+    constexpr double kCoefficient = SlopeCoefficient(kPower);
+    if constexpr (kPower == (kIsFloat ? 5 : 12)) {
+      return K(kCoefficient);
+    } else {
+      return Fma(Slope<kPower + 1>(r), r, K(kCoefficient));
+    }
+  }
+
+  // e^(kFactor a) = 2^n e^r, and rounded = n + kRounder.
   struct Reduced {
-    V n, expm1;
+    V rounded, n, r;
   };
+  template <int kFactor = 1>
   static HWY_INLINE Reduced Reduce(V a) {
     // NOLINTNEXTLINE(modernize-use-std-numbers)
     constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
     constexpr double kLn2Low = 1.42860682030941723212e-6;
-    const V n = Fma(a, K(std::numbers::log2e), K(kRounder)) - K(kRounder);
-    const V r = Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a));
-    const V r2 = r * r;
-    return {n, Fma(Fma(Series<3>(r2), r, Series<2>(r2)), r2, r)};
+    const V rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder));
+    const V n = rounded - K(kRounder);
+    const V high =
+        kFactor == -1 ? hn::MulSub(n, K(-kLn2High), a) : Fma(n, K(-kLn2High), K(kFactor) * a);
+    return {rounded, n, Fma(n, K(-kLn2Low), high)};
   }
 
   template <class Function>

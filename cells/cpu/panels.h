@@ -20,12 +20,13 @@ Matrix<T> matrix_in(const graph::Strided& slot, int64_t step = 0) {
 template <class T>
 class Panels {
  public:
-  Panels(const graph::Weight& weight, int64_t panel_columns)
+  // For products whose result has so many rows.
+  Panels(const graph::Weight& weight, int64_t result_rows)
       : weight_(&weight),
         rows_(weight.width_in()),
         columns_(weight.width_out()),
-        panel_columns_(panel_columns),
-        count_((columns_ + panel_columns - 1) / panel_columns),
+        panel_columns_(best_kernels<T>().panel_columns(result_rows, columns_)),
+        count_(divide_up(columns_, panel_columns_)),
         buffer_(size()) {}
 
   int64_t rows() const { return rows_; }

@@ -35,7 +35,7 @@ void run(const Program& program, const Arguments& arguments) {
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
 
-  const std::vector<Panels<T>> weights = pack_weights<T>(program, arguments, threads);
+  const std::vector<Panels<T>> weights = pack_weights<T>(program, tiling, arguments, threads);
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   std::vector<std::unique_ptr<Worker<T>>> workers(tiling.workers);
   const auto work = [&](int index) {

@@ -36,7 +36,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
   }
   frame_.strides[static_cast<size_t>(Scope::kUniform)] = 0;
   for (const graph::Weight& sum : program.sums) {
-    sums_.emplace_back(sum, kernels_.panel_columns).clear();
+    sums_.emplace_back(sum, sum.width_in()).clear();
   }
   run_phase(Phase::kSetup, frame_, 1);
 }
@@ -94,6 +94,7 @@ void Worker<T>::run_chunk() {
   Frame<T> frame = frame_;
   for (int64_t i = 0; i < chunk_.steps; ++i) {
     run_phase(Phase::kLoop, frame, rows);
+    backwards_ = !backwards_;
     frame.advance(Scope::kChunk, rows);
     frame.advance(Scope::kNext, rows);
   }
@@ -176,19 +177,20 @@ void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   const Panels<T>& weight = weights_[instruction.index];
+  const Matrix<T> out = frame[instruction.out];
+  const Matrix<T> addend =
+      instruction.inputs == 2 ? frame[instruction.in[1]] : Matrix<T>{.column = 0};
   share(tiling_.threads_per_stage, weight.count(), rows * weight.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
-          for (int64_t panel = begin; panel < end; ++panel) {
-            const int64_t column = weight.first_column(panel);
-            kernels_.product({.a = frame[instruction.in[0]],
-                              .b = weight[panel],
-                              .addend = instruction.inputs == 2
-                                            ? frame[instruction.in[1]].at(0, column)
-                                            : Matrix<T>{},
-                              .out = frame[instruction.out].at(0, column),
-                              .rows = rows,
-                              .depth = weight.rows(),
-                              .columns = weight.columns(panel)});
+          PanelProduct<T> product{
+              .a = frame[instruction.in[0]], .rows = rows, .depth = weight.rows()};
+          for (int64_t i = begin; i < end; ++i) {
+            const int64_t panel = backwards_ ? begin + end - 1 - i : i;
+            product.b = weight[panel];
+            product.addend = addend.at(0, weight.first_column(panel));
+            product.out = out.at(0, weight.first_column(panel));
+            product.columns = weight.columns(panel);
+            kernels_.product(product);
           }
         });
 }

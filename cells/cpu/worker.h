@@ -12,12 +12,16 @@
 namespace tenter::cpu {
 
 template <class T>
-std::vector<Panels<T>> pack_weights(const Program& program, const Arguments& arguments,
-                                    int threads) {
+std::vector<Panels<T>> pack_weights(const Program& program, const Tiling& tiling,
+                                    const Arguments& arguments, int threads) {
+  std::vector<int64_t> rows(program.weights.size(), tiling.band_rows * tiling.chunk_steps);
+  for (const Stage& stage : program.stages(graph::Phase::kLoop)) {
+    const Instruction& first = stage.instructions[0];
+    if (first.op == graph::Op::kProduct) rows[first.index] = tiling.band_rows;
+  }
   std::vector<Panels<T>> weights;
   for (const graph::Weight& weight : program.weights) {
-    weights.emplace_back(weight, best_kernels<T>().panel_columns)
-        .read_from(arguments.slots, threads);
+    weights.emplace_back(weight, rows[weights.size()]).read_from(arguments.slots, threads);
   }
   return weights;
 }
@@ -72,6 +76,8 @@ class Worker {
   Frame<T> frame_;
   std::vector<Panels<T>> sums_;
   Chunk chunk_;
+  // Each step takes the panels in the other order, and so begins with those that are still cached.
+  bool backwards_ = false;
 };
 
 }  // namespace tenter::cpu
