@@ -10,3 +10,8 @@ write_basic_package_version_file(tenter-config-version.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/tenter-config.cmake
               ${PROJECT_BINARY_DIR}/tenter-config-version.cmake
         DESTINATION ${package_dir})
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  include(CPack)
+endif()

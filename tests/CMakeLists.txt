@@ -12,9 +12,38 @@ set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
 gtest_discover_tests(tenter_tests ${discovery} TEST_FILTER "-Cuda*")
 gtest_discover_tests(tenter_tests ${discovery} TEST_FILTER "Cuda*" PROPERTIES LABELS cuda)
 
-add_test(NAME Package.BuildsAConsumer COMMAND ${CMAKE_COMMAND}
-  -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
-  -DTorch_DIR=${Torch_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+set(check_package -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+  -DCOMPILER=${CMAKE_CXX_COMPILER} -DCPACK=${CMAKE_CPACK_COMMAND} -DTorch_DIR=${Torch_DIR}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+add_test(NAME Package.Install COMMAND ${CMAKE_COMMAND} -DWAY=Install ${check_package})
+foreach(way CPack FetchContent)
+  add_test(NAME Package.${way} CONFIGURATIONS thorough COMMAND ${CMAKE_COMMAND} -DWAY=${way} ${check_package})
+endforeach()
+
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/hooks/include/*.h ${PROJECT_SOURCE_DIR}/dispatch/include/*.h
+  ${PROJECT_SOURCE_DIR}/module/include/*.h ${PROJECT_SOURCE_DIR}/cells/include/*.h)
+add_test(NAME Package.EachHeaderCompilesAlone CONFIGURATIONS thorough COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -xc++ ${headers}
+          "-I$<JOIN:$<TARGET_PROPERTY:tenter_docs,INCLUDE_DIRECTORIES>,;-I>")
+
+# The manual's code is compiled as one file, and never run.
+include(CodeBlocks.cmake)
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+set(manual "#include <tenter/cells.h>\n#include <tenter/tenter.h>\n#include <torch/torch.h>\nusing torch::Tensor;\n")
+foreach(page ${pages})
+  read_code_blocks(${page} code)
+  string(APPEND manual "${code}")
+endforeach()
+file(CONFIGURE OUTPUT docs.cpp CONTENT "@manual@" @ONLY)
+add_library(tenter_docs OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/docs.cpp)
+target_link_libraries(tenter_docs PRIVATE tenter)
+target_compile_options(tenter_docs PRIVATE -O0)
+
+# Linted with the rest, though only the package tests build them.
+add_library(tenter_package_sources OBJECT EXCLUDE_FROM_ALL package/host.cpp package/plugin.cpp)
+target_link_libraries(tenter_package_sources PRIVATE tenter)
 
 find_package(ZLIB)
 if(ZLIB_FOUND)
@@ -22,7 +51,7 @@ if(ZLIB_FOUND)
   target_link_libraries(tenter_tests PRIVATE ZLIB::ZLIB)
 endif()
 
-add_custom_target(tenter_all_tests DEPENDS tenter_tests)
+add_custom_target(tenter_all_tests DEPENDS tenter_tests tenter_docs)
 
 add_subdirectory(hooks)
 add_subdirectory(dispatch)

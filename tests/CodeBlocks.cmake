@@ -1,0 +1,10 @@
+# Sets `variable` to the C++ of a Markdown page.
+function(read_code_blocks page variable)
+  file(READ ${page} rest)
+  set(code "")
+  while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+    string(APPEND code "${CMAKE_MATCH_1}")
+    set(rest "${CMAKE_MATCH_2}")
+  endwhile()
+  set(${variable} "${code}" PARENT_SCOPE)
+endfunction()
