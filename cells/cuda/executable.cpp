@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cells/cuda/kernels/arguments.h"
 #include "cells/cuda/source.h"
 
 namespace tenter::cuda {
@@ -27,7 +26,7 @@ const Executable::Loaded& Executable::load(const std::shared_ptr<Device>& device
     for (int cluster = 1; cluster <= largest; cluster *= 2) {
       loaded.capacity[cluster] =
           loaded.kernels->capacity("loop", {.blocks = cluster,
-                                            .threads = kLoopThreads,
+                                            .threads = loaded.layout.threads(),
                                             .cluster = cluster,
                                             .shared_bytes = properties.shared_bytes});
     }

@@ -28,6 +28,17 @@ constexpr int64_t kCyclesPerRowRound = 400;
 constexpr int64_t kCyclesPerClusterBarrier = 250;
 constexpr int64_t kCyclesPerClusterMember = 25;
 
+// Sixteen warps hide the latency of shared memory, but leave each thread only 128 registers.
+int threads_for(const Loop& loop) {
+  const auto is_heavy = [](const RowProgram& rows) {
+    return std::ranges::any_of(rows.loops,
+                               [](const ColumnLoop& each) { return each.values.size() > 128; });
+  };
+  const bool heavy =
+      is_heavy(loop.turn) || std::ranges::any_of(loop.stages, is_heavy, &Stage::rows);
+  return heavy ? 256 : 512;
+}
+
 }  // namespace
 
 bool uses_tensor_cores(Format product, const Properties& device) {
@@ -37,7 +48,7 @@ bool uses_tensor_cores(Format product, const Properties& device) {
 
 LoopLayout::LoopLayout(const Program& program, Schedule schedule, Format product,
                        const Properties& device)
-    : schedule_(schedule), product_(product), device_(device) {
+    : schedule_(schedule), product_(product), device_(device), threads_(threads_for(program.loop)) {
   const bool per_step = schedule == Schedule::kPerStep;
   for (const LocalValue& value : program.locals) {
     LocalLayout local{.format = real_format(product), .stride = value.width};
@@ -119,7 +130,7 @@ int64_t LoopLayout::cycles_per_step(int cluster, int64_t rows) const {
     cycles += bytes / bytes_of(product_) * rows / kMultiplyAddsPerCycle;
   }
   if (cluster > 1) cycles += kCyclesPerClusterBarrier + (cluster * kCyclesPerClusterMember);
-  return cycles + (divide_up(rows * row_threads_, kLoopThreads) * kCyclesPerRowRound);
+  return cycles + (divide_up(rows * row_threads_, threads_) * kCyclesPerRowRound);
 }
 
 std::optional<LoopLaunch> LoopLayout::launch(int64_t batch,
@@ -128,7 +139,7 @@ std::optional<LoopLaunch> LoopLayout::launch(int64_t batch,
     // A block that waited for a multiprocessor would keep the others at the barrier for ever.
     if (!fits() || capacity.at(1) < grid_blocks()) return std::nullopt;
     return LoopLaunch{{.blocks = grid_blocks(),
-                       .threads = kLoopThreads,
+                       .threads = threads_,
                        .shared_bytes = weight_bytes(grid_blocks()),
                        .cooperative = true}};
   }
@@ -143,7 +154,7 @@ std::optional<LoopLaunch> LoopLayout::launch(int64_t batch,
     if (cycles >= fewest_cycles) continue;
     fewest_cycles = cycles;
     best = {{.blocks = divide_up(batch, rows) * cluster,
-             .threads = kLoopThreads,
+             .threads = threads_,
              .cluster = cluster,
              .shared_bytes = (rows * row_bytes_) + weight_bytes(cluster)},
             static_cast<int>(rows)};

@@ -31,6 +31,8 @@ class LoopLayout {
 
   const std::vector<LocalLayout>& locals() const { return locals_; }
   int64_t row_bytes() const { return row_bytes_; }
+  // Of a block of the one kernel.
+  int threads() const { return threads_; }
 
   // Whether the weights fit, as far as the device's properties tell.
   bool fits() const;
@@ -57,6 +59,7 @@ class LoopLayout {
   Properties device_;
   std::vector<LocalLayout> locals_;
   std::vector<Units> weights_;
+  int threads_;
   int64_t row_bytes_ = 0;
   int64_t row_threads_ = 0;  // Summed over a step's row programs.
 };

@@ -30,10 +30,12 @@ class Generator {
   std::string run() && {
     StrAppendFormat(&text_,
                     "using Real = %s;\n"
+                    "constexpr int kLoopThreads = %d;\n"
                     "#include \"cells/cuda/kernels/product.h\"\n"
                     "#include \"cells/cuda/kernels/teams.h\"\n\n"
                     "namespace tenter::cuda {\n\n%s\n",
-                    type_of(real_format(variant_.product)), operation_functions());
+                    type_of(real_format(variant_.product)), layout_.threads(),
+                    operation_functions());
     declare_memory();
     chunk_kernels("before", program_.before);
     chunk_kernels("after", program_.after);

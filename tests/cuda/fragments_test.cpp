@@ -8,6 +8,7 @@
 #include "tests/cuda/emulator/threads.h"
 
 using Real = float;
+constexpr int kLoopThreads = 512;
 #include "cells/cuda/kernels/product.h"
 #include "cells/cuda/kernels/teams.h"
 

@@ -25,8 +25,6 @@ struct Call {
 
 inline constexpr int kWarpSize = 32;
 inline constexpr int kRowThreads = 256;
-// Sixteen warps hide the latency of shared memory, and leave each thread 128 registers.
-inline constexpr int kLoopThreads = 512;
 
 // A warp multiplies 8 rows by 16 columns of a weight, 64 bytes of depth at a time.
 inline constexpr int kTileRows = 8;

@@ -1,6 +1,6 @@
 // The blocks that take some rows through all steps together. Each member keeps a share of the
 // weights in its shared memory. A step alternates row programs and products, with a barrier after
-// each.
+// each. The including file defines kLoopThreads, the size of a block.
 #pragma once
 
 #include "cells/cuda/kernels/rows.h"
