@@ -135,15 +135,20 @@ struct Products {
         list_tiles(std::make_integer_sequence<int, kTileRows * kWidestTile>());
     static constexpr std::array kWidest{widest_tile(1), widest_tile(2), widest_tile(3),
                                         widest_tile(4)};
+    static constexpr auto kEvenRows = [] {
+      std::array<int64_t, size_t{kTileRows} * kTileRows> rows{};
+      for (int64_t left = 1; left < std::ssize(rows); ++left)
+        rows[left] = divide_up(left, divide_up(left, kTileRows));
+      return rows;
+    }();
     const int64_t widest = kWidest[std::min<int64_t>(product.rows, 4) - 1];
     for (int64_t column = 0; column < product.columns;) {
       int64_t vectors = std::min(widest, divide_up(product.columns - column, kLanes));
       if (vectors > kTileVectors) vectors -= vectors % kTileVectors;
       for (int64_t row = 0; row < product.rows;) {
-        // The last two tiles share their rows evenly: a thin tile is bound by loads.
+        // The last tiles have a row less each, in place of one thin tile that is bound by loads.
         const int64_t left = product.rows - row;
-        const int64_t rows =
-            left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
+        const int64_t rows = left < std::ssize(kEvenRows) ? kEvenRows[left] : kTileRows;
         kTiles[((rows - 1) * kWidestTile) + vectors - 1](product, row, column);
         row += rows;
       }
