@@ -79,6 +79,11 @@ class HookEntry {
     bool alive_;
   };
 
+  // For an entry that no other thread knows yet.
+  void copy_action_from(HookEntry& source) {
+    if (const Use use(source); use) action_ = use.action();
+  }
+
   // Waits for the current uses to end, and destroys the action.
   void retire();
 

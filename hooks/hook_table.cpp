@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "hooks/named_types.h"
+
 namespace tenter::detail {
 namespace {
 
@@ -106,6 +108,27 @@ void HookTable::remove_hooks() {
   });
 }
 
+std::vector<HookHandle> HookTable::replace(absl::FunctionRef<bool(const HookEntry&)> goes,
+                                           std::vector<NewHook> hooks) {
+  HookLists added;
+  std::vector<HookHandle> handles;
+  for (NewHook& hook : hooks) {
+    handles.push_back(handle_of(added[hook.role].emplace_back(std::make_shared<HookEntry>(
+        hook.role, std::move(hook.action), hook.options, entries_added_++))));
+  }
+  if (hooks.empty() && !has_hooks()) return handles;
+  edit(!hooks.empty(), [&](HookLists& lists) {
+    for (size_t role = 0; role < kRoles; ++role) {
+      HookList& list = lists.by_role[role];
+      std::erase_if(list, [&](const auto& entry) { return goes(*entry); });
+      const auto place =
+          std::ranges::find_if(list, [](const auto& entry) { return !entry->options.prepend; });
+      list.insert(place, added.by_role[role].begin(), added.by_role[role].end());
+    }
+  });
+  return handles;
+}
+
 void HookTable::assign(const HookTable& source, bool rebuilt) {
   const auto theirs = source.lists();
   const auto ours = lists();
@@ -114,6 +137,8 @@ void HookTable::assign(const HookTable& source, bool rebuilt) {
   for (size_t role = 0; theirs && role < kRoles; ++role) {
     for (const auto& entry : theirs->by_role[role]) {
       auto copy = rebuilt && ours ? twin_of(*entry, *ours) : nullptr;
+      // A registered type holds all of its state by value.
+      if (copy && hook_types().find(*entry->type) != nullptr) copy->copy_action_from(*entry);
       if (!copy) copy = copy_of(*entry);
       if (copy) copies.by_role[role].push_back(std::move(copy));
     }

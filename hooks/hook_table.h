@@ -25,6 +25,12 @@ struct HookLists {
   uint8_t flags = 0;  // Of the lists that are not empty.
 };
 
+struct NewHook {
+  Role role;
+  Action action;
+  HookOptions options;
+};
+
 // In the global flags: some thread wants to know which modules a call reaches.
 inline constexpr uint8_t kTracingFlag = flag_of(Role::kSubstitute) << 1U;
 
@@ -35,6 +41,9 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   HookHandle add(Role role, Action action, HookOptions options);
   void remove(const HookEntry& entry);
   void remove_hooks();
+  // In one edit. The new ones keep their order, behind what was prepended and before the rest.
+  std::vector<HookHandle> replace(absl::FunctionRef<bool(const HookEntry&)> goes,
+                                  std::vector<NewHook> hooks);
   // Replaces all entries by copies of `source`'s, apart from transient ones. With `rebuilt`, this
   // table's own are from the constructor that made the source too, and stand in for their twins.
   void assign(const HookTable& source, bool rebuilt);

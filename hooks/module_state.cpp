@@ -1,4 +1,4 @@
-// Mode, dtype, device and archives. Each change is announced, and reaches an adopted layer through
+// Mode, dtype and device. Each change is announced, and reaches an adopted layer through
 // that layer's own override.
 #include <tenter/hookable.h>
 
@@ -80,14 +80,5 @@ void Hookable::to(at::Device device, at::ScalarType dtype, bool non_blocking) {
 void Hookable::to(at::ScalarType dtype, bool non_blocking) { convert(dtype, non_blocking); }
 
 void Hookable::to(at::Device device, bool non_blocking) { convert(device, non_blocking); }
-
-void Hookable::save(torch::serialize::OutputArchive& archive) const {
-  is_as_adopted() ? adopted_->save(archive) : torch::nn::Module::save(archive);
-}
-
-void Hookable::load(torch::serialize::InputArchive& archive) {
-  const detail::Changing changing(*this, detail::Change::kLoad);
-  is_as_adopted() ? adopted_->load(archive) : torch::nn::Module::load(archive);
-}
 
 }  // namespace tenter

@@ -44,7 +44,7 @@ std::string nearest_names(const std::string& wanted, const std::vector<std::stri
 // By name, which a Hooked shares with its layer.
 bool builds_its_own_children(const torch::nn::Module& module) {
   return module.name().starts_with("torch::nn::Transformer") ||
-         module.name() == "torch::nn::AdaptiveLogSoftmaxWithLossImpl";
+         module.name().starts_with("torch::nn::AdaptiveLogSoftmaxWithLoss");
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ Hookable& find(torch::nn::Module& root, std::string_view path) {
     TORCH_CHECK(children.contains(name) && children[name], "tenter::find: no module at \"", path,
                 "\": ", module->name(), " has no child \"", name, "\". The nearest names are {",
                 nearest_names(name, children.keys()), "}.");
-    TORCH_CHECK(name != "out_proj" || module->name() != "torch::nn::MultiheadAttentionImpl",
+    TORCH_CHECK(name != "out_proj" || !module->name().starts_with("torch::nn::MultiheadAttention"),
                 "tenter::find: a hook at \"", path,
                 "\" could never run: MultiheadAttention reads the weights of out_proj and never "
                 "calls it. Hook the attention instead, whose first output is out_proj's.");

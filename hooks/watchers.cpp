@@ -61,7 +61,7 @@ Changing::~Changing() {
   const std::scoped_lock lock(edit_mutex());
   auto& under_way = table_->watchers.under_way_;
   under_way.erase(std::ranges::find(under_way, change_));
-  if (change_ == Change::kMode) ++edit_epoch;
+  if (change_ != Change::kDestruction) ++edit_epoch;
 }
 
 }  // namespace tenter::detail

@@ -13,7 +13,7 @@ namespace tenter::detail {
 // One for the process: edits are rare, and a call never takes it. No user code runs under it.
 std::mutex& edit_mutex();
 
-// Goes up after every edit of a hook list and every change of mode.
+// Goes up after every edit of a hook list, and after every other change but a destruction.
 extern std::atomic<uint64_t> edit_epoch;
 
 // `label` is what the watcher gave when it subscribed.

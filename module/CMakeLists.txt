@@ -6,3 +6,7 @@ tenter_part(tenter_module
   LINK tenter_module_headers absl::flat_hash_map absl::flat_hash_set absl::function_ref
        absl::str_format absl::strings)
 set_target_properties(tenter_module PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# A system header could not stop a hidden forward(): see module.h.
+set_target_properties(tenter PROPERTIES EXPORT_NO_SYSTEM ON)
+
+add_subdirectory(io)

@@ -12,21 +12,10 @@ using detail::Access;
 using detail::ParameterPath;
 using detail::ParametrizationList;
 using detail::Parametrizations;
+using detail::update_scope;
 
 std::shared_ptr<void> open_cache(Hookable& module) {
   return std::make_shared<CachedParametrizations>(module);
-}
-
-// Has the module's calls compute the values under it, exactly if there are any.
-void update_scope(torch::nn::Module& module) {
-  auto* hookable = module.as<Hookable>();
-  if (hookable == nullptr) return;
-  detail::HookTable& table = *detail::table_of(*hookable);
-  const auto lists = table.lists();
-  const bool has_scope = lists && !(*lists)[detail::Role::kScope].empty();
-  const bool needs_scope = !Parametrizations::all_under(module).empty();
-  if (needs_scope && !has_scope) table.add(detail::Role::kScope, &open_cache, {});
-  if (has_scope && !needs_scope) table.remove(*(*lists)[detail::Role::kScope].front());
 }
 
 std::shared_ptr<ParametrizationList> find_list(const ParameterPath& place) {
@@ -55,17 +44,65 @@ at::Tensor expect_parameter(const ParameterPath& place) {
   return parameters[place.name];
 }
 
-// Throws before anything has been changed.
-void try_out(Parametrization& parametrization, at::TensorList inputs, const at::Tensor& value) {
+// Returns what the parametrization takes. Throws before anything else has been changed.
+std::vector<at::Tensor> try_out(Parametrization& parametrization, const Hookable& module,
+                                const at::Tensor& value, bool is_first) {
+  parametrization.train(module.is_training());
+  parametrization.prepare(value);
+  std::vector<at::Tensor> inputs =
+      is_first ? parametrization.right_inverse(value) : std::vector{value};
+  TORCH_CHECK(!inputs.empty(), "tenter::parametrize: expected right_inverse() of ",
+              parametrization.name(), " to return a tensor or several, but got none.");
   const at::Tensor result = parametrization.forward(inputs);
   TORCH_CHECK(result.defined() && result.sizes() == value.sizes() &&
                   result.scalar_type() == value.scalar_type(),
               "tenter::parametrize: expected ", parametrization.name(), " to give ",
               value.scalar_type(), value.sizes(), " like the parameter, but got ",
               result.defined() ? c10::str(result.scalar_type(), result.sizes()) : "nothing", ".");
+  return inputs;
 }
 
 }  // namespace
+
+bool detail::has_scope(const Hookable& module) {
+  const auto lists = table_of(module)->lists();
+  return lists && !(*lists)[Role::kScope].empty();
+}
+
+void detail::update_scope(torch::nn::Module& module) {
+  auto* hookable = module.as<Hookable>();
+  if (hookable == nullptr) return;
+  HookTable& table = *table_of(*hookable);
+  const bool needed = !Parametrizations::all_under(module).empty();
+  if (needed == has_scope(*hookable)) return;
+  if (needed) {
+    table.add(Role::kScope, &open_cache, {});
+  } else {
+    const auto lists = table.lists();
+    table.remove(*(*lists)[Role::kScope].front());
+  }
+}
+
+StateDict detail::tensors_if_parametrized(Hookable& module, const std::string& name,
+                                          const Steps& steps) {
+  const at::NoGradGuard no_grad;
+  TORCH_CHECK(name.find('.') == std::string::npos,
+              "tenter: expected the name of a parameter, but got a path.");
+  const at::Tensor parameter = expect_parameter(ParameterPath(module, name)).detach().clone();
+  ParametrizationList list(parameter, try_out(*steps.at(0), module, parameter, /*is_first=*/true));
+  for (const auto& step : steps) {
+    if (!list.steps.empty()) try_out(*step, module, list.value(), /*is_first=*/false);
+    list.push_back(step);
+  }
+  StateDict tensors;
+  for (const auto& own : {list.named_parameters(), list.named_buffers()}) {
+    for (const auto& item : own) {
+      tensors[c10::str(Parametrizations::kKey, '.', name, '.', item.key())] =
+          at::empty(item->sizes(), item->options().device(at::kMeta));
+    }
+  }
+  return tensors;
+}
 
 void parametrize(torch::nn::Module& root, std::string_view path,
                  const std::shared_ptr<Parametrization>& parametrization) {
@@ -74,13 +111,7 @@ void parametrize(torch::nn::Module& root, std::string_view path,
   const at::NoGradGuard no_grad;
   auto list = find_list(place);
   const at::Tensor value = list ? list->value() : expect_parameter(place);
-  parametrization->train(place.module.is_training());
-  parametrization->prepare(value);
-  std::vector<at::Tensor> inputs =
-      list ? std::vector{value} : parametrization->right_inverse(value);
-  TORCH_CHECK(!inputs.empty(), "tenter::parametrize: expected right_inverse() of ",
-              parametrization->name(), " to return a tensor or several, but got none.");
-  try_out(*parametrization, inputs, value);
+  std::vector<at::Tensor> inputs = try_out(*parametrization, place.module, value, !list);
 
   const detail::Changing changing(place.module, detail::Change::kParametrization);
   if (!list) {

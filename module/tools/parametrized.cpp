@@ -15,7 +15,7 @@ constinit std::atomic<size_t> parametrized_modules{0};
 
 ParametrizationList::ParametrizationList(const at::Tensor& parameter,
                                          std::vector<at::Tensor> originals)
-    : Module("ParametrizationList") {
+    : Module("ParametrizationList"), sizes(parameter.sizes().vec()) {
   if (!originals.back().is_same(parameter)) {
     parameter.set_data(originals.back());
     parameter.mutable_grad().reset();
@@ -77,10 +77,35 @@ void Parametrizations::repeat_on(Hookable& copy) const {
     const auto theirs = of(copy);
     const auto begun = theirs ? theirs->list(name) : nullptr;
     const auto steps = list(name)->steps;
+    // A stock layer's clone() has filled the parameter from the last original.
+    if (const at::Tensor* weight = begun ? nullptr : Access::parameters(copy).find(name);
+        weight != nullptr && weight->sizes() != list(name)->sizes) {
+      weight->set_data(at::randn(list(name)->sizes, weight->options()));
+    }
     for (size_t i = begun ? begun->steps.size() : 0; i < steps.size(); ++i) {
       parametrize(copy, name, steps[i]->rebuild());
     }
   }
+}
+
+std::map<std::string, Steps> parametrizations_of(const torch::nn::Module& module) {
+  std::map<std::string, Steps> steps;
+  if (const auto all = Parametrizations::of(module)) {
+    for (const std::string& name : all->named_children().keys())
+      steps[name] = all->list(name)->steps;
+  }
+  return steps;
+}
+
+NamedTypes<std::shared_ptr<Parametrization> (*)()>& parametrization_types() {
+  static auto* const types = new NamedTypes<std::shared_ptr<Parametrization> (*)()>;
+  return *types;
+}
+
+bool register_parametrization_type(std::string name, const std::type_info& type,
+                                   std::shared_ptr<Parametrization> (*make)()) {
+  parametrization_types().add({std::move(name), &type, make});
+  return true;
 }
 
 }  // namespace detail

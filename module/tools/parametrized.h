@@ -4,12 +4,16 @@
 #include <tenter/parametrize.h>
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <thread>
 
 #include "hooks/access.h"
+#include "hooks/named_types.h"
 
 namespace tenter::detail {
+
+using Steps = std::vector<std::shared_ptr<Parametrization>>;
 
 // The originals of one parameter, and its parametrizations as children "0", "1" and so on.
 class ParametrizationList final : public torch::nn::Module {
@@ -20,7 +24,8 @@ class ParametrizationList final : public torch::nn::Module {
   void push_back(const std::shared_ptr<Parametrization>& parametrization);
   at::Tensor value();
 
-  std::vector<std::shared_ptr<Parametrization>> steps;
+  const std::vector<int64_t> sizes;  // Of the value.
+  Steps steps;
 };
 
 class Parametrizations final : public Attachment {
@@ -45,5 +50,19 @@ class Parametrizations final : public Attachment {
   std::atomic<std::thread::id> holder;
   bool computed_with_grad = false;
 };
+
+// The module's own, by parameter.
+std::map<std::string, Steps> parametrizations_of(const torch::nn::Module& module);
+
+// Whether the module's calls compute the values under it.
+bool has_scope(const Hookable& module);
+// Makes that so exactly if there are any.
+void update_scope(torch::nn::Module& module);
+
+// What would take the parameter's place in the module's state dict, on the meta device. Prepares
+// `steps`, and leaves the module as it is.
+StateDict tensors_if_parametrized(Hookable& module, const std::string& name, const Steps& steps);
+
+NamedTypes<std::shared_ptr<Parametrization> (*)()>& parametrization_types();
 
 }  // namespace tenter::detail

@@ -11,9 +11,22 @@ void check_dim(const char* tool, int64_t dim, const at::Tensor& value) {
                     "parameter of shape ", value.sizes(), ", but got ", dim, ".");
 }
 
+// A file could otherwise ask for a load that never ends.
+void check_iterations(int64_t count) {
+  constexpr int64_t kMostIterations = 10'000;
+  TORCH_CHECK_VALUE(count > 0 && count <= kMostIterations,
+                    "tenter::spectral_norm: expected n_power_iterations from 1 to ",
+                    kMostIterations, ", but got ", count, ".");
+}
+
+void check_probability(double p) {
+  TORCH_CHECK_VALUE(p >= 0 && p <= 1,
+                    "tenter::drop_connect: expected a probability from 0 to 1, but got ", p, ".");
+}
+
 class WeightNorm final : public Parametrization {
  public:
-  explicit WeightNorm(int64_t dim) : Parametrization("WeightNorm"), dim_(dim) {}
+  explicit WeightNorm(int64_t dim = 0) : Parametrization("WeightNorm"), dim_(dim) {}
 
   at::Tensor forward(at::TensorList originals) override {
     TORCH_CHECK(originals.size() == 2,
@@ -30,6 +43,8 @@ class WeightNorm final : public Parametrization {
   std::shared_ptr<Parametrization> rebuild() const override {
     return std::make_shared<WeightNorm>(dim_);
   }
+  void save_options(HookState& state) const override { state.set("dim", dim_); }
+  void load_options(const HookState& state) override { dim_ = state.get<int64_t>("dim"); }
 
  private:
   int64_t dim_;
@@ -37,7 +52,7 @@ class WeightNorm final : public Parametrization {
 
 class SpectralNorm final : public Parametrization {
  public:
-  explicit SpectralNorm(const SpectralNormOptions& options)
+  explicit SpectralNorm(const SpectralNormOptions& options = {.dim = 0})
       : Parametrization("SpectralNorm"), options_(options) {}
 
   at::Tensor forward(at::TensorList originals) override {
@@ -61,6 +76,16 @@ class SpectralNorm final : public Parametrization {
 
   std::shared_ptr<Parametrization> rebuild() const override {
     return std::make_shared<SpectralNorm>(options_);
+  }
+  void save_options(HookState& state) const override {
+    state.set("n_power_iterations", options_.n_power_iterations);
+    state.set("eps", options_.eps);
+    state.set("dim", *options_.dim);
+  }
+  void load_options(const HookState& state) override {
+    options_ = {state.get<int64_t>("n_power_iterations"), state.get<double>("eps"),
+                state.get<int64_t>("dim")};
+    check_iterations(options_.n_power_iterations);
   }
 
  private:
@@ -86,7 +111,7 @@ class SpectralNorm final : public Parametrization {
 
 class DropConnect final : public Parametrization {
  public:
-  explicit DropConnect(double p) : Parametrization("DropConnect"), p_(p) {}
+  explicit DropConnect(double p = 0) : Parametrization("DropConnect"), p_(p) {}
 
   at::Tensor forward(at::TensorList originals) override {
     return at::dropout(originals[0], p_, is_training());
@@ -94,10 +119,18 @@ class DropConnect final : public Parametrization {
   std::shared_ptr<Parametrization> rebuild() const override {
     return std::make_shared<DropConnect>(p_);
   }
+  void save_options(HookState& state) const override { state.set("p", p_); }
+  void load_options(const HookState& state) override {
+    check_probability(p_ = state.get<double>("p"));
+  }
 
  private:
   double p_;
 };
+
+TENTER_REGISTER_PARAMETRIZATION(WeightNorm, "tenter.WeightNorm");
+TENTER_REGISTER_PARAMETRIZATION(SpectralNorm, "tenter.SpectralNorm");
+TENTER_REGISTER_PARAMETRIZATION(DropConnect, "tenter.DropConnect");
 
 }  // namespace
 
@@ -107,9 +140,7 @@ void weight_norm(torch::nn::Module& root, std::string_view path, int64_t dim) {
 
 void spectral_norm(torch::nn::Module& root, std::string_view path,
                    const SpectralNormOptions& options) {
-  TORCH_CHECK_VALUE(options.n_power_iterations > 0,
-                    "tenter::spectral_norm: expected a positive n_power_iterations, but got ",
-                    options.n_power_iterations, ".");
+  check_iterations(options.n_power_iterations);
   const std::string& layer = detail::ParameterPath(root, path).module.name();
   SpectralNormOptions complete = options;
   complete.dim = options.dim.value_or(layer.starts_with("torch::nn::ConvTranspose") ? 1 : 0);
@@ -117,8 +148,7 @@ void spectral_norm(torch::nn::Module& root, std::string_view path,
 }
 
 void drop_connect(torch::nn::Module& root, std::string_view path, double p) {
-  TORCH_CHECK_VALUE(p >= 0 && p <= 1,
-                    "tenter::drop_connect: expected a probability from 0 to 1, but got ", p, ".");
+  check_probability(p);
   parametrize(root, path, std::make_shared<DropConnect>(p));
 }
 

@@ -3,8 +3,10 @@
 
 #include <tenter/capture.h>
 #include <tenter/cell.h>
+#include <tenter/checkpoint.h>
 #include <tenter/containers.h>
 #include <tenter/global_hooks.h>
+#include <tenter/graph_cache.h>
 #include <tenter/guard.h>
 #include <tenter/hook_state.h>
 #include <tenter/hooked.h>
@@ -14,4 +16,5 @@
 #include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
 #include <tenter/seal.h>
+#include <tenter/state_dict.h>
 #include <tenter/substitute.h>

@@ -33,13 +33,17 @@ class Module<Result(Args...)> : public Hookable {
   using ForwardOwner = Module;
   using Hookable::Hookable;
 
-  // Virtual only to be final: a subclass that declared its own would skip the hooks.
-  virtual Result forward(Args... args) final {
+  // Virtual only to be final: a subclass that declared its own would skip the hooks. With the
+  // pragma, GCC also stops one of another signature in a class that no holder or parent ever sees.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Woverloaded-virtual"
+  virtual Result forward(Args... args) final {  // Yours would skip the hooks. Name it compute().
     const auto body = [this](auto&&... held) -> Result {
       return compute(std::forward<decltype(held)>(held)...);
     };
     return detail::dispatch<Result>(*this, body, std::forward<Args>(args)...);
   }
+#pragma GCC diagnostic pop
 
   // Knows the signature, so unlike Hookable's it takes anything that can be called with it.
   template <class Body>

@@ -1,0 +1,34 @@
+// What a checkpoint holds, whatever its format. Tensors point into the file's bytes.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "module/io/formats/stored_module.h"
+#include "module/io/formats/stored_tensor.h"
+
+namespace tenter::io {
+
+inline constexpr int kMaxNesting = 100;
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+// A path joins the keys and list indices that lead to something with dots.
+struct Contents {
+  // The tensors that each dict or list holds directly, by its path. None is empty.
+  std::map<std::string, StoredTensors> dicts;
+  // The numbers and strings that dicts hold, by path.
+  StoredState values;
+  // What else they hold, by path, in words.
+  std::map<std::string, std::string> skipped;
+
+  // Only in tenter's own files.
+  std::optional<StoredModules> modules;
+  StoredTensors hook_tensors;
+};
+
+// Tells the format from the bytes, and checks every size and checksum. Throws FileError.
+Contents read_contents(Bytes file);
+
+}  // namespace tenter::io

@@ -1,0 +1,12 @@
+// torch.save since PyTorch 1.6: a zip archive with one folder, which holds the pickle as data.pkl
+// and each storage under data/.
+#pragma once
+
+#include "module/io/formats/contents.h"
+
+namespace tenter::io {
+
+bool is_zip(Bytes file);
+Contents read_torch_zip(Bytes file);
+
+}  // namespace tenter::io
