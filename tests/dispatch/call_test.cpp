@@ -7,6 +7,23 @@
 #include "tests/support/expect.h"
 #include "tests/support/modules.h"
 
+namespace {
+
+struct Batch {
+  torch::Tensor images, mask;
+  int label;
+};
+
+}  // namespace
+
+template <>
+struct tenter::Flatten<Batch> {
+  static void visit(Batch& batch, auto&& on_tensor) {
+    on_tensor(batch.images);
+    if (batch.mask.defined()) on_tensor(batch.mask);
+  }
+};
+
 namespace tenter::testing {
 namespace {
 
@@ -107,6 +124,64 @@ TEST_F(Calls, AlwaysCallHooksRunOnceWhenAHookThrows) {
 TEST_F(Calls, ChangingTheNumberOfTensorsIsAnError) {
   module.register_forward_hook([](Call& c) { c.outputs.clear(); });
   EXPECT_THAT([&] { call(); }, fails_with("Lambda", "left 0 tensors in call.outputs", "1 were"));
+}
+
+TEST_F(Calls, LeavingNoTensorWhereOneIsNeededIsAnError) {
+  module.register_forward_pre_hook([](Call& c) { c.inputs[0] = Tensor(); });
+  EXPECT_THAT([&] { call(); }, fails_with("Lambda", "undefined tensor in call.inputs[0]"));
+}
+
+TEST_F(Calls, AHookThatRemovesItselfOrALaterOneStillEndsThatCall) {
+  HookHandle a;
+  a = module.register_forward_hook([&](Call&) {
+    log.add("a");
+    a.remove();
+  });
+  const HookHandle b = module.register_forward_hook(log.hook("b"));
+  call();
+  call();
+  EXPECT_EQ(log.take(), "body a b body b");
+  module.register_forward_hook(
+      [&](Call&) {
+        log.add("a");
+        b.remove();
+      },
+      {.prepend = true});
+  call();
+  call();
+  EXPECT_EQ(log.take(), "body a b body a");
+}
+
+TEST_F(Calls, AHookMayCallItsOwnModule) {
+  module.register_forward_hook([&](Call& c) {
+    if (c.outputs[0].item<int>() < 20) c.outputs[0] = module.forward(c.outputs[0]);
+  });
+  EXPECT_EQ(call(), 24);
+}
+
+TEST(Signatures, AHookReadsOtherArgumentsByType) {
+  Lambda<Tensor(const Tensor&, double, const std::string&)> module(
+      [](const Tensor& x, double, const std::string&) { return x; });
+  module.register_forward_hook([](Call& call) {
+    EXPECT_EQ(call.argument_count(), 3);
+    EXPECT_EQ(call.argument<std::string>(2), "mean");
+    EXPECT_THAT([&] { call.argument<int>(1); }, fails_with("as int", "is double"));
+    EXPECT_THAT([&] { call.argument<int>(3); }, fails_with("argument 3", "has 3"));
+    call.outputs[0] = call.outputs[0] * call.argument<double>(1);
+  });
+  EXPECT_EQ(number(module.forward(torch::ones(1), 2.5, "mean")), 2.5);
+}
+
+TEST(Signatures, AUsersStructIsFlattenedGoingInAndComingOut) {
+  Lambda<Batch(const Batch&)> module([](const Batch& batch) { return batch; });
+  module.register_forward_pre_hook([](Call& call) { add_ten_to_each(call.inputs); });
+  module.register_forward_hook([](Call& call) { add_ten_to_each(call.outputs); });
+  const Batch given{torch::tensor(1), torch::tensor(2), 7};
+  const Batch result = module.forward(given);
+  EXPECT_EQ(number(result.images), 21);
+  EXPECT_EQ(number(result.mask), 22);
+  EXPECT_EQ(result.label, 7);
+  EXPECT_EQ(number(given.images), 1);
 }
 
 TEST(Signatures, NestedTensorsAreFlattenedInOrder) {

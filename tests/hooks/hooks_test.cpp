@@ -128,5 +128,103 @@ TEST(Hooks, FindFollowsAPathThroughStockModules) {
   EXPECT_THAT([&] { find(root, "body.7"); }, fails_with("\"body.7\"", "{0, 1}"));
 }
 
+TEST(Hooks, FindNamesTheNearestChildrenFirst) {
+  ScalerPair pair;
+  EXPECT_THAT([&] { find(*pair, "secnod"); }, fails_with("\"secnod\"", "{second, first}"));
+}
+
+TEST(Hooks, FindExplainsAChildThatIsNeverCalledOrThatLibTorchBuilds) {
+  nn::MultiheadAttention attention(4, 2);
+  EXPECT_THAT([&] { find(*attention, "out_proj"); },
+              fails_with("never calls it", "Hook the attention"));
+  nn::TransformerEncoderLayer layer(4, 2);
+  EXPECT_THAT([&] { find(*layer, "linear1"); }, fails_with("LibTorch builds it inside"));
+}
+
+TEST(Hooks, AreListedInRunningOrderAndRemovedTogether) {
+  Doubler module;
+  const auto first = [](Call&) {};
+  const auto prepended = [](Call&) {};
+  module->register_full_backward_hook([](BackwardCall&) {});
+  module->register_forward_hook(first, {.always_call = true});
+  module->register_forward_hook(prepended, {.prepend = true});
+  const ScopedHook observer = module->register_observer({});
+  const std::vector<HookInfo> hooks = module->hooks();
+  ASSERT_EQ(hooks.size(), 3);
+  EXPECT_EQ(*hooks[0].type, typeid(prepended));
+  EXPECT_TRUE(hooks[1].options.always_call);
+  EXPECT_EQ(hooks[2].kind, HookKind::kBackward);
+  hooks[0].handle.remove();
+  EXPECT_EQ(*module->hooks()[0].type, typeid(first));
+  module->remove_all_hooks();
+  EXPECT_FALSE(module->has_hooks());
+
+  register_module_full_backward_pre_hook([](BackwardCall&) {});
+  EXPECT_EQ(global_hooks().at(0).kind, HookKind::kBackwardPre);
+  remove_all_global_hooks();
+  EXPECT_FALSE(has_global_hooks());
+}
+
+TEST(Hooks, AScopedHookEndsWithItsScopeOrAnAssignmentUnlessReleased) {
+  Doubler module;
+  const auto add = [&] { return module->register_forward_hook([](Call&) {}); };
+  {
+    ScopedHook scoped = add();
+    scoped = add();
+    EXPECT_EQ(module->hooks().size(), 1);
+  }
+  EXPECT_FALSE(module->has_hooks());
+  ScopedHook(add()).release();
+  EXPECT_TRUE(module->has_hooks());
+}
+
+TEST(Hooks, RemoveAndWaitRefusesToWaitInsideAHook) {
+  Doubler module;
+  HookHandle handle;
+  handle = module->register_forward_hook([&](Call&) { handle.remove_and_wait(); });
+  EXPECT_THAT([&] { module(torch::ones(1)); }, fails_with("inside a hook", "remove()"));
+}
+
+TEST(Clone, HasItsOwnWeightsAndEachHookOnceAndTheOldHandleMissesIt) {
+  ScalerPair pair;
+  std::vector<const Hookable*> seen;
+  const HookHandle handle =
+      pair->first->register_forward_hook([&](Call& call) { seen.push_back(&call.module()); });
+  pair->first->weight.detach().fill_(5);
+  pair->second->eval();
+  const auto copy = clone_of(*pair);
+  handle.remove();
+  pair->first->weight.detach().zero_();
+
+  EXPECT_EQ(number(copy->forward(torch::ones(1))), 10);
+  EXPECT_THAT(seen, ::testing::ElementsAre(copy->first.get()));
+  EXPECT_FALSE(pair->first->has_hooks());
+  EXPECT_TRUE(copy->first->is_training());
+  EXPECT_FALSE(copy->second->is_training());
+}
+
+TEST(Clone, DoesNotDoubleOrReviveAConstructorsHookAndLeavesTransientOnes) {
+  struct SelfHooking : ScalerImpl {
+    HookHandle handle = register_forward_hook([this](Call&) { ++calls; });
+    int calls = 0;
+    std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<SelfHooking>(); }
+  };
+  SelfHooking module;
+  module.register_forward_hook([](Call&) {}, {.transient = true});
+  const auto copy = clone_of(module);
+  copy->forward(torch::ones(1));
+  EXPECT_EQ(copy->calls, 1);
+  EXPECT_EQ(module.calls, 0);
+  copy->handle.remove();
+  EXPECT_FALSE(copy->has_hooks());
+  EXPECT_FALSE(clone_of(*copy)->has_hooks());
+}
+
+TEST(Clone, SaysWhatAModuleHasToOverride) {
+  struct Subclass : ScalerImpl {};
+  EXPECT_THAT([] { Doubler()->clone(); }, fails_with("DoublerImpl", "rebuild()"));
+  EXPECT_THAT([] { Subclass().clone(); }, fails_with("Subclass", "every subclass"));
+}
+
 }  // namespace
 }  // namespace tenter::testing

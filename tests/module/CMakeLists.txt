@@ -1,1 +1,34 @@
-target_sources(tenter_tests PRIVATE stock_test.cpp with_cells_test.cpp)
+target_sources(tenter_tests PRIVATE
+  own_files_test.cpp python_files_test.cpp stock_test.cpp tools_test.cpp with_cells_test.cpp)
+
+find_program(TENTER_PYTHON python3 REQUIRED DOC "A Python with torch, numpy and safetensors")
+set(python_files ${CMAKE_CURRENT_BINARY_DIR}/python_files)
+set(version1 ${CMAKE_CURRENT_SOURCE_DIR}/version1.safetensors)
+add_custom_command(OUTPUT ${python_files}/fits.cuda.old.pt
+  COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_checkpoints.py ${python_files}
+  DEPENDS write_checkpoints.py VERBATIM)
+add_custom_target(tenter_python_files DEPENDS ${python_files}/fits.cuda.old.pt)
+
+add_library(tenter_test_files INTERFACE)
+add_dependencies(tenter_test_files tenter_python_files)
+target_compile_definitions(tenter_test_files INTERFACE
+  TENTER_PYTHON_FILES="${python_files}" TENTER_VERSION1_FILE="${version1}")
+target_link_libraries(tenter_tests PRIVATE tenter_test_files)
+
+add_test(NAME OwnFiles.OpenInPython
+         COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/open_in_python.py ${version1})
+
+# Compiled by their tests, and never linked.
+foreach(name misuse every_layer)
+  add_library(tenter_${name} OBJECT EXCLUDE_FROM_ALL compile_errors/${name}.cc)
+  target_link_libraries(tenter_${name} PRIVATE tenter_module_headers tenter_options)
+  target_compile_options(tenter_${name} PRIVATE -fsyntax-only)
+  set_target_properties(tenter_${name} PROPERTIES CXX_COMPILER_LAUNCHER "")
+endforeach()
+add_test(NAME Compiler.RefusesAHiddenForwardInPlainWords COMMAND ${CMAKE_COMMAND}
+  -DBUILD=${PROJECT_BINARY_DIR} -DCOMPILER_ID=${CMAKE_CXX_COMPILER_ID}
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/compile_errors/check.cmake)
+add_test(NAME Compiler.AcceptsEveryStockLayer
+         COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target tenter_every_layer)
+set_tests_properties(Compiler.RefusesAHiddenForwardInPlainWords Compiler.AcceptsEveryStockLayer
+                     PROPERTIES RESOURCE_LOCK build_tree)

@@ -45,5 +45,53 @@ TEST(Stock, AnOptimizerTrainsAFusedCellInsideSequential) {
   EXPECT_LT(train(), first / 20);
 }
 
+struct NamedGateCell : Cell {
+  NamedGateCell() : Cell({3}) {}
+  nn::Linear fc = register_module("fc", nn::Linear(5, 3));
+  nn::HookPoint gate = register_module("gate", nn::HookPoint());
+
+  Step step(const Tensor& x, const State& state) override {
+    const Tensor h = gate(torch::sigmoid(fc(torch::cat({x, state[0]}, 1)))) * 2;
+    return {h, {h}};
+  }
+};
+
+TEST(ToolsOnCells, AHookPointStaysFusedUntilItIsCapturedAtEveryStep) {
+  Recurrent rnn(std::make_shared<NamedGateCell>());
+  const Tensor x = torch::randn({4, 2, 2});
+  EXPECT_TRUE(rnn->explain(x).fused);
+  {
+    const Capture capture(*rnn, {"cell.gate"});
+    const Tensor y = std::get<0>(rnn(x));
+    const auto calls = capture.calls("cell.gate");
+    ASSERT_EQ(calls.size(), 4);
+    EXPECT_TRUE((2 * calls[2].outputs[0]).equal(y[2]));
+  }
+  EXPECT_TRUE(rnn->explain(x).fused);
+}
+
+TEST(ToolsOnCells, AFusedSequenceIsOneCallToAnObserver) {
+  Recurrent rnn(std::make_shared<NamedGateCell>(), {.fusion = Fusion::kRequired});
+  const Summary summary = summarize(*rnn, [&] { rnn(torch::randn({4, 2, 2})); });
+  ASSERT_EQ(summary.rows.size(), 1);
+  EXPECT_EQ(summary.rows[0].calls, 1);
+}
+
+TEST(ToolsOnCells, AParametrizedCellStaysFusedWithOneMaskForTheSequence) {
+  const Tensor x = torch::randn({6, 2, 2});
+  const auto run = [&](Fusion fusion) {
+    torch::manual_seed(0);
+    Recurrent rnn(std::make_shared<NamedGateCell>(), {.fusion = fusion});
+    weight_norm(find(*rnn, "cell.fc"));
+    drop_connect(*rnn, "cell.fc.weight", 0.5);
+    const Tensor y = std::get<0>(rnn(x));
+    y.square().sum().backward();
+    std::vector<Tensor> results{y.flatten()};
+    for (const Tensor& parameter : rnn->parameters()) results.push_back(parameter.grad().flatten());
+    return torch::cat(results);
+  };
+  EXPECT_TRUE(run(Fusion::kRequired).allclose(run(Fusion::kOff), 1e-4, 1e-5));
+}
+
 }  // namespace
 }  // namespace tenter::testing

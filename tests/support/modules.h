@@ -31,10 +31,43 @@ struct DoublerImpl : Module<torch::Tensor(const torch::Tensor&)> {
 };
 TORCH_MODULE(Doubler);
 
+// x * weight, with a weight of 2.
+struct ScalerImpl : Module<torch::Tensor(const torch::Tensor&)> {
+  torch::Tensor weight = register_parameter("weight", torch::tensor(2.0));
+
+ protected:
+  torch::Tensor compute(const torch::Tensor& x) override { return x * weight; }
+  std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<ScalerImpl>(); }
+};
+TORCH_MODULE(Scaler);
+
+// Two Scalers in a row.
+struct PairImpl : Module<torch::Tensor(const torch::Tensor&)> {
+  Scaler first = register_module("first", Scaler());
+  Scaler second = register_module("second", Scaler());
+
+ protected:
+  torch::Tensor compute(const torch::Tensor& x) override { return second(first(x)); }
+  std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<PairImpl>(); }
+};
+TORCH_MODULE_IMPL(ScalerPair, PairImpl);
+
+inline double number(const torch::Tensor& tensor) { return tensor.item<double>(); }
+
+inline torch::Tensor leaf(double value) { return torch::tensor(value, torch::requires_grad()); }
+
+template <class M>
+std::shared_ptr<M> clone_of(const M& module) {
+  return std::dynamic_pointer_cast<M>(module.clone());
+}
+
 // Records the order of events.
 struct Log {
   Hook hook(std::string name) {
     return [this, name = std::move(name)](Call& /*call*/) { add(name); };
+  }
+  BackwardHook backward_hook(std::string name) {
+    return [this, name = std::move(name)](BackwardCall& /*call*/) { add(name); };
   }
   void add(const std::string& event) { text += (text.empty() ? "" : " ") + event; }
   std::string take() { return std::exchange(text, {}); }

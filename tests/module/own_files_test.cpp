@@ -1,0 +1,506 @@
+// tenter::save and load, stock archives with hooks, and state dicts.
+#include <sys/resource.h>
+#include <tenter/checkpoint.h>
+#include <tenter/guard.h>
+#include <tenter/nn.h>
+#include <tenter/parametrize.h>
+#include <tenter/seal.h>
+#include <torch/torch.h>
+
+#include <csignal>
+#include <sstream>
+
+#include "module/io/formats/safetensors.h"
+#include "tests/support/expect.h"
+#include "tests/support/modules.h"
+#include "tests/support/scratch_folder.h"
+
+namespace tenter::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using torch::Tensor;
+
+struct Scale {
+  double factor = 1;
+  void operator()(Call& call) const {
+    Tensor& tensor = call.outputs.empty() ? call.inputs[0] : call.outputs[0];
+    tensor = tensor * factor;
+  }
+  void operator()(BackwardCall& call) const {
+    Tensor& tensor = call.grad_inputs.empty() ? call.grad_outputs[0] : call.grad_inputs[0];
+    tensor = tensor * factor;
+  }
+  void save(HookState& state) const { state.set("factor", factor); }
+  void load(const HookState& state) { factor = state.get<double>("factor"); }
+};
+TENTER_REGISTER_HOOK(Scale, "test.Scale");
+
+struct AddOne {
+  void operator()(Call& call) const { call.outputs[0] = call.outputs[0] + 1; }
+};
+TENTER_REGISTER_HOOK(AddOne, "test.AddOne");
+
+// Holds any state, and shows it when it runs.
+struct Keeper {
+  static inline HookState shown;
+  HookState kept;
+  void operator()(Call& /*call*/) const { shown = kept; }
+  void save(HookState& state) const { state = kept; }
+  void load(const HookState& state) { kept = state; }
+};
+TENTER_REGISTER_HOOK(Keeper, "test.Keeper");
+
+struct Twin : AddOne {};
+struct OtherTwin : AddOne {};
+TENTER_REGISTER_HOOK(Twin, "test.Twin");
+TENTER_REGISTER_HOOK(OtherTwin, "test.Twin");
+
+constexpr uint64_t kNanWithPayload = 0x7ff8'0000'dead'beef;
+constexpr std::string_view kAwkwardText{"\"},\\ \n\0\xff é", 11};
+
+nn::Sequential bare_model() { return nn::Sequential(Scaler(), nn::Linear(2, 2)); }
+
+// What version1.safetensors holds. It uses every part of the format.
+nn::Sequential full_model() {
+  nn::Sequential model = bare_model();
+  load_state_dict(*model, {{"0.weight", torch::tensor(3.0)},
+                           {"1.weight", torch::tensor({{3.0, 4.0}, {0.0, -2.0}})},
+                           {"1.bias", torch::tensor({1.0, 0.5})}});
+  weight_norm(*model, "1.weight");
+  drop_connect(*model, "1.weight", 0.25);
+  Hookable& scaler = find(*model, "0");
+  scaler.register_forward_pre_hook(Scale{2});
+  scaler.register_forward_hook(Scale{10}, {.always_call = true});
+  scaler.register_forward_hook(AddOne(), {.prepend = true});
+  scaler.register_full_backward_pre_hook(Scale{0.5});
+  scaler.register_full_backward_hook(Scale{-1});
+  Keeper keeper;
+  keeper.kept.set("flag", true);
+  keeper.kept.set("lowest", INT64_MIN);
+  keeper.kept.set("highest", UINT64_MAX);
+  keeper.kept.set("tenth", 0.1F);
+  keeper.kept.set("nan", std::bit_cast<double>(kNanWithPayload));
+  keeper.kept.set("text", kAwkwardText);
+  keeper.kept.set("mask", torch::tensor({true, false, true}));
+  keeper.kept.set("trained", leaf(7));
+  keeper.kept.set("none", Tensor());
+  keeper.kept.set("weight", model->parameters()[0]);
+  model->register_forward_hook(keeper);
+  return model;
+}
+
+void expect_full_model(nn::Sequential model) {
+  model->eval();
+  Keeper::shown = {};
+  const Tensor x = torch::ones(2, torch::requires_grad());
+  const Tensor y = model(x);
+  y.sum().backward();
+  EXPECT_TRUE(y.allclose(torch::tensor({491.0, -139.5}))) << y;
+  EXPECT_TRUE(x.grad().allclose(torch::tensor({-90.0, -60.0}))) << x.grad();
+
+  const auto hooks = find(*model, "0").hooks();
+  ASSERT_EQ(hooks.size(), 5);
+  EXPECT_TRUE(hooks[1].options.prepend && !hooks[1].options.always_call);
+  EXPECT_TRUE(hooks[2].options.always_call && !hooks[2].options.prepend);
+  EXPECT_FALSE(model->call_is_plain());
+
+  const HookState& state = Keeper::shown;
+  EXPECT_TRUE(state.get<bool>("flag"));
+  EXPECT_EQ(state.get<int64_t>("lowest"), INT64_MIN);
+  EXPECT_EQ(state.get<uint64_t>("highest"), UINT64_MAX);
+  EXPECT_EQ(state.get<float>("tenth"), 0.1F);
+  EXPECT_EQ(std::bit_cast<uint64_t>(state.get<double>("nan")), kNanWithPayload);
+  EXPECT_EQ(state.get<std::string>("text"), kAwkwardText);
+  EXPECT_TRUE(state.get<Tensor>("mask").equal(torch::tensor({true, false, true})));
+  EXPECT_TRUE(state.get<Tensor>("trained").requires_grad());
+  EXPECT_FALSE(state.get<Tensor>("none").defined());
+  EXPECT_TRUE(state.get<Tensor>("weight").is_same(model->parameters()[0]));
+  Keeper::shown = {};
+}
+
+bool same(const StateDict& first, const StateDict& second) {
+  return std::ranges::equal(first, second, [](const auto& a, const auto& b) {
+    return a.first == b.first && a.second.equal(b.second);
+  });
+}
+
+StateDict snapshot(const torch::nn::Module& model) {
+  StateDict tensors = state_dict(model);
+  for (auto& [key, tensor] : tensors) tensor = tensor.clone();
+  return tensors;
+}
+
+class OwnFiles : public ::testing::Test {
+ protected:
+  ScratchFolder folder;
+  std::filesystem::path path = folder / "model.safetensors";
+  // Never write this file anew: every release has to open it as it is.
+  std::filesystem::path version1 = TENTER_VERSION1_FILE;
+};
+
+TEST_F(OwnFiles, TheFileOfVersion1OpensWithItsHooksAndParametrizations) {
+  nn::Sequential model = bare_model();
+  const LoadResult result = load(*model, version1);
+  expect_full_model(model);
+  ASSERT_EQ(result.hooks.size(), 6);
+  EXPECT_EQ(result.hooks[1].path + result.hooks[1].type, "0test.Scale");
+  EXPECT_EQ(result.hooks[1].kind, HookKind::kForwardPre);
+  for (const LoadedHook& hook : result.hooks) hook.handle.remove();
+  EXPECT_FALSE(model->has_hooks() || find(*model, "0").has_hooks());
+}
+
+TEST_F(OwnFiles, SaveWritesVersion1AlsoAfterALoad) {
+  expect_full_model(full_model());
+  save(*full_model(), path);
+  EXPECT_EQ(read_file(path), read_file(version1));
+  nn::Sequential model = bare_model();
+  load(*model, path);
+  save(*model, path);
+  EXPECT_EQ(read_file(path), read_file(version1));
+}
+
+TEST_F(OwnFiles, LoadingReplacesSavedHooksAndKeepsTheOthers) {
+  Scaler module;
+  const HookHandle old = module->register_forward_hook(Scale{5});
+  save(*module, path);
+  Log log;
+  module->register_forward_hook(AddOne());
+  module->register_forward_hook(Scale{100}, {.transient = true});
+  module->register_forward_hook(log.hook("lambda"));
+  load(*module, path);
+  const LoadResult result = load(*module, path);
+  old.remove();
+  module->register_forward_hook(AddOne()).remove();
+  EXPECT_EQ(number(module(leaf(1))), 1000);
+  EXPECT_EQ(log.take(), "lambda");
+  result.hooks.at(0).handle.remove();
+  EXPECT_EQ(number(module(leaf(1))), 200);
+
+  save(*Scaler(), path);
+  Scaler hooked;
+  hooked->register_forward_hook(AddOne());
+  load(*hooked, path);
+  EXPECT_TRUE(hooked->call_is_plain());
+}
+
+TEST_F(OwnFiles, AHookThatCannotBeSavedStopsTheSaveBeforeItWrites) {
+  ScalerPair pair;
+  const HookHandle handle = pair->second->register_forward_hook([](Call&) {});
+  EXPECT_THAT([&] { save(*pair, path); },
+              fails_with("\"second\"", "TENTER_REGISTER_HOOK", "transient"));
+  std::stringstream archive;
+  EXPECT_THAT([&] { torch::save(pair, archive); }, fails_with("ScalerImpl", "transient"));
+  handle.remove();
+  pair->register_forward_hook(Twin());
+  EXPECT_THAT([&] { save(*pair, path); }, fails_with("test.Twin", "OtherTwin"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+}
+
+TEST_F(OwnFiles, EverythingWrongIsListedTogetherAndTheModelIsUntouched) {
+  nn::Sequential saved({{"fits", Scaler()}, {"extra", Scaler()}, {"wide", nn::Linear(4, 2)}});
+  find(*saved, "extra").register_forward_hook(AddOne());
+  find(*saved, "fits").register_forward_hook(AddOne());
+  weight_norm(*saved, "wide.bias");
+  saved->parameters()[0].detach().fill_(9);
+  save(*saved, path);
+
+  nn::Sequential model({{"fits", Scaler()}, {"lacking", Scaler()}, {"wide", nn::Linear(3, 2)}});
+  const StateDict before = snapshot(*model);
+  const Guard guard(*model);
+  EXPECT_THAT(
+      [&] { load(*model, path); },
+      fails_with("Missing keys: {\"lacking.weight\"}", "Unexpected keys: {\"extra.weight\"}",
+                 "\"wide.weight\" has the shape [2, 4], but the model's has [2, 3]",
+                 "hooks or parametrizations for \"extra\""));
+  EXPECT_TRUE(same(state_dict(*model), before));
+  EXPECT_TRUE(guard.valid());
+}
+
+TEST_F(OwnFiles, AnUnknownHookTypeIsNamedEvenInALenientLoad) {
+  io::StoredModules modules{{"", {.hooks = {{"app.Gone", 1, false, false, {}}}}}};
+  write_file(path, io::make_header({}, io::encode_modules(modules)));
+  EXPECT_THAT([&] { load(*Doubler(), path, {.strict = false}); },
+              fails_with("\"app.Gone\"", "TENTER_REGISTER_HOOK"));
+  modules[""].hooks[0].type = "test.Scale";
+  write_file(path, io::make_header({}, io::encode_modules(modules)));
+  EXPECT_THAT([&] { load(*Doubler(), path); }, fails_with("nothing was saved under \"factor\""));
+}
+
+TEST_F(OwnFiles, ASealRefusesAFileWithHooksAndAnotherParametrizationIsRefused) {
+  nn::Sequential model = bare_model();
+  const StateDict before = snapshot(*model);
+  {
+    const Seal sealed = seal(model);
+    EXPECT_THAT([&] { load(*model, version1); }, fails_with("sealed"));
+    EXPECT_TRUE(same(state_dict(*model), before));
+  }
+  weight_norm(*model, "1.weight");
+  EXPECT_THAT([&] { load(*model, version1); },
+              fails_with("\"weight\" is not parametrized as in the file"));
+}
+
+TEST_F(OwnFiles, AKeyLoadsOnePartWithItsHooks) {
+  Scaler part;
+  EXPECT_EQ(load(*part, version1, {.key = "0"}).hooks.size(), 5);
+  EXPECT_EQ(number(part(leaf(1))), 70);
+}
+
+TEST_F(OwnFiles, SharedModulesAndTiedWeightsStaySo) {
+  Scaler shared;
+  shared->register_forward_hook(AddOne());
+  save(*nn::Sequential(shared, shared), path);
+  Scaler twin;
+  EXPECT_EQ(load(*nn::Sequential(twin, twin), path).hooks.size(), 1);
+  nn::Sequential apart(Scaler{}, Scaler{});
+  EXPECT_EQ(load(*apart, path).hooks.size(), 2);
+
+  find(*apart, "1").remove_all_hooks();
+  apart->parameters()[1].detach().fill_(5);
+  save(*apart, path);
+  EXPECT_THAT([&] { load(*nn::Sequential(twin, twin), path); },
+              fails_with("different hooks", "the model ties the two"));
+  load_state_dict(*nn::Sequential(twin, twin), {{"1.weight", torch::tensor(4.0)}});
+  EXPECT_EQ(number(twin->weight), 4);
+}
+
+TEST_F(OwnFiles, AnyDenseTensorUnderAnyNameComesBack) {
+  const auto build = [](int64_t first) {
+    torch::nn::Module model;
+    const Tensor values = torch::arange(first, first + 6).view({2, 3});
+    for (const auto dtype : {torch::kBool, torch::kInt8, torch::kHalf, torch::kBFloat16,
+                             torch::kDouble, torch::kComplexFloat}) {
+      model.register_buffer(c10::str("\"},\\ é\n", dtype), values.to(dtype).t());
+    }
+    model.register_buffer("conjugate", (values * c10::complex<double>(0, 1)).conj());
+    model.register_buffer("empty", torch::zeros({0, 2}));
+    return model;
+  };
+  save(build(1), path);
+  torch::nn::Module model = build(0);
+  load(model, path);
+  EXPECT_TRUE(same(state_dict(model), state_dict(build(1))));
+
+  model.register_buffer("\xff", torch::ones(1));
+  EXPECT_THAT([&] { save(model, path); }, fails_with("UTF-8"));
+  model.register_buffer("sparse", torch::ones(1).to_sparse());
+  EXPECT_THAT([&] { save(model, path); }, fails_with("\"sparse\"", "dense"));
+}
+
+TEST_F(OwnFiles, DamageToAnyByteIsRefusedOrHarmless) {
+  const std::string bytes = read_file(version1);
+  size_t refused = 0;
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    write_file(path, std::string(bytes).replace(i, 1, 1, static_cast<char>(bytes[i] + 1)));
+    try {
+      read_checkpoint(path);
+    } catch (const c10::Error&) {
+      ++refused;
+      continue;
+    }
+    nn::Sequential model = bare_model();
+    load(*model, path);
+    expect_full_model(model);
+  }
+  // All but "format" and "pt".
+  EXPECT_EQ(refused, bytes.size() - 8);
+}
+
+TEST_F(OwnFiles, ALaterVersionIsNamed) {
+  std::string bytes = read_file(version1);
+  const std::string field = R"("tenter.version":"1")";
+  write_file(path, bytes.replace(bytes.find(field), field.size(), R"("tenter.version":"2")"));
+  EXPECT_THAT([&] { read_checkpoint(path); }, fails_with("version \"2\"", "later release"));
+}
+
+TEST_F(OwnFiles, AKillOrAFullDiskLeavesTheEarlierFileWhole) {
+  write_file(path, "earlier");
+  const nn::Linear large(50, 50);
+  const auto save_within_limit = [&](sighandler_t on_excess) {
+    const rlimit small{5000, 5000};
+    const rlimit none{0, 0};
+    setrlimit(RLIMIT_FSIZE, &small);
+    setrlimit(RLIMIT_CORE, &none);
+    std::signal(SIGXFSZ, on_excess);
+    try {
+      save(*large, path);
+    } catch (const c10::Error& error) {
+      std::cerr << error.msg();
+    }
+    std::_Exit(0);
+  };
+  EXPECT_EXIT(save_within_limit(SIG_IGN), ::testing::ExitedWithCode(0), "cannot save.*too large");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+  EXPECT_EXIT(save_within_limit(SIG_DFL), ::testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EQ(read_file(path), "earlier");
+}
+
+TEST_F(OwnFiles, SavingFollowsALinkKeepsAFilePrivateAndNamesABadPlace) {
+  using std::filesystem::perms;
+  write_file(path, "earlier");
+  std::filesystem::permissions(path, perms::owner_read | perms::owner_write);
+  std::filesystem::create_symlink(path.filename(), folder / "latest");
+  save(*Scaler(), folder / "latest");
+  EXPECT_TRUE(std::filesystem::is_symlink(folder / "latest"));
+  EXPECT_EQ(read_checkpoint(path).tensors().size(), 1);
+  EXPECT_EQ(std::filesystem::status(path).permissions(), perms::owner_read | perms::owner_write);
+  EXPECT_THAT([&] { save(*Scaler(), folder.path()); }, fails_with("folder"));
+  EXPECT_THAT([&] { save(*Scaler(), folder / "absent/file"); },
+              fails_with("absent/file", "No such file"));
+}
+
+TEST_F(OwnFiles, ResumedTrainingEqualsUninterruptedTraining) {
+  const auto build = [] {
+    return nn::Sequential(nn::Linear(3, 4), nn::BatchNorm1d(4), nn::Linear(4, 1));
+  };
+  const auto train = [](nn::Sequential& model, torch::optim::Adam& optimizer) {
+    for (int i = 0; i < 5; ++i) {
+      optimizer.zero_grad();
+      model(torch::randn({8, 3})).sub(1).square().mean().backward();
+      optimizer.step();
+    }
+  };
+  nn::Sequential model = build();
+  spectral_norm(*model, "2.weight");
+  drop_connect(*model, "0.weight", 0.2);
+  find(*model, "1").register_full_backward_hook(Scale{0.5});
+  torch::optim::Adam optimizer(model->parameters(), 0.05);
+  train(model, optimizer);
+  save(*model, path);
+  torch::save(optimizer, folder / "optimizer");
+  torch::manual_seed(1);
+  train(model, optimizer);
+
+  for (const bool parametrized : {false, true}) {
+    nn::Sequential resumed = build();
+    std::optional<torch::optim::Adam> next;
+    if (parametrized) {
+      spectral_norm(*resumed, "2.weight", {.n_power_iterations = 9});
+      drop_connect(*resumed, "0.weight", 0.9);
+      next.emplace(resumed->parameters());
+    }
+    torch::manual_seed(1);
+    load(*resumed, path);
+    if (!next) next.emplace(resumed->parameters());
+    torch::load(*next, folder / "optimizer");
+    train(resumed, *next);
+    EXPECT_TRUE(same(state_dict(*resumed), state_dict(*model))) << parametrized;
+  }
+}
+
+TEST(StockArchives, CarryHooksAndParametrizationsAlsoUnderAStockParent) {
+  std::stringstream archive;
+  torch::save(torch::nn::Sequential(full_model()), archive);
+  nn::Sequential model = bare_model();
+  torch::nn::Sequential parent(model);
+  for (int i = 0; i < 2; ++i) {
+    torch::load(parent, archive.seekg(0));
+    expect_full_model(model);
+  }
+}
+
+TEST(StockArchives, OneFromStockModulesLoadsIntoTheirTwinsAndLeavesTheirHooks) {
+  torch::nn::Sequential stock(torch::nn::Linear(2, 3), torch::nn::Functional(torch::relu),
+                              torch::nn::BatchNorm1d(3));
+  stock->forward(torch::randn({4, 2}));
+  std::stringstream archive;
+  torch::save(stock, archive);
+  nn::Sequential twin(nn::Linear(2, 3), nn::Functional(torch::relu), nn::BatchNorm1d(3));
+  twin->register_forward_hook(AddOne());
+  torch::load(twin, archive);
+  EXPECT_TRUE(same(state_dict(*twin), state_dict(*stock)));
+  EXPECT_TRUE(twin->has_hooks());
+
+  find(*twin, "1").register_forward_hook(AddOne());
+  EXPECT_THAT([&] { torch::save(twin, archive); }, fails_with("Functional", "tenter::save"));
+}
+
+TEST(HookStates, AWrongKindOrRangeIsRefused) {
+  HookState state;
+  state.set("count", 300U);
+  state.set("name", "text");
+  EXPECT_EQ(state.get<int16_t>("count"), 300);
+  EXPECT_THAT([&] { state.get<int8_t>("count"); }, fails_with("-128 to 127", "300"));
+  EXPECT_THAT([&] { state.get<double>("name"); }, fails_with("floating-point", "a string"));
+}
+
+TEST(HookStates, ACloneGetsTheStateThatAConstructorsHookHasReached) {
+  struct SelfHooking : ScalerImpl {
+    explicit SelfHooking(double factor) { register_forward_hook(Scale{factor}); }
+    std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<SelfHooking>(1); }
+  };
+  EXPECT_EQ(number(clone_of(SelfHooking(5))->forward(leaf(1))), 10);
+}
+
+TEST(StateDicts, ALenientLoadReportsKeysButAWrongShapeOrKindStillFails) {
+  ScalerPair pair;
+  const IncompatibleKeys keys = load_state_dict(
+      *pair, {{"first.weight", torch::tensor(7)}, {"third", leaf(1)}}, /*strict=*/false);
+  EXPECT_THAT(keys.missing_keys, ElementsAre("second.weight"));
+  EXPECT_THAT(keys.unexpected_keys, ElementsAre("third"));
+  EXPECT_EQ(number(pair(leaf(1))), 14);
+  const StateDict wrong{{"first.weight", torch::ones(1)},
+                        {"second.weight", torch::ones({}, torch::kComplexFloat)}};
+  EXPECT_THAT([&] { load_state_dict(*pair, wrong, false); },
+              fails_with("shape [1]", "ComplexFloat"));
+}
+
+TEST(StateDicts, AModelsOwnTensorsMayChangePlaces) {
+  ScalerPair pair;
+  pair->first->weight.detach().fill_(5);
+  StateDict tensors = state_dict(*pair);
+  std::swap(tensors["first.weight"], tensors["second.weight"]);
+  load_state_dict(*pair, tensors);
+  EXPECT_EQ(number(pair->first->weight), 2);
+  EXPECT_EQ(number(pair->second->weight), 5);
+}
+
+TEST_F(OwnFiles, StateDictHooksRunInPythonsOrderAndMayRenameKeys) {
+  ScalerPair pair;
+  Log log;
+  for (const char* place : {"", "first", "second"}) {
+    Hookable& module = find(*pair, place);
+    const auto note = [&](const char* mark) {
+      return [&log, mark](StateDictCall& call) { log.add(mark + call.prefix); };
+    };
+    module.register_state_dict_pre_hook(note("<"));
+    module.register_state_dict_post_hook(note(">"));
+    module.register_load_state_dict_pre_hook(note("("));
+    module.register_load_state_dict_post_hook(note(")"));
+  }
+  const auto rename = [](const char* from, const char* to) {
+    return [=](StateDictCall& call) {
+      call.tensors[call.prefix + to] = call.tensors.extract(call.prefix + from).mapped();
+    };
+  };
+  pair->first->register_state_dict_post_hook(rename("weight", "gain"));
+  pair->first->register_load_state_dict_pre_hook(rename("gain", "weight"));
+  EXPECT_TRUE(pair->first->call_is_plain());
+  pair->first->weight.detach().fill_(5);
+  save(*pair, path);
+  EXPECT_EQ(log.take(), "< <first. <second. >first. >second. >");
+  EXPECT_TRUE(read_checkpoint(path).tensors().contains("first.gain"));
+
+  const auto copy = clone_of(*pair);
+  copy->first->weight.detach().zero_();
+  load(*copy, path);
+  EXPECT_EQ(log.take(), "( (first. (second. )first. )second. )");
+  EXPECT_EQ(number(copy->first->weight), 5);
+}
+
+TEST(StateDicts, ALoadPostHookSeesTheValuesAndMayExcuseKeys) {
+  Scaler module;
+  double seen = 0;
+  module->register_load_state_dict_post_hook([&](StateDictCall& call) {
+    seen = number(module->weight);
+    std::erase(call.keys.unexpected_keys, "excused");
+  });
+  load_state_dict(*module, {{"weight", leaf(3)}, {"excused", leaf(0)}});
+  EXPECT_EQ(seen, 3);
+  EXPECT_THAT([&] { load_state_dict(*module, {{"weight", leaf(4)}, {"other", leaf(0)}}); },
+              fails_with("\"other\""));
+  EXPECT_EQ(number(module->weight), 3);
+}
+
+}  // namespace
+}  // namespace tenter::testing
