@@ -39,29 +39,35 @@ class Printer {
       StrAppendFormat(&text,
                       "  for (Index i = at.worker; i < at.rows * %1$d; i += at.workers) {\n"
                       "      const Index row = i / %1$d;\n"
-                      "      const int c = i %% %1$d;\n%2$s%3$s  }\n",
-                      loop.width, values(loop), stores(loop));
+                      "      const int c = i %% %1$d;\n%2$s%3$s%4$s  }\n",
+                      loop.width, values(loop), stores(loop), prefetches(loop));
     }
     return text;
   }
 
   // A warp for each row, because its columns meet in sums.
   std::string by_warps(const RowProgram& rows) const {
+    // Left to itself, the compiler unrolls these until it runs out of registers.
     constexpr absl::string_view kLoop =
+        "    TENTER_NO_UNROLL\n"
         "    for (int c = at.worker %% kWarpSize; c < %d; c += kWarpSize) {\n%s%s    }\n";
     std::string text =
         "  for (Index row = at.worker / kWarpSize; row < at.rows; row += at.workers / kWarpSize) "
         "{\n";
-    for (size_t sum = 0; sum < rows.sums.size(); ++sum) {
-      StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
-      for (const ColumnLoop& loop : rows.sums[sum]) {
+    // Apart from the arithmetic, which has no registers to spare for their addresses.
+    for (const ColumnLoop& loop : rows.loops)
+      StrAppendFormat(&text, kLoop, loop.width, prefetches(loop), "");
+    for (const SumRound& round : rows.sums) {
+      for (const int sum : round.numbers) StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
+      for (const ColumnLoop& loop : round.loops) {
         std::string terms;
         for (const Write& term : loop.writes) {
-          StrAppendFormat(&terms, "      sum%d += v%d;\n", sum, term.value);
+          StrAppendFormat(&terms, "      sum%d += v%d;\n", term.access, term.value);
         }
         StrAppendFormat(&text, kLoop, loop.width, values(loop), terms);
       }
-      StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
+      for (const int sum : round.numbers)
+        StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
     }
     for (const ColumnLoop& loop : rows.loops) {
       StrAppendFormat(&text, kLoop, loop.width, values(loop), stores(loop));
@@ -80,11 +86,8 @@ class Printer {
 
   std::string expression(const Value& value) const {
     switch (value.op) {
-      case Op::kInput: {
-        const Access& access = program_.accesses[value.index];
-        const bool streams = in_loop_ && !access.local && program_.arrays[access.index].per_step;
-        return call(access, streams ? "stream" : "read", value.column) + ")";
-      }
+      case Op::kInput:
+        return call(program_.accesses[value.index], "read", value.column) + ")";
       case Op::kScalar:
         return StrFormat("K(p.scalars[%d])", value.index);
       case Op::kLiteral:
@@ -102,6 +105,17 @@ class Printer {
     std::string text;
     for (size_t i = 0; i < loop.values.size(); ++i) {
       StrAppendFormat(&text, "      const Real v%d = %s;\n", i, expression(loop.values[i]));
+    }
+    return text;
+  }
+
+  std::string prefetches(const ColumnLoop& loop) const {
+    std::string text;
+    for (const Value& value : loop.values) {
+      if (!in_loop_ || value.op != Op::kInput) continue;
+      const Access& access = program_.accesses[value.index];
+      if (access.local || !program_.arrays[access.index].per_step) continue;
+      StrAppendFormat(&text, "      %s);\n", call(access, "expect", value.column));
     }
     return text;
   }

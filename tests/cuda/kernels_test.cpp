@@ -64,6 +64,27 @@ TEST_P(Kernels, LengthsResetsAndConstantsInBothDirections) {
   }
 }
 
+TEST_P(Kernels, TheDropInLayersEqualTheStockOnes) {
+  const auto options = torch::nn::LSTMOptions(3, 9).num_layers(2).bidirectional(true).proj_size(4);
+  torch::manual_seed(1);
+  nn::LSTM ours(options);
+  torch::manual_seed(1);
+  torch::nn::LSTM stock(options);
+  ours->to(GetParam(), torch::kDouble);
+  stock->to(GetParam(), torch::kDouble);
+  ours->set_fusion(Fusion::kRequired);
+  const Tensor x = random({4, 2, 3});
+  EXPECT_EQ(ours->explain(x).schedule, Schedule::kResident);
+  const Tensor y = std::get<0>(ours(x));
+  const Tensor expected = std::get<0>(stock(x));
+  (y.square().sum() + expected.square().sum()).backward();
+  EXPECT_TRUE(is_close(y, expected));
+  for (const auto& weight : stock->named_parameters()) {
+    EXPECT_TRUE(is_close(ours->named_parameters()[weight.key()].grad(), weight->grad()))
+        << weight.key();
+  }
+}
+
 TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
   const Tensor x = torch::ones_like(random({6, 8, 16})).requires_grad_();
   const auto step = [](const Tensor& x, const State& state, const LambdaCell::Parameters&) {
@@ -130,7 +151,8 @@ void expect_close_to_exact(Recurrent& rnn, const Tensor& x, double epsilon) {
   const std::vector<Tensor> exact = results_and_gradients(rnn, x.to(torch::kDouble), loop);
   for (size_t i = 0; i < exact.size(); ++i) {
     EXPECT_EQ(actual[i].scalar_type(), stepwise[i].scalar_type()) << i;
-    EXPECT_LT(((actual[i] - exact[i]).norm() / exact[i].norm()).item<double>(), 4 * epsilon) << i;
+    const auto error = (actual[i] - exact[i]).norm().item<double>();
+    EXPECT_LE(error, 4 * epsilon * exact[i].norm().item<double>()) << i;
   }
 }
 

@@ -15,6 +15,9 @@
 #include <tenter/observe.h>
 #include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
+#include <tenter/rnn.h>
 #include <tenter/seal.h>
+#include <tenter/stacked.h>
 #include <tenter/state_dict.h>
+#include <tenter/stream.h>
 #include <tenter/substitute.h>
