@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 
 add_executable(tenter_bench
-  calls.cpp
+  calls.cpp files.cpp guards.cpp resnet.cpp
   cells.cpp chart.cpp contest.cpp gpu.cpp jobs.cpp layers.cpp main.cpp peak.cpp report.cpp
   ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp)
 target_link_libraries(tenter_bench PRIVATE
@@ -9,6 +9,9 @@ target_link_libraries(tenter_bench PRIVATE
 target_precompile_headers(tenter_bench PRIVATE <torch/nn/modules.h>)
 set_source_files_properties(chart.cpp main.cpp onednn.cpp onnx_runtime.cpp peak.cpp report.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+if(TARGET torch_cuda)
+  target_compile_definitions(tenter_bench PRIVATE TENTER_LIBTORCH_HAS_CUDA)
+endif()
 
 option(TENTER_BENCH_PEERS "Time oneDNN and ONNX Runtime too, where they are found" ON)
 if(TENTER_BENCH_PEERS)

@@ -24,6 +24,9 @@ struct Comparison {
 
 // Each registers its benchmarks and says how to compare them.
 std::vector<Comparison> register_call_benchmarks();
+std::vector<Comparison> register_guard_benchmarks();
+std::vector<Comparison> register_resnet_benchmarks();
+std::vector<Comparison> register_file_benchmarks();
 std::vector<Comparison> register_cell_benchmarks();
 std::vector<Comparison> register_layer_benchmarks();
 std::vector<Comparison> register_gpu_benchmarks();

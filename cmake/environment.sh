@@ -31,6 +31,7 @@ use_system() {
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   if type -P "${CXX:-g++}" >/dev/null; then
     for need in absl/base/config.h:libabsl-dev hwy/highway.h:libhwy-dev gtest/gtest.h:libgtest-dev \
+      zip.h:libzip-dev zlib.h:zlib1g-dev nlohmann/json_fwd.hpp:nlohmann-json3-dev \
       gmock/gmock.h:libgmock-dev benchmark/benchmark.h:libbenchmark-dev; do
       "${CXX:-g++}" -x c++ -std=c++20 -E -include "${need%:*}" /dev/null &>/dev/null || missing+=("${need#*:}")
     done

@@ -19,7 +19,8 @@ std::string bytes_of_members(const torch::nn::Module& holder) {
   const auto* hookable = module.as<Hookable>();
   const std::optional<size_t> size = module_size(typeid(module));
   if (!size || (hookable != nullptr && !Access::has_user_members(*hookable))) return {};
-  const auto* begin = static_cast<const char*>(dynamic_cast<const void*>(&module));
+  const void* whole_object = dynamic_cast<const void*>(&module);
+  const auto* begin = static_cast<const char*>(whole_object);
   const auto* base = reinterpret_cast<const char*>(&module);
   // The last word of torch::nn::Module is mostly padding, where a subclass may put a member.
   const size_t base_size = hookable != nullptr

@@ -56,9 +56,7 @@ class HookEntry {
   class Use {
    public:
     explicit Use(HookEntry& entry)
-        : entry_(entry),
-          uses_on_this_thread_(++uses_on_this_thread),
-          alive_((entry.uses_.fetch_add(1) & kRetired) == 0) {}
+        : entry_(entry), alive_((entry.uses_.fetch_add(1) & kRetired) == 0) {}
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
     ~Use() {
@@ -75,7 +73,7 @@ class HookEntry {
     static inline constinit thread_local int uses_on_this_thread = 0;
 
     HookEntry& entry_;
-    int& uses_on_this_thread_;
+    int& uses_on_this_thread_ = ++uses_on_this_thread;
     bool alive_;
   };
 

@@ -112,6 +112,7 @@ std::vector<HookHandle> HookTable::replace(absl::FunctionRef<bool(const HookEntr
                                            std::vector<NewHook> hooks) {
   HookLists added;
   std::vector<HookHandle> handles;
+  handles.reserve(hooks.size());
   for (NewHook& hook : hooks) {
     handles.push_back(handle_of(added[hook.role].emplace_back(std::make_shared<HookEntry>(
         hook.role, std::move(hook.action), hook.options, entries_added_++))));

@@ -1,4 +1,5 @@
-// Trains a character model whose recurrent cell is defined right here, then hooks one of its gates.
+// Trains a character model whose recurrent cell is defined right here, then hooks one of its gates,
+// and saves it with a hook.
 #include <tenter/tenter.h>
 #include <torch/nn/functional/loss.h>
 #include <torch/nn/utils/clip_grad.h>
@@ -139,6 +140,26 @@ void compare_with_a_hook(CharModel& model, Trainer& trainer) {
               100 * openness / static_cast<double>(calls));
 }
 
+// A hook of a named type is saved with its model.
+struct Temperature {
+  double degrees = 1;
+  void operator()(tenter::Call& call) const { call.outputs[0] = call.outputs[0] / degrees; }
+  void save(tenter::HookState& state) const { state.set("degrees", degrees); }
+  void load(const tenter::HookState& state) { degrees = state.get<double>("degrees"); }
+};
+TENTER_REGISTER_HOOK(Temperature, "char_model.Temperature");
+
+CharModel save_and_reload(CharModel& model, const std::filesystem::path& path) {
+  model->head->register_forward_hook(Temperature{0.7});
+  tenter::save(*model, path);
+  CharModel reloaded(model->head->options.out_features());
+  for (const tenter::LoadedHook& hook : tenter::load(*reloaded, path).hooks) {
+    std::cout << "\nSaved " << path << " and reloaded it, with the hook " << hook.type << " on \""
+              << hook.path << "\".\n";
+  }
+  return reloaded;
+}
+
 std::string sample(CharModel& model, const Text& text) {
   const torch::NoGradGuard no_grad;
   tenter::State state;
@@ -146,7 +167,7 @@ std::string sample(CharModel& model, const Text& text) {
   std::string written;
   for (int i = 0; i < 400; ++i) {
     written += text.alphabet[character.item<int64_t>()];
-    character = (model(character, state)[0] / 0.7).softmax(1).multinomial(1);
+    character = model(character, state)[0].softmax(1).multinomial(1);
   }
   return written;
 }
@@ -163,7 +184,9 @@ int main(int argc, char** argv) try {
   Trainer trainer(model, text);
   train(trainer);
   compare_with_a_hook(model, trainer);
-  std::cout << "\nA sample:\n" << sample(model, text) << '\n';
+  const auto beside_program = std::filesystem::path(argv[0]).parent_path();
+  CharModel reloaded = save_and_reload(model, beside_program / "char_model.safetensors");
+  std::cout << "\nA sample from that:\n" << sample(reloaded, text) << '\n';
 } catch (const std::exception& error) {
   std::cerr << "char_model: " << error.what() << '\n';
   return 1;

@@ -68,10 +68,10 @@ HookLoader::HookLoader(torch::nn::Module& root, const Places& places, const Stor
   for (const Place& place : places) {
     paths.insert(place.path);
     const StoredModule& stored = modules.contains(place.path) ? modules.at(place.path) : kBare;
-    const auto [first, is_new] = seen.emplace(place.module, targets_.size());
-    if (is_new) targets_.push_back({place, &stored});
+    const size_t index = seen.emplace(place.module, targets_.size()).first->second;
+    if (index == targets_.size()) targets_.push_back({place, &stored});
     attempt(place, [&] {
-      const Target& target = targets_[first->second];
+      const Target& target = targets_[index];
       TORCH_CHECK(*target.stored == stored, "it is also ", quote(target.place.path),
                   ", but the file gives the two different hooks. Build the model as it was saved.");
       try_parametrizations(place, stored);

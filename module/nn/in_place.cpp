@@ -22,7 +22,7 @@ Activation activation(Form /*stateless*/) {
 
 }  // namespace
 
-const torch::nn::Module& stock_layer_of(const torch::nn::Module& layer) {
+const torch::nn::Module& stock_layer_of(torch::nn::Module& layer) {
   const auto* hookable = layer.as<Hookable>();
   return hookable != nullptr && hookable->adopted() != nullptr ? *hookable->adopted() : layer;
 }

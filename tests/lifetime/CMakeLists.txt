@@ -13,14 +13,17 @@ foreach(sanitizer address thread)
   endforeach()
   target_link_libraries(${library}
     PRIVATE tenter_format_sources absl::str_format
-    PUBLIC tenter_module_headers tenter_options absl::flat_hash_map GTest::gmock GTest::gtest_main)
-  target_compile_options(${library} PUBLIC -fsanitize=${sanitizer} -O0 -g1 -UNDEBUG
-                                           $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+    PUBLIC tenter_module_headers tenter_options absl::flat_hash_map absl::flat_hash_set
+           GTest::gmock GTest::gtest_main)
+  target_compile_options(${library} PUBLIC -fsanitize=${sanitizer} -O0 -g1 -UNDEBUG -w
+    # Abseil's containers must not know, or they take another layout than in its library.
+    "$<$<CXX_COMPILER_ID:GNU>:-U__SANITIZE_ADDRESS__;-U__has_feature>" -DNDEBUG_SANITIZER)
   target_link_options(${library} PUBLIC -fsanitize=${sanitizer})
 
   add_executable(tenter_${sanitizer}_quick EXCLUDE_FROM_ALL ${quick_tests})
   target_link_libraries(tenter_${sanitizer}_quick PRIVATE ${library})
-  set_target_properties(${library} tenter_${sanitizer}_quick PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${library} tenter_${sanitizer}_quick
+    PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
 
 # The other tests of those folders start few threads, so only AddressSanitizer gets them.
@@ -29,4 +32,6 @@ add_executable(tenter_address_rest EXCLUDE_FROM_ALL
   ../hooks/hooks_test.cpp ../module/own_files_test.cpp ../module/python_files_test.cpp
   ../module/stock_test.cpp ../module/tools_test.cpp ../support/allocations.cpp)
 target_link_libraries(tenter_address_rest PRIVATE tenter_address_library tenter_test_files)
-set_target_properties(tenter_address_rest PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+add_dependencies(tenter_address_rest tenter_python_files)
+set_target_properties(tenter_address_rest
+  PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)

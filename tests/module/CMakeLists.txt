@@ -8,9 +8,9 @@ add_custom_command(OUTPUT ${python_files}/fits.cuda.old.pt
   COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_checkpoints.py ${python_files}
   DEPENDS write_checkpoints.py VERBATIM)
 add_custom_target(tenter_python_files DEPENDS ${python_files}/fits.cuda.old.pt)
+add_dependencies(tenter_all_tests tenter_python_files)
 
 add_library(tenter_test_files INTERFACE)
-add_dependencies(tenter_test_files tenter_python_files)
 target_compile_definitions(tenter_test_files INTERFACE
   TENTER_PYTHON_FILES="${python_files}" TENTER_VERSION1_FILE="${version1}")
 target_link_libraries(tenter_tests PRIVATE tenter_test_files)

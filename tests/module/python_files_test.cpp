@@ -161,6 +161,7 @@ TEST(PythonFiles, WhatCannotBeLoadedGetsItsCauseAndRemedy) {
   EXPECT_THAT(with_bytes(""), fails_with("empty"));
   EXPECT_THAT(with_bytes("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
               fails_with("Git LFS pointer", "git lfs pull"));
+  EXPECT_THAT(with_bytes(R"({"metadata": {}, "weight_map": {}})"), fails_with("shards"));
   EXPECT_THAT(with_bytes("<!DOCTYPE html>"), fails_with("web page"));
   EXPECT_THAT(with_bytes("\x1b[2J"), fails_with("expected safetensors", "\\x1b"));
   EXPECT_THAT(with_header("{\"a\":" + std::string(1000, '['), 0), fails_with("at most 100 levels"));

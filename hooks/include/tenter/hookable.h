@@ -117,7 +117,7 @@ class Hookable : public torch::nn::Module {
                                         const torch::nn::ModuleHolder<Child>& child) {
     return replace_module(name, child.ptr());
   }
-  void unregister_module(const std::string& name);
+  void unregister_module(const std::string& name);  // NOLINT(*-shadowing-*): it is not virtual.
 
  protected:
   // For clone(): a new module of this type, as the constructor leaves it.

@@ -10,9 +10,9 @@ set(sources contents.cpp file_error.cpp json.cpp pickle.cpp pickled_contents.cpp
             zip_archive.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 
+# No Abseil containers: their layout changes under the sanitizer, and the library is built without.
 add_library(tenter_format_sources INTERFACE)
 target_sources(tenter_format_sources INTERFACE ${sources})
 target_include_directories(tenter_format_sources SYSTEM INTERFACE ${LIBZIP_INCLUDE_DIR})
 target_link_libraries(tenter_format_sources INTERFACE
-  ${LIBZIP_LIBRARY} ZLIB::ZLIB nlohmann_json::nlohmann_json absl::flat_hash_map absl::flat_hash_set
-  absl::function_ref absl::strings)
+  ${LIBZIP_LIBRARY} ZLIB::ZLIB nlohmann_json::nlohmann_json absl::function_ref absl::strings)

@@ -20,6 +20,11 @@ namespace {
       start.find("<html") != Bytes::npos) {
     refuse("it is a web page, not the weights. Download the raw file.");
   }
+  if (file.substr(0, 4096).find("\"weight_map\"") != Bytes::npos) {
+    refuse(
+        "it is the index of a checkpoint in shards. Merge the tensors() of read_checkpoint() for "
+        "each shard, and pass them to load_state_dict().");
+  }
   if (file.starts_with("\x1f\x8b")) refuse("it is compressed with gzip. Unpack it first.");
   if (file.size() > 32 && file[0] == '\x80' && file[1] >= 2 && file[1] <= 5) {
     refuse("it is a plain pickle, as pickle.dump writes. Save it with torch.save instead.");

@@ -1,7 +1,9 @@
 #include "module/io/formats/pickle.h"
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/strings/escaping.h>
+
+#include <bit>
+#include <map>
 
 #include "module/io/formats/pickle_opcodes.h"
 #include "module/io/formats/text.h"
@@ -406,7 +408,7 @@ class Unpickler {
   Pickle& pickle_;
   std::vector<PickleValue*> stack_;
   std::vector<size_t> marks_;
-  absl::flat_hash_map<uint64_t, PickleValue*> memo_;
+  std::map<uint64_t, PickleValue*> memo_;
 };
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "module/io/formats/pickled_contents.h"
 
-#include <absl/container/flat_hash_set.h>
-
 #include <algorithm>
+#include <unordered_set>
 
 #include "module/io/formats/text.h"
 
@@ -133,7 +132,7 @@ class Collector {
   size_t budget_;
   size_t kept_ = 0;
   // The containers around the current one, and those that have turned out to hold nothing.
-  absl::flat_hash_set<const PickleValue*> not_to_enter_;
+  std::unordered_set<const PickleValue*> not_to_enter_;
 };
 
 }  // namespace

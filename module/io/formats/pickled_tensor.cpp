@@ -47,6 +47,7 @@ class Arguments {
     const PickleValue& list = (*this)[index];
     if (list.kind != PickleValue::Kind::kSequence) fail();
     std::vector<int64_t> values;
+    values.reserve(list.items.size());
     for (size_t i = 0; i < list.items.size(); ++i)
       values.push_back(Arguments(list, name_).integer(i));
     return values;

@@ -59,7 +59,7 @@ constexpr bool is_consumed() {
 template <class Arg, class Value>
 decltype(auto) lend(Value& held) {
   if constexpr (std::is_reference_v<Arg>) {
-    return (held);
+    return held;
   } else if constexpr (is_consumed<Arg>()) {
     return std::move(held);
   } else {

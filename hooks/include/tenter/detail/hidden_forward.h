@@ -25,7 +25,7 @@ struct RefuseHiddenForward {
 
 // A holder may be declared while its class is still incomplete.
 template <class T>
-  requires(sizeof(T) > 0) && tenter::detail::HidesForward<T>
+  requires requires { sizeof(T); } && tenter::detail::HidesForward<T>
 class torch::nn::ModuleHolder<T> : tenter::detail::RefuseHiddenForward<T> {};
 
 template <tenter::detail::HidesForward T>
