@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "cells/graph/builder.h"
+
 namespace tenter::cpu {
 namespace {
 
@@ -28,6 +30,7 @@ struct Lifetime {
 };
 
 std::vector<Home> find_homes(const Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
   std::vector<Home> homes(graph.size());
   const auto try_place = [&](NodeId id, const Node& inside, Home home) {
     const Node& node = graph[id];
@@ -42,6 +45,10 @@ std::vector<Home> find_homes(const Graph& graph) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     if (homes[id].owner == kNoNode) homes[id].owner = id;
+    // A product adds to its addend where that lies, which halves the scratch that a step touches.
+    if (node.op == Op::kProduct && node.inputs.size() == 2 && uses[node.inputs[1]] == 1) {
+      try_place(node.inputs[1], node, homes[id]);
+    }
     if (node.op != Op::kCat) continue;
     for (int offset = 0; const NodeId piece : node.inputs) {
       const int end = offset + graph[piece].width;

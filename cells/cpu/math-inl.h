@@ -139,15 +139,20 @@ struct Math {
     return value;
   }
 
-  // (e^r - 1) / r, for |r| <= ln(2) / 2.
-  template <int kPower = 0>
-  static HWY_INLINE V Slope(V r) {
+  // The terms from kPower on that are as odd or even as it is, over r^kPower.
+  template <int kPower>
+  static HWY_INLINE V EveryOtherTerm(V square) {
     constexpr double kCoefficient = SlopeCoefficient(kPower);
-    if constexpr (kPower == (kIsFloat ? 5 : 12)) {
+    if constexpr (kPower + 2 > (kIsFloat ? 5 : 12)) {
       return K(kCoefficient);
     } else {
-      return Fma(Slope<kPower + 1>(r), r, K(kCoefficient));
+      return Fma(EveryOtherTerm<kPower + 2>(square), square, K(kCoefficient));
     }
+  }
+
+  // (e^r - 1) / r, for |r| <= ln(2) / 2. Two short chains have less latency than one long one.
+  static HWY_INLINE V Slope(V r) {
+    return Fma(EveryOtherTerm<1>(r * r), r, EveryOtherTerm<0>(r * r));
   }
 
   // e^(kFactor a) = 2^n e^r, and rounded = n + kRounder.

@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <utility>
 
 #include "cells/cpu/kernels.h"
 #include "cells/cpu/math-inl.h"
@@ -27,30 +28,31 @@ struct Rows : Math<T> {
   }
 #include "cells/graph/ops.def"
 
+  // Walks along a row, and then along the next.
   class Reader {
    public:
     HWY_INLINE Reader(const Frame<T>& frame, Place place)
-        : rows_(frame[place]), column_mask_(place.splat ? 0 : -1) {}
-    HWY_INLINE V operator()(int64_t row, int64_t column) const {
-      return hn::LoadU(D(), rows_.data + (row * rows_.row) + (column & column_mask_));
-    }
+        : rows_(frame[place]), next_(rows_.data), step_(place.splat ? 0 : kLanes) {}
+    HWY_INLINE V read() { return hn::LoadU(D(), std::exchange(next_, next_ + step_)); }
+    HWY_INLINE void next_row() { next_ = rows_.data += rows_.row; }
 
    private:
     Matrix<T> rows_;
-    int64_t column_mask_;
+    const T* next_;
+    int64_t step_;
   };
 
   template <int kArity, V (*kFormula)(V, V, V)>
   static void elementwise(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-    const Reader a(frame, instruction.in[0]);
-    const Reader b(frame, instruction.in[kArity > 1 ? 1 : 0]);
-    const Reader c(frame, instruction.in[kArity > 2 ? 2 : 0]);
+    Reader a(frame, instruction.in[0]);
+    Reader b(frame, instruction.in[kArity > 1 ? 1 : 0]);
+    Reader c(frame, instruction.in[kArity > 2 ? 2 : 0]);
     const Matrix<T> out = frame[instruction.out];
     const int64_t width = instruction.width;
-    for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t row = 0; row < rows; ++row, a.next_row(), b.next_row(), c.next_row()) {
       T* const to = out.at(row).data;
       for (int64_t column = 0; column < width; column += kLanes) {
-        hn::StoreU(kFormula(a(row, column), b(row, column), c(row, column)), D(), to + column);
+        hn::StoreU(kFormula(a.read(), b.read(), c.read()), D(), to + column);
       }
     }
   }
@@ -67,13 +69,14 @@ struct Rows : Math<T> {
   }
 
   static void row_sum(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-    const Reader in(frame, instruction.in[0]);
+    const Matrix<T> in = frame[instruction.in[0]];
     const Matrix<T> out = frame[instruction.out];
     const int64_t last = (instruction.width - 1) / kLanes * kLanes;
     const auto inside = hn::FirstN(D(), instruction.width - last);
     for (int64_t row = 0; row < rows; ++row) {
-      V sum = hn::IfThenElseZero(inside, in(row, last));
-      for (int64_t column = 0; column < last; column += kLanes) sum = sum + in(row, column);
+      V sum = hn::IfThenElseZero(inside, hn::LoadU(D(), in.at(row, last).data));
+      for (int64_t column = 0; column < last; column += kLanes)
+        sum = sum + hn::LoadU(D(), in.at(row, column).data);
       hn::StoreU(hn::SumOfLanes(D(), sum), D(), out.at(row).data);
     }
   }
