@@ -88,7 +88,7 @@ std::string add_load(const char* name, Step save, Step load, bool weigh) {
   return add(name, [=](benchmark::State& state, const Model& model, const Path& path) {
     save(model, path);
     const at::Tensor last = model->parameters().back().detach();
-    const double expected = last.sum().item<double>();
+    const auto expected = last.sum().item<double>();
     last.zero_();
     const auto run = [&] { state.SetIterationTime(seconds_for([&] { load(model, path); })); };
     if (weigh) {

@@ -51,13 +51,16 @@ void time_valid(benchmark::State& state, size_t size) {
   time_checks(state, [&] { return guard.valid(); });
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
-bool any_hook_under(const torch::nn::Module& module) {
-  const auto* hookable = module.as<Hookable>();
-  return (hookable != nullptr && hookable->has_hooks()) ||
-         std::ranges::any_of(module.children(), [](const auto& child) {
-           return any_hook_under(*child);
-         });  // NOLINT(misc-no-recursion)
+bool any_hook_under(const torch::nn::Module& root) {
+  std::vector<const torch::nn::Module*> pending{&root};
+  while (!pending.empty()) {
+    const torch::nn::Module& module = *pending.back();
+    pending.pop_back();
+    const auto* hookable = module.as<Hookable>();
+    if (hookable != nullptr && hookable->has_hooks()) return true;
+    for (const auto& child : module.children()) pending.push_back(child.get());
+  }
+  return false;
 }
 
 void time_walk(benchmark::State& state, size_t size) {

@@ -16,7 +16,13 @@ if [[ $TENTER_SETUP == conda ]]; then
 else
   cmake --preset lint -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON >/dev/null
 fi
-# Only what this configuration compiles: the benchmark's peers, for one, are optional.
-files cpp "$@" | xargs -0 -r -n 1 -P "$(nproc)" sh -c \
-  'grep -qF "/$0\"" build/lint/compile_commands.json || { echo "not built here: $0"; exit; }
-   clang-tidy --quiet -p build/lint "$0"'
+# Only what this configuration compiles: the benchmark's peers, for one, are optional. A file of a
+# unity build is checked with its unit.
+files cpp "$@" | while IFS= read -r -d '' file; do
+  if grep -qF "/$file\"" build/lint/compile_commands.json; then
+    echo "$file"
+  else
+    grep -oP '"file": "\K.*/Unity/[^"]*' build/lint/compile_commands.json |
+      xargs -d '\n' grep -lF "/$file\"" || echo "not built here: $file" >&2
+  fi
+done | sort -u | xargs -d '\n' -r -n 1 -P "$(nproc)" clang-tidy --quiet -p build/lint

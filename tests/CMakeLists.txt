@@ -23,6 +23,9 @@ endforeach()
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/hooks/include/*.h ${PROJECT_SOURCE_DIR}/dispatch/include/*.h
   ${PROJECT_SOURCE_DIR}/module/include/*.h ${PROJECT_SOURCE_DIR}/cells/include/*.h)
+if(NOT TARGET torch_cuda)
+  list(FILTER headers EXCLUDE REGEX "/cuda_graphs\\.h$")
+endif()
 add_test(NAME Package.EachHeaderCompilesAlone CONFIGURATIONS thorough COMMAND_EXPAND_LISTS
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -xc++ ${headers}
           "-I$<JOIN:$<TARGET_PROPERTY:tenter_docs,INCLUDE_DIRECTORIES>,;-I>")

@@ -21,7 +21,9 @@ def main() -> None:
 
     with torch.no_grad():
         any_batch = ({0: torch.export.Dim("batch")},)
-        program = torch.export.export(encoder, (torch.randn(4, 16),), dynamic_shapes=any_batch)
+        program = torch.export.export(
+            encoder, (torch.randn(4, 16),), dynamic_shapes=any_batch
+        )
         aoti_compile_and_package(program, package_path=str(folder / "encoder.pt2"))
 
 

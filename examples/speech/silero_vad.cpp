@@ -8,7 +8,8 @@ constexpr int64_t kContext = 64;
 constexpr int64_t kWidth = 128;
 
 tenter::nn::Conv1d convolution(int64_t in, int64_t out, int64_t stride) {
-  return tenter::nn::Conv1d(torch::nn::Conv1dOptions(in, out, 3).padding(1).stride(stride));
+  tenter::nn::Conv1d layer(torch::nn::Conv1dOptions(in, out, 3).padding(1).stride(stride));
+  return layer;
 }
 
 }  // namespace

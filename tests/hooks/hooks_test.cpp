@@ -11,8 +11,6 @@
 namespace tenter::testing {
 namespace {
 
-using torch::Tensor;
-
 TEST(Hooks, StateFollowsTheLists) {
   Doubler module;
   EXPECT_FALSE(module->has_hooks());

@@ -170,7 +170,7 @@ class World {
     if (pick(8) != 0) handles_.erase(chosen);
   }
 
-  void remove_all(Tree& tree) {
+  static void remove_all(Tree& tree) {
     for (size_t i = 0; i < 3; ++i) tree.part(i).remove_all_hooks();
     tree.lists = {};
   }

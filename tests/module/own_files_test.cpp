@@ -59,7 +59,10 @@ TENTER_REGISTER_HOOK(OtherTwin, "test.Twin");
 constexpr uint64_t kNanWithPayload = 0x7ff8'0000'dead'beef;
 constexpr std::string_view kAwkwardText{"\"},\\ \n\0\xff é", 11};
 
-nn::Sequential bare_model() { return nn::Sequential(Scaler(), nn::Linear(2, 2)); }
+nn::Sequential bare_model() {
+  nn::Sequential model(Scaler(), nn::Linear(2, 2));
+  return model;
+}
 
 // What version1.safetensors holds. It uses every part of the format.
 nn::Sequential full_model() {

@@ -19,7 +19,8 @@ using torch::Tensor;
 
 // As in write_checkpoints.py, but without its values.
 nn::Sequential small_model() {
-  return nn::Sequential(nn::Conv1d(2, 3, 2), torch::nn::BatchNorm1d(3), nn::Linear(4, 2));
+  nn::Sequential model(nn::Conv1d(2, 3, 2), torch::nn::BatchNorm1d(3), nn::Linear(4, 2));
+  return model;
 }
 
 bool has_pythons_values(const nn::Sequential& model, int factor = 1) {

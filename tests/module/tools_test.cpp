@@ -105,7 +105,7 @@ TEST(Observe, TheSummaryHasShapesParametersAndTimes) {
 }
 
 TEST(Observe, FindsTheFirstModuleThatProducesNan) {
-  nn::Sequential model(Scaler(), nn::Sequential(nn::Functional(torch::sqrt)), Scaler());
+  nn::Sequential model(Scaler{}, nn::Sequential(nn::Functional(torch::sqrt)), Scaler());
   const auto on = [&](double x) {
     return find_nan(*model, [&] { model(leaf(1)), model(leaf(x)); });
   };

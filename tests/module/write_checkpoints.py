@@ -61,7 +61,16 @@ def training_checkpoint():
         "settings": Settings(rate=-(2**40)),
         "args": argparse.Namespace(rate=0.1, mean=torch.ones(2, dtype=torch.float64)),
         "best": np.float32(0.5),
-        "others": [np.arange(3), {1, 2}, frozenset([3]), b"\xff", bytearray(2), 2**80, None, loop],
+        "others": [
+            np.arange(3),
+            {1, 2},
+            frozenset([3]),
+            b"\xff",
+            bytearray(2),
+            2**80,
+            None,
+            loop,
+        ],
         "random": torch.get_rng_state(),
         "code": RunsCode(),
     }
@@ -69,10 +78,16 @@ def training_checkpoint():
 
 def write_state_dicts():
     state = small_model().state_dict()
-    safetensors.torch.save_file(state, folder / "fits.safetensors.bin", metadata={"by": "test"})
+    safetensors.torch.save_file(
+        state, folder / "fits.safetensors.bin", metadata={"by": "test"}
+    )
     for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
-        save_in_both_formats(f"fits.protocol{protocol}", state, pickle_protocol=protocol)
-        save_in_both_formats(f"run.protocol{protocol}", training_checkpoint(), pickle_protocol=protocol)
+        save_in_both_formats(
+            f"fits.protocol{protocol}", state, pickle_protocol=protocol
+        )
+        save_in_both_formats(
+            f"run.protocol{protocol}", training_checkpoint(), pickle_protocol=protocol
+        )
     for dtype in (torch.float16, torch.bfloat16, torch.float64):
         converted = small_model().to(dtype).state_dict()
         save_in_both_formats(f"fits.{dtype}", converted)
@@ -80,9 +95,14 @@ def write_state_dicts():
     save("fits.模型.pt", state)
     save_in_both_formats("fits.parameters", small_model().state_dict(keep_vars=True))
     save_in_both_formats("fits.parallel", nn.DataParallel(small_model()).state_dict())
-    save("fits.compiled.pt", {"net": {f"_orig_mod.module.{k}": v for k, v in state.items()}})
+    save(
+        "fits.compiled.pt",
+        {"net": {f"_orig_mod.module.{k}": v for k, v in state.items()}},
+    )
     save("fits.in_a_list.pt", [3, (state, "text")])
-    save("fits.no_counter.pt", {k: v for k, v in state.items() if "num_batches" not in k})
+    save(
+        "fits.no_counter.pt", {k: v for k, v in state.items() if "num_batches" not in k}
+    )
 
     tagged = {key: value.clone() for key, value in state.items()}
     tagged["2.bias"].note = "an attribute"
@@ -97,7 +117,9 @@ def write_state_dicts():
 
     flat = torch.cat([value.flatten().float() for value in state.values()])
     pieces = flat.split([value.numel() for value in state.values()])
-    shared = {key: piece.view_as(state[key]) for key, piece in zip(state, pieces, strict=True)}
+    shared = {
+        key: piece.view_as(state[key]) for key, piece in zip(state, pieces, strict=True)
+    }
     shared["1.num_batches_tracked"] = state["1.num_batches_tracked"]
     save_in_both_formats("fits.shared", shared)
 
@@ -153,7 +175,9 @@ def write_unusual_files():
     # A storage of 3 elements for a tensor of 4.
     buffer = io.BytesIO()
     torch.save(torch.ones(3), buffer, _use_new_zipfile_serialization=False)
-    (folder / "out_of_bounds.pt").write_bytes(buffer.getvalue().replace(b"K\x03\x85", b"K\x04\x85"))
+    (folder / "out_of_bounds.pt").write_bytes(
+        buffer.getvalue().replace(b"K\x03\x85", b"K\x04\x85")
+    )
 
 
 def write_norms():
@@ -181,7 +205,10 @@ def write_norms():
         },
     )
     old = nn.utils.weight_norm(nn.Linear(3, 2))
-    save("old_weight_norm.pt", {"model": old.state_dict(), "run": {"y": old(torch.ones(3))}})
+    save(
+        "old_weight_norm.pt",
+        {"model": old.state_dict(), "run": {"y": old(torch.ones(3))}},
+    )
 
 
 def write_as_from_a_gpu():

@@ -127,11 +127,10 @@ class CompleteHooked<Layer, Result(Args...)> final
  private:
   template <class... Options>
   static std::shared_ptr<Layer> make(Options&&... options) {
-    if constexpr (sizeof...(Options) != 1) {
-      return std::make_shared<Layer>(std::forward<Options>(options)...);
-    } else if constexpr ((torch::detail::is_module_holder_of<Options, Layer>::value && ...)) {
+    constexpr bool kOne = sizeof...(Options) == 1;
+    if constexpr (kOne && (torch::detail::is_module_holder_of<Options, Layer>::value && ...)) {
       return (options.ptr(), ...);
-    } else if constexpr ((std::convertible_to<Options, std::shared_ptr<Layer>> && ...)) {
+    } else if constexpr (kOne && (std::convertible_to<Options, std::shared_ptr<Layer>> && ...)) {
       TORCH_CHECK((options && ...), "tenter::Hooked: expected a layer, but got a null pointer.");
       return (std::forward<Options>(options), ...);
     } else {

@@ -12,7 +12,7 @@
 namespace tenter::detail {
 
 template <class Wrapper, class Layer, class Result, class... Given>
-struct ShortCall {
+struct ShortCall {  // NOLINT(bugprone-crtp-constructor-accessibility): ShortCallSet is between.
   static constexpr bool kAccepted =
       HasOneForward<Layer> && requires(Layer& layer) { layer.forward(std::declval<Given>()...); };
 
