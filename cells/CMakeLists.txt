@@ -27,3 +27,4 @@ target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)
 
 add_subdirectory(cuda)
+tenter_compile_by_folder(tenter_cells)

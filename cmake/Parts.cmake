@@ -30,3 +30,16 @@ function(tenter_part name)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(tenter PRIVATE $<BUILD_INTERFACE:${name}>)
 endfunction()
+
+# Compiles each folder of a target's sources as one file. Even with a precompiled header, every file
+# costs ten seconds for the templates that LibTorch's headers leave to instantiate.
+function(tenter_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

@@ -91,7 +91,7 @@ IValue logical(OperatorCall& call, Op op) {
   return call.truths(call.builder().elementwise(op, {a, b ? b : call.builder().literal(0)}));
 }
 
-IValue select(OperatorCall& call, const IValue& mask, const IValue& yes, const IValue& no) {
+IValue choose(OperatorCall& call, const IValue& mask, const IValue& yes, const IValue& no) {
   call.require_bool(mask);
   const auto [condition, a, b] = call.read(mask, yes, no);
   const Expr value = Where(condition, a, b);
@@ -151,12 +151,12 @@ void add_activations(Rules& rules) {
 void add_masks(Rules& rules) {
   rules["where"] = [](OperatorCall& call) {
     if (call["self"].isNone()) call.refuse("with one argument");
-    return select(call, call["condition"], call["self"], call["other"]);
+    return choose(call, call["condition"], call["self"], call["other"]);
   };
   rules["masked_fill"] = [](OperatorCall& call) {
     if (!call.tracer().holds_numbers(call["self"].toTensor().scalar_type()))
       call.refuse("in another dtype");
-    return select(call, call["mask"], call["value"], call["self"]);
+    return choose(call, call["mask"], call["value"], call["self"]);
   };
   add_rule(rules, {"logical_and", "bitwise_and"},
            [](OperatorCall& call) { return logical(call, Op::kMul); });

@@ -7,9 +7,6 @@ target_compile_definitions(tenter_emulator PRIVATE
 
 target_link_libraries(tenter_tests PRIVATE tenter_emulator absl::strings ${CMAKE_DL_LIBS})
 target_sources(tenter_tests PRIVATE device_test.cpp emulated_test.cpp kernels_test.cpp)
-if(TARGET torch_cuda)
-  target_compile_definitions(tenter_tests PRIVATE TENTER_TORCH_HAS_CUDA)
-endif()
 if(TARGET tenter_cuda_driver)
   target_sources(tenter_tests PRIVATE nvrtc_test.cpp)
 endif()

@@ -3,7 +3,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/torch.h>
 
-#ifdef TENTER_TORCH_HAS_CUDA
+#ifdef TENTER_LIBTORCH_HAS_CUDA
 #include <ATen/cuda/CUDAGraph.h>
 #endif
 
@@ -77,7 +77,7 @@ TEST_P(CudaGpu, ReachesPastTwoToThe32Elements) {
   }
 }
 
-#ifdef TENTER_TORCH_HAS_CUDA
+#ifdef TENTER_LIBTORCH_HAS_CUDA
 // A capture fails at any synchronisation with the host.
 TEST_P(CudaGpu, TrainsInsideAUsersGraph) {
   const c10::StreamGuard on_side(side_stream());
