@@ -19,6 +19,12 @@ int64_t tenter::testing::allocation_count() { return count; }
 int64_t tenter::testing::allocated_bytes() { return total_bytes; }
 
 void* operator new(size_t bytes) { return counted(std::malloc(bytes == 0 ? 1 : bytes), bytes); }
+// AddressSanitizer has its own of this form, whose memory the functions below could not free.
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept try {
+  return operator new(bytes);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
 void* operator new(size_t bytes, std::align_val_t alignment) {
   const auto unit = static_cast<size_t>(alignment);
   return counted(std::aligned_alloc(unit, ((bytes / unit) + 1) * unit), bytes);
