@@ -96,14 +96,14 @@ std::vector<Comparison> register_guard_benchmarks() {
     comparisons.push_back(
         {"the same, against a walk", valid, {add("guard/" + count + "/walk", time_walk, size)}});
   }
-  // Ten times the modules would give a tenth if these grew with the model. Caches may cost a half.
-  const std::string small = add("guard/create/1000", time_creation, 1'000, 10);
-  comparisons.push_back({"new guard, per module of 10000",
-                         add("guard/create/10000", time_creation, 10'000, 10),
-                         {small},
+  // Growth would show as a tenth. Both sizes are beyond the caches, which 1000 modules fit in.
+  const std::string large = add("guard/create/10000", time_creation, 10'000, 10);
+  comparisons.push_back({"new guard, per module of 100000",
+                         add("guard/create/100000", time_creation, 100'000, 10),
+                         {large},
                          0.5});
   comparisons.push_back(
-      {"the same, 10000 deep", add("guard/create/deep", time_creation, 10'000, 1), {small}, 0.5});
+      {"the same, 10000 deep", add("guard/create/deep", time_creation, 10'000, 1), {large}, 0.5});
   comparisons.push_back({"add and remove a hook, 10000 modules",
                          add("guard/hook/10000", time_adding, 10'000),
                          {add("guard/hook/10", time_adding, 10)},

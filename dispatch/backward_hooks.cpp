@@ -68,7 +68,7 @@ BackwardSetup::BackwardSetup(Call& call, HookList hooks)
   }
 }
 
-void BackwardSetup::finish(Call& call) {
+C10_NOINLINE void BackwardSetup::finish(Call& call) {
   const Call::Tensors results = call.outputs;
   run_->outputs = gate(call.outputs, std::bind_front(&BackwardRun::at_outputs, run_));
   for (const Copied& input : inputs_) {

@@ -46,7 +46,9 @@ void run_while_unwinding(const Hookable& module, const char* what, const Functio
 
 }  // namespace
 
-HookedCall::HookedCall(Hookable& module) : call_(module) {
+// Flattened, like the others on the way of a lone forward hook: GCC would otherwise call out for
+// each small vector and reference count.
+[[gnu::flatten]] HookedCall::HookedCall(Hookable& module) : call_(module) {
   const uint8_t global = global_call_flags.load(std::memory_order_relaxed);
   const uint8_t own = Access::own_flags(module);
   if ((global & kTracingFlag) != 0) Trace::report(module);
@@ -71,7 +73,7 @@ HookedCall::HookedCall(Hookable& module) : call_(module) {
   }
 }
 
-HookedCall::~HookedCall() = default;
+[[gnu::flatten]] HookedCall::~HookedCall() = default;
 
 bool HookedCall::run_before_body() {
   const bool replaced = first_flags_ != flag_of(Role::kForward) && run_early_entries();
@@ -110,7 +112,7 @@ void HookedCall::read_forward_hooks() {
                     current(kOwn, *table_of(call_.module()))};
 }
 
-void HookedCall::run_after_body() {
+[[gnu::flatten]] void HookedCall::run_after_body() {
   read_forward_hooks();
   for_each_entry(*forward_lists_, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
     ++forward_hooks_started_;
