@@ -28,10 +28,10 @@ Comparison against_loop(const Shape& shape, bool train, double bar) {
 // long.
 Comparison against_itself(const std::string& what, Way way, const Job& unusual, const Job& usual,
                           double most) {
-  const std::string title = c10::str(title_of(usual), "/", what);
-  return {.title = title,
-          .ours = Contest(title).time("with", kThreads, network(way, unusual)),
-          .peers = {Contest(title).time("without", kThreads, network(Way::kFused, usual))},
+  const Contest contest(c10::str(title_of(usual), "/", what), way == Way::kUserCell ? std::optional(1e-4) : std::nullopt);
+  return {.title = contest.title(),
+          .ours = contest.time("with", kThreads, network(way, unusual)),
+          .peers = {contest.time("without", kThreads, network(Way::kFused, usual))},
           .min_speedup = 1 / most};
 }
 
@@ -59,10 +59,10 @@ std::vector<Comparison> register_cell_benchmarks() {
 
   for (const Kind kind : {Kind::kLstm, Kind::kGru}) {
     const Job job{kind, kPixel, true};
-    const Contest memory(title_of(job) + "/memory");
-    all.push_back({.title = memory.title(),
-                   .ours = memory.weigh("tenter", network(Way::kFused, job)),
-                   .peers = {memory.weigh("LibTorch", network(Way::kStock, job))},
+    const std::string title = title_of(job) + "/memory";
+    all.push_back({.title = title,
+                   .ours = weigh(title + "/tenter", network(Way::kFused, job)),
+                   .peers = {weigh(title + "/LibTorch", network(Way::kStock, job))},
                    .min_speedup = 1 / 0.6});
   }
   return all;

@@ -6,6 +6,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <malloc.h>
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 #include <fstream>
@@ -54,49 +55,86 @@ double megabytes(const std::string& field) {
   return kilobytes * 1024 / 1e6;
 }
 
-struct Entrant {
+}  // namespace
+
+struct Contest::Entrant {
+  std::string name;
+  int threads;
+  bool has_own_threads;  // The others share OpenMP's.
+  std::function<Run()> prepare;
   Run run;
   at::Device device = at::kCPU;
-  double seconds = 0;
+  std::vector<double> seconds;
+
+  void take_turn() {
+    at::set_num_threads(threads);
+    // The first run of a turn warms the caches and the allocator, which a long one does not notice.
+    const double first = seconds_of(run, device);
+    if (first > 0.1) return seconds.push_back(first);
+    for (const auto end = steady_clock::now() + 10ms; steady_clock::now() < end;) {
+      seconds.push_back(seconds_of(run, device));
+    }
+  }
 };
+
+namespace {
+
+void prepare_and_compare(std::vector<Contest::Entrant>& entrants, std::optional<double> tolerance) {
+  at::Tensor expected;
+  for (Contest::Entrant& entrant : entrants) {
+    at::set_num_threads(entrant.threads);
+    entrant.run = entrant.prepare();
+    const at::Tensor result = entrant.run().to(at::kFloat);
+    entrant.device = result.device();
+    if (!expected.defined()) expected = result.clone();
+    TORCH_CHECK(!tolerance || (result - expected).norm().item<double>() <= *tolerance * expected.norm().item<double>(),
+                entrant.name, " and ", entrants[0].name, " give different results");
+  }
+}
+
+void hold_rounds(std::vector<Contest::Entrant>& entrants) {
+  std::ranges::stable_sort(entrants, {}, [](const auto& each) { return std::pair(each.threads, each.has_own_threads); });
+  const Contest::Entrant* before = &entrants.back();
+  const auto end = steady_clock::now() + (before->device.is_cpu() ? 3s : 1s);
+  for (int round = 0; round < 3 || steady_clock::now() < end; ++round) {
+    for (Contest::Entrant& entrant : entrants) {
+      if (before->threads > 1 && (entrant.threads == 1 || entrant.has_own_threads != before->has_own_threads)) {
+        wait_for_idle_threads();
+      }
+      entrant.take_turn();
+      before = &entrant;
+    }
+  }
+}
 
 }  // namespace
 
-std::string Contest::time(const std::string& way, int threads,
-                          const std::function<Run()>& prepare) const {
-  const std::string name = c10::str(title_, "/", way, "/threads:", threads);
-  const auto measure = [=, *this, entrant = std::make_shared<Entrant>()](benchmark::State& state) {
-    at::set_num_threads(threads);
+Contest::Contest(std::string title, std::optional<double> tolerance)
+    : title_(std::move(title)), entrants_(std::make_shared<std::vector<Entrant>>()) {
+  const auto measure = [tolerance, listed = entrants_](benchmark::State& state) {
+    std::vector<Entrant> entrants = *listed;
     try {
-      if (!entrant->run) {
-        Run run = prepare();
-        const at::Tensor result = run().to(at::kFloat);
-        if (!expected_->defined()) *expected_ = result.clone();
-        const auto error = (result - *expected_).norm().item<double>();
-        TORCH_CHECK(error <= tolerance_ * expected_->norm().item<double>(),
-                    "its result differs from the others");
-        *entrant = {std::move(run), result.device()};
-      }
+      prepare_and_compare(entrants, tolerance);
     } catch (const c10::Error& error) {
       return state.SkipWithError(error.what_without_backtrace());
     }
-    wait_for_idle_threads();
-    // Warms the caches and the allocator, which a long run does not notice.
-    if (entrant->seconds < 0.2) seconds_of(entrant->run, entrant->device);
-    while (state.KeepRunning()) {
-      entrant->seconds = seconds_of(entrant->run, entrant->device);
-      state.SetIterationTime(entrant->seconds);
+    while (state.KeepRunning()) hold_rounds(entrants);
+    for (Entrant& entrant : entrants) {
+      std::ranges::sort(entrant.seconds);
+      state.counters[entrant.name] = 1e9 * entrant.seconds[entrant.seconds.size() / 2];
     }
+    wait_for_idle_threads();
   };
   // NOLINTNEXTLINE(readability-redundant-string-cstr): Google Benchmark 1.7 takes no std::string.
-  benchmark::RegisterBenchmark(name.c_str(), measure)
-      ->UseManualTime()
-      ->Unit(benchmark::kMillisecond);
-  return name;
+  benchmark::RegisterBenchmark(title_.c_str(), measure)->Iterations(1)->Repetitions(1)->Unit(benchmark::kSecond);
 }
 
-std::string Contest::weigh(const std::string& way, const std::function<Run()>& prepare) const {
-  const std::string name = c10::str(title_, "/", way);
+std::string Contest::time(const std::string& way, int threads, const std::function<Run()>& prepare) const {
+  entrants_->push_back({c10::str(title_, "/", way, "/threads:", threads), threads, way == "ONNX Runtime", prepare});
+  return entrants_->back().name;
+}
+
+std::string weigh(const std::string& name, const std::function<Run()>& prepare) {
   const auto measure = [=](benchmark::State& state) {
     at::set_num_threads(2);
     const Run run = prepare();
@@ -112,7 +150,7 @@ std::string Contest::weigh(const std::string& way, const std::function<Run()>& p
     }
   };
   // NOLINTNEXTLINE(readability-redundant-string-cstr)
-  benchmark::RegisterBenchmark(name.c_str(), measure)->Iterations(1)->Unit(benchmark::kMillisecond);
+  benchmark::RegisterBenchmark(name.c_str(), measure)->Iterations(1)->Repetitions(3)->Unit(benchmark::kMillisecond);
   return name;
 }
 

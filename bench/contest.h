@@ -1,11 +1,13 @@
-// Several ways to do one job. Each is set up on first use, and must give the result of the others.
+// Several ways to do one job, timed in turn, round after round, so that all meet the same noise.
 #pragma once
 
 #include <ATen/core/Tensor.h>
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace tenter::bench {
 
@@ -14,21 +16,22 @@ using Run = std::function<at::Tensor()>;
 
 class Contest {
  public:
-  // `tolerance` is relative to the result's norm.
-  explicit Contest(std::string title, double tolerance = 1e-4)
-      : title_(std::move(title)), tolerance_(tolerance) {}
+  struct Entrant;
+
+  // All must give the same result, within `tolerance` of its norm, if there is one.
+  explicit Contest(std::string title, std::optional<double> tolerance = 1e-4);
 
   const std::string& title() const { return title_; }
 
-  // Each returns the benchmark's name. A result on a GPU is timed by events there.
+  // Returns the name of the median. A result on a GPU is timed by events there.
   std::string time(const std::string& way, int threads, const std::function<Run()>& prepare) const;
-  // Measures how far a run raises the resident memory, beyond the result that it returns.
-  std::string weigh(const std::string& way, const std::function<Run()>& prepare) const;
 
  private:
   std::string title_;
-  double tolerance_;
-  std::shared_ptr<at::Tensor> expected_ = std::make_shared<at::Tensor>();
+  std::shared_ptr<std::vector<Entrant>> entrants_;
 };
+
+// Measures how far a run raises the resident memory, beyond the result that it returns.
+std::string weigh(const std::string& name, const std::function<Run()>& prepare);
 
 }  // namespace tenter::bench

@@ -6,7 +6,7 @@
 namespace tenter::bench {
 
 // What each thread does in one iteration.
-inline constexpr double kPeakFlops = 1e9;
+inline constexpr double kPeakFlops = 1e10;
 
 std::string peak_benchmark(int threads);
 void register_peak_benchmarks();

@@ -51,6 +51,7 @@ struct PanelProduct {
   int64_t rows = 0;
   int64_t depth = 0;
   int64_t columns = 0;
+  const T* next_b = nullptr;  // The panel to fetch meanwhile, if any.
 };
 
 template <class T>

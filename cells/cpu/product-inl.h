@@ -68,8 +68,15 @@ struct Products {
     }
   }
 
+  // The part of the next panel that a tile asks for while it works. It may run past the end.
+  struct Lookahead {
+    uintptr_t address;
+    int64_t step;  // For each two of the depth.
+  };
+
   template <int kRows, int kVectors>
-  static void tile(const PanelProduct<T>& product, int64_t first_row, int64_t first_column) {
+  static void tile(const PanelProduct<T>& product, int64_t first_row, int64_t first_column,
+                   Lookahead ahead) {
     constexpr int kSets = std::max(1, kSumsInFlight / (kRows * kVectors));
     V sums[kSets][kRows][kVectors];
     HWY_UNROLL(24)
@@ -84,6 +91,10 @@ struct Products {
     int64_t left = product.depth;
     constexpr int kUnrolled = std::max(kSets, 2);
     for (; left >= kUnrolled; left -= kUnrolled) {
+      if constexpr (kRows > 3) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
+      }
       HWY_UNROLL(8)
       for (int i = 0; i < kUnrolled; ++i, a_column += a.column, b_row += b.row) {
         multiply_add(a_column, a.row, b_row, sums[i % kSets]);
@@ -114,7 +125,7 @@ struct Products {
   }
   // NOLINTEND(*-avoid-c-arrays)
 
-  using Tile = void (*)(const PanelProduct<T>&, int64_t, int64_t);
+  using Tile = void (*)(const PanelProduct<T>&, int64_t, int64_t, Lookahead);
 
   template <int kRows, int kVectors>
   static constexpr Tile tile_or_null() {
@@ -142,6 +153,15 @@ struct Products {
       return rows;
     }();
     const int64_t widest = kWidest[std::min<int64_t>(product.rows, 4) - 1];
+    const auto next =
+        reinterpret_cast<uintptr_t>(product.next_b != nullptr ? product.next_b : product.b.data);
+    int64_t next_bytes_per_row = 0;
+    int64_t step = 0;
+    if (product.next_b != nullptr && product.rows > 3) {
+      const int64_t row_bytes = product.b.row * sizeof(T);
+      next_bytes_per_row = product.depth * row_bytes / product.rows;
+      step = divide_up(2 * row_bytes * kTileRows, product.rows);
+    }
     for (int64_t column = 0; column < product.columns;) {
       int64_t vectors = std::min(widest, divide_up(product.columns - column, kLanes));
       if (vectors > kTileVectors) vectors -= vectors % kTileVectors;
@@ -149,7 +169,8 @@ struct Products {
         // The last tiles have a row less each, in place of one thin tile that is bound by loads.
         const int64_t left = product.rows - row;
         const int64_t rows = left < std::ssize(kEvenRows) ? kEvenRows[left] : kTileRows;
-        kTiles[((rows - 1) * kWidestTile) + vectors - 1](product, row, column);
+        kTiles[((rows - 1) * kWidestTile) + vectors - 1](product, row, column,
+                                                         {next + (row * next_bytes_per_row), step});
         row += rows;
       }
       column += vectors * kLanes;

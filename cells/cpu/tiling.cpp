@@ -31,7 +31,7 @@ Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64
   const int64_t columns = program.width(Scope::kChunk) + program.width(Scope::kTile);
   const int64_t work = steps * batch * (weights + (columns * kWorkPerElement));
 
-  Tiling tiling;
+  Tiling tiling{.weights_cached = cached};
   if (cached && batch > 1) {
     tiling.workers = worthwhile_threads(threads, batch, work);
   } else {

@@ -15,6 +15,8 @@ struct Tiling {
   int64_t chunk_steps = 1;
   // A row-wise program takes this many rows at a time.
   int64_t tile_rows = 1;
+  // If not, a product fetches each panel while it works on the one before.
+  bool weights_cached = true;
 };
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
