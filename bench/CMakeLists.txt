@@ -8,6 +8,7 @@ target_link_libraries(tenter_bench PRIVATE
   tenter tenter_options absl::str_format absl::strings benchmark::benchmark hwy::hwy)
 target_precompile_headers(tenter_bench PRIVATE <torch/nn/modules.h>)
 set_source_files_properties(chart.cpp main.cpp onednn.cpp onnx_runtime.cpp peak.cpp report.cpp
+                            ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(tenter_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)
 if(TARGET torch_cuda)

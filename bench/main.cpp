@@ -29,7 +29,8 @@ class Medians : public benchmark::ConsoleReporter {
       } else if (run.counters.contains(kMegabytes)) {
         medians[name] = {run.counters.at(kMegabytes), true};
       } else if (run.run_type == Run::RT_Iteration && !run.counters.empty()) {  // A Contest.
-        for (const auto& [entrant, nanoseconds] : run.counters) medians[entrant] = {nanoseconds, false};
+        for (const auto& [entrant, nanoseconds] : run.counters)
+          medians[entrant] = {nanoseconds, false};
         shown.back().counters.clear();
       } else {
         medians[name] = {
@@ -48,7 +49,7 @@ int run(std::vector<std::string> arguments) {
   // Defaults come first, so that the caller's flags win.
   arguments.insert(arguments.begin() + 1,
                    {"--benchmark_enable_random_interleaving=true", "--benchmark_repetitions=7",
-                    "--benchmark_min_time=0.1", "--benchmark_display_aggregates_only=true"});
+                    "--benchmark_display_aggregates_only=true"});
   std::vector<char*> pointers;
   pointers.reserve(arguments.size());
   for (std::string& argument : arguments) pointers.push_back(argument.data());
