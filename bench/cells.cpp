@@ -28,7 +28,8 @@ Comparison against_loop(const Shape& shape, bool train, double bar) {
 // long.
 Comparison against_itself(const std::string& what, Way way, const Job& unusual, const Job& usual,
                           double most) {
-  const Contest contest(c10::str(title_of(usual), "/", what), way == Way::kUserCell ? std::optional(1e-4) : std::nullopt);
+  const Contest contest(c10::str(title_of(usual), "/", what),
+                        way == Way::kUserCell ? std::optional(1e-4) : std::nullopt);
   return {.title = contest.title(),
           .ours = contest.time("with", kThreads, network(way, unusual)),
           .peers = {contest.time("without", kThreads, network(Way::kFused, usual))},

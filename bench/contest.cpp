@@ -87,18 +87,21 @@ void prepare_and_compare(std::vector<Contest::Entrant>& entrants, std::optional<
     const at::Tensor result = entrant.run().to(at::kFloat);
     entrant.device = result.device();
     if (!expected.defined()) expected = result.clone();
-    TORCH_CHECK(!tolerance || (result - expected).norm().item<double>() <= *tolerance * expected.norm().item<double>(),
+    TORCH_CHECK(!tolerance || (result - expected).norm().item<double>() <=
+                                  *tolerance * expected.norm().item<double>(),
                 entrant.name, " and ", entrants[0].name, " give different results");
   }
 }
 
 void hold_rounds(std::vector<Contest::Entrant>& entrants) {
-  std::ranges::stable_sort(entrants, {}, [](const auto& each) { return std::pair(each.threads, each.has_own_threads); });
+  std::ranges::stable_sort(
+      entrants, {}, [](const auto& each) { return std::pair(each.threads, each.has_own_threads); });
   const Contest::Entrant* before = &entrants.back();
   const auto end = steady_clock::now() + (before->device.is_cpu() ? 3s : 1s);
   for (int round = 0; round < 3 || steady_clock::now() < end; ++round) {
     for (Contest::Entrant& entrant : entrants) {
-      if (before->threads > 1 && (entrant.threads == 1 || entrant.has_own_threads != before->has_own_threads)) {
+      if (before->threads > 1 &&
+          (entrant.threads == 1 || entrant.has_own_threads != before->has_own_threads)) {
         wait_for_idle_threads();
       }
       entrant.take_turn();
@@ -126,11 +129,16 @@ Contest::Contest(std::string title, std::optional<double> tolerance)
     wait_for_idle_threads();
   };
   // NOLINTNEXTLINE(readability-redundant-string-cstr): Google Benchmark 1.7 takes no std::string.
-  benchmark::RegisterBenchmark(title_.c_str(), measure)->Iterations(1)->Repetitions(1)->Unit(benchmark::kSecond);
+  benchmark::RegisterBenchmark(title_.c_str(), measure)
+      ->Iterations(1)
+      ->Repetitions(1)
+      ->Unit(benchmark::kSecond);
 }
 
-std::string Contest::time(const std::string& way, int threads, const std::function<Run()>& prepare) const {
-  entrants_->push_back({c10::str(title_, "/", way, "/threads:", threads), threads, way == "ONNX Runtime", prepare});
+std::string Contest::time(const std::string& way, int threads,
+                          const std::function<Run()>& prepare) const {
+  entrants_->push_back(
+      {c10::str(title_, "/", way, "/threads:", threads), threads, way == "ONNX Runtime", prepare});
   return entrants_->back().name;
 }
 
@@ -150,7 +158,10 @@ std::string weigh(const std::string& name, const std::function<Run()>& prepare) 
     }
   };
   // NOLINTNEXTLINE(readability-redundant-string-cstr)
-  benchmark::RegisterBenchmark(name.c_str(), measure)->Iterations(1)->Repetitions(3)->Unit(benchmark::kMillisecond);
+  benchmark::RegisterBenchmark(name.c_str(), measure)
+      ->Iterations(1)
+      ->Repetitions(3)
+      ->Unit(benchmark::kMillisecond);
   return name;
 }
 

@@ -187,8 +187,9 @@ void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, 
           for (int64_t i = begin; i < end; ++i) {
             const int64_t panel = backwards_ ? begin + end - 1 - i : i;
             product.b = weight[panel];
-            product.next_b =
-                i + 1 < end && !tiling_.weights_cached ? weight[backwards_ ? panel - 1 : panel + 1].data : nullptr;
+            product.next_b = i + 1 < end && !tiling_.weights_cached
+                                 ? weight[backwards_ ? panel - 1 : panel + 1].data
+                                 : nullptr;
             product.addend = addend.at(0, weight.first_column(panel));
             product.out = out.at(0, weight.first_column(panel));
             product.columns = weight.columns(panel);

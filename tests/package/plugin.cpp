@@ -13,5 +13,6 @@ TENTER_REGISTER_HOOK(Triple, "plugin.Triple");
 
 extern "C" [[gnu::visibility("default")]] void add_hooks(tenter::Hookable& module) {
   module.register_forward_hook(Triple());
-  tenter::register_module_forward_pre_hook([](tenter::Call& call) { call.inputs[0] = call.inputs[0] + 1; });
+  tenter::register_module_forward_pre_hook(
+      [](tenter::Call& call) { call.inputs[0] = call.inputs[0] + 1; });
 }

@@ -6,7 +6,7 @@ tenter::nn::AnyLayer wrap(const std::shared_ptr<Layer>& layer) {
   return tenter::Hooked<Layer>(layer);
 }
 
-#define TENTER_STOCK_LAYER(Name)                                                      \
-  static_assert(std::is_same_v<tenter::nn::Name::Impl, tenter::nn::Name##Impl>);      \
+#define TENTER_STOCK_LAYER(Name)                                                 \
+  static_assert(std::is_same_v<tenter::nn::Name::Impl, tenter::nn::Name##Impl>); \
   template tenter::nn::AnyLayer wrap(const std::shared_ptr<torch::nn::Name##Impl>&);
 #include <tenter/detail/stock_layers.def>

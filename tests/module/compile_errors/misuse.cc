@@ -23,7 +23,9 @@ const tenter::nn::Sequential container(std::make_shared<InAContainer>());
 
 struct AsAChild : Base {
   template <class T>
-  Tensor forward(const T& x) { return x; }
+  Tensor forward(const T& x) {
+    return x;
+  }
 };
 const auto child = Base().register_module("child", std::make_shared<AsAChild>());
 
