@@ -28,6 +28,10 @@ struct HookableImpl : Module<Tensor(const Tensor&)> {
 };
 TORCH_MODULE_IMPL(WithHooks, HookableImpl);
 
+// The compiler then knows which compute() a holder calls, and needs no virtual call.
+struct FinalImpl final : HookableImpl {};
+TORCH_MODULE(Final);
+
 template <class Holder>
 void time_calls(benchmark::State& state, Holder module, bool may_allocate = false) {
   // Reference counts are not atomic until a process has had a second thread. Real ones have.
@@ -69,6 +73,8 @@ std::vector<Comparison> register_call_benchmarks() {
                                [](benchmark::State& state) { time_calls(state, Plain()); });
   benchmark::RegisterBenchmark("call/unhooked",
                                [](benchmark::State& state) { time_calls(state, WithHooks()); });
+  benchmark::RegisterBenchmark("call/final",
+                               [](benchmark::State& state) { time_calls(state, Final()); });
   benchmark::RegisterBenchmark("call/hook_removed", [](benchmark::State& state) {
     WithHooks module;
     module->register_forward_hook([](Call&) {}).remove();
@@ -90,6 +96,10 @@ std::vector<Comparison> register_call_benchmarks() {
   benchmark::RegisterBenchmark("call/layer/stock", time_layers<torch::nn::Sequential, Plain>);
   return {{.title = "unhooked call",
            .ours = "call/unhooked",
+           .peers = {"call/plain"},
+           .max_extra_ns = 1},
+          {.title = "the same, of a final class",
+           .ours = "call/final",
            .peers = {"call/plain"},
            .max_extra_ns = 1},
           {.title = "call after the hook is removed",

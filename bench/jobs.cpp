@@ -182,7 +182,7 @@ std::function<Run()> streamed(const Job& job, int64_t block) {
     const Tensor x = random_sequence(job, job.shape.in);
     const Tensor y = x.new_zeros({job.shape.steps, job.shape.batch, job.shape.hidden});
     return [=, in = floats(x), out = floats(y), x_step = x.stride(0), y_step = y.stride(0)] {
-      stream->reset();
+      (*stream).reset();
       for (int64_t step = 0; step < job.shape.steps; step += block) {
         stream->process(&in[step * x_step], &out[step * y_step], block);
       }

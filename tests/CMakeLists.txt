@@ -47,9 +47,10 @@ add_library(tenter_docs OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/docs
 target_link_libraries(tenter_docs PRIVATE tenter)
 target_compile_options(tenter_docs PRIVATE -O0)
 
-# Linted with the rest, though only the package tests build them.
-add_library(tenter_package_sources OBJECT EXCLUDE_FROM_ALL package/host.cpp package/plugin.cpp)
-target_link_libraries(tenter_package_sources PRIVATE tenter)
+# Other projects or configurations build these. This gives clang-tidy their flags.
+add_library(tenter_linted_only OBJECT EXCLUDE_FROM_ALL
+  fuzz/read_files.cpp package/host.cpp package/plugin.cpp ../cells/cuda/no_toolkit.cpp)
+target_link_libraries(tenter_linted_only PRIVATE tenter tenter_options absl::function_ref)
 
 find_package(ZLIB)
 if(ZLIB_FOUND)

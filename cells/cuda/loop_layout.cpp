@@ -84,7 +84,7 @@ void LoopLayout::split(const Program& program, const MatrixProduct& product) {
   const int64_t slices = divide_up(program.locals[product.operand].width, slice_depth);
   const int64_t tiles = divide_up(program.locals[product.result].width, kTileColumns);
   const int64_t wanted =
-      schedule_ == Schedule::kGrid ? 2 * device_.multiprocessors : kResidentUnits;
+      schedule_ == Schedule::kGrid ? int64_t{2} * device_.multiprocessors : kResidentUnits;
   const int64_t parts =
       std::clamp<int64_t>(std::min(wanted / tiles, slices / kMinSlicesPerPart), 1, kMaxParts);
   const int64_t part_slices = divide_up(slices, parts);

@@ -74,6 +74,7 @@ class Runner {
   // A view if there is one block: cuBLAS takes either order of its axes as it is.
   at::Tensor matrix_of(const graph::Weight& weight) const {
     std::vector<at::Tensor> blocks;
+    blocks.reserve(weight.blocks.size());
     for (const graph::Weight::Block& block : weight.blocks) {
       blocks.push_back(slot(block.slot).narrow(0, block.first_row, weight.rows));
     }

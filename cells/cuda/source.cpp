@@ -13,7 +13,6 @@ namespace {
 
 using absl::StrAppendFormat;
 using absl::StrCat;
-using absl::StrFormat;
 
 const char* type_of(Format format) {
   return std::array{"float", "double", "Half", "BFloat", "Tf32"}[static_cast<size_t>(format)];

@@ -11,6 +11,10 @@ namespace {
 
 using Pair = std::tuple<at::Tensor, at::Tensor>;
 
+const char* name_of(const torch::nn::LSTMOptions& /*options*/) { return "tenter::nn::LSTM"; }
+const char* name_of(const torch::nn::GRUOptions& /*options*/) { return "tenter::nn::GRU"; }
+const char* name_of(const torch::nn::RNNOptions& /*options*/) { return "tenter::nn::RNN"; }
+
 int64_t output_width(const torch::nn::LSTMOptions& options) {
   return options.proj_size() > 0 ? options.proj_size() : options.hidden_size();
 }
@@ -57,12 +61,7 @@ State reordered(State state, const at::Tensor& rows) {
 // The stock layer has checked the options and drawn the weights.
 template <class Stock>
 DropIn<Stock>::DropIn(const Stock& stock)
-    : Layers(c10::str("tenter::nn::", kIsLstm ? "LSTM"
-                                      : std::is_same_v<Stock, torch::nn::GRUImpl>
-                                          ? "GRU"
-                                          : "RNN"),  // NOLINT(*-nested-conditional-operator)
-             stock.options.bidirectional()),
-      options(stock.options) {
+    : Layers(name_of(stock.options), stock.options.bidirectional()), options(stock.options) {
   std::ostringstream description;
   stock.pretty_print(description);
   description_ = std::move(description).str();

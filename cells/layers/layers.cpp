@@ -19,11 +19,11 @@ std::string Layers::layer_name(size_t index) const {
   return c10::str("l", index / directions_, index % directions_ == 1 ? "_reverse" : "");
 }
 
-void Layers::add_layer(std::shared_ptr<Cell> cell) {
+void Layers::add_layer(const std::shared_ptr<Cell>& cell) {
   const RecurrentOptions options{.reverse = layers_.size() % directions_ == 1};
-  layers_.push_back(register_module(layer_name(layers_.size()),
-                                    std::make_shared<RecurrentImpl>(std::move(cell), options))
-                        .get());
+  layers_.push_back(
+      register_module(layer_name(layers_.size()), std::make_shared<RecurrentImpl>(cell, options))
+          .get());
 }
 
 void Layers::check_may_drop_child(const std::string& name) const {
@@ -102,7 +102,7 @@ RecurrentImpl::Result Layers::run(const at::Tensor& x, const State& state,
 
   State last = stack(states);
   if (x.dim() == 3) return {arranged.batch_first ? y.transpose(0, 1) : y, std::move(last)};
-  for (size_t i = 0; i < last.size(); ++i) last[i] = last[i].squeeze(1);
+  for_each_tensor(last, [](at::Tensor& tensor) { tensor = tensor.squeeze(1); });
   return {y.squeeze(1), std::move(last)};
 }
 

@@ -89,6 +89,7 @@ std::pair<at::Tensor, State> Tracer::begin(const detail::Sequence& sequence,
     const Expr value =
         builder_.source(Op::kState, checked_width(state[i].size(1)), slots.first_state(i));
     states_.push_back(value);
+    // NOLINTNEXTLINE(readability-suspicious-call-argument)
     state[i] = argument(reset ? Where(reset, builder_.literal(0), value) : value, state_dtypes[i]);
   }
   const Expr x = builder_.source(Op::kInput, checked_width(sequence.x.size(2)), slots.input());

@@ -118,7 +118,7 @@ void StreamEngine::run(graph::Strided in, graph::Strided out, int64_t steps) {
   const size_t element = c10::elementSize(dtype_);
   const auto read = extent(in, {steps, batch_, features()}, element);
   const auto written = extent(out, {steps, batch_, output_features()}, element);
-  const std::less_equal<const char*> not_after;
+  const std::less_equal<> not_after;
   TORCH_CHECK_VALUE(not_after(read.data() + read.size(), written.data()) ||
                         not_after(written.data() + written.size(), read.data()) ||
                         (in == out && features() == output_features()),
@@ -147,7 +147,7 @@ State StreamEngine::state() const {
   std::vector<State> states;
   for (const StreamLayer& layer : layers_) {
     State& copy = states.emplace_back(layer.state().with_constants({}));
-    for (size_t i = 0; i < copy.size(); ++i) copy[i] = copy[i].clone();
+    for_each_tensor(copy, [](at::Tensor& tensor) { tensor = tensor.clone(); });
   }
   return stacked_state_ ? stack(states) : states[0];
 }

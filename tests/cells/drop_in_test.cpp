@@ -98,6 +98,7 @@ void expect_equals_stock(const Options& options, int64_t output_width) {
 template <class Options>
 std::vector<Options> every_combination() {
   std::vector<Options> all;
+  all.reserve(24);
   for (unsigned bits = 0; bits < 24; ++bits) {
     all.push_back(Options(3, 5)
                       .bias((bits & 1U) != 0)

@@ -74,8 +74,11 @@ OnStream::OnStream(CUstream stream, int device) {
               "tenter: LibTorch could not change its stream on cuda:", device, ".");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found the functions.
 OnStream::~OnStream() {
-  if (streams().leave(guard_) != 0) TORCH_WARN("tenter: LibTorch could not restore its stream.");
+  if (streams().leave(guard_) != 0) {
+    TORCH_WARN("tenter: LibTorch could not restore its stream.");
+  }
 }
 
 void check(CUresult status, const char* function) {
@@ -83,9 +86,12 @@ void check(CUresult status, const char* function) {
 }
 
 void warn_unless_ok(CUresult status, const char* function) {
-  if (status != CUDA_SUCCESS) TORCH_WARN(describe(status, function));
+  if (status != CUDA_SUCCESS) {
+    TORCH_WARN(describe(status, function));
+  }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has found the functions.
 InContext::~InContext() {
   CUcontext popped = nullptr;
   TENTER_CUDA_CLEANUP(cuCtxPopCurrent, &popped);

@@ -39,7 +39,9 @@ Compiled compile(const std::string& source, int capability) {
   check(nvrtcCreateProgram(&program, source.c_str(), "cell.cu", kHeaderNames.size(),
                            kHeaderTexts.data(), kHeaderNames.data()));
   const absl::Cleanup destroy = [&] {
-    if (nvrtcDestroyProgram(&program) != NVRTC_SUCCESS) TORCH_WARN("tenter: NVRTC lost a program.");
+    if (nvrtcDestroyProgram(&program) != NVRTC_SUCCESS) {
+      TORCH_WARN("tenter: NVRTC lost a program.");
+    }
   };
   const std::vector<std::string> options = options_for(capability);
   std::vector<const char*> pointers;

@@ -42,7 +42,7 @@ class Layers : public Hookable {
       : Hookable(std::move(name)), directions_(bidirectional ? 2 : 1) {}
 
   // Layer by layer, the forward direction first.
-  void add_layer(std::shared_ptr<Cell> cell);
+  void add_layer(const std::shared_ptr<Cell>& cell);
   void copy_layer_options(const Layers& source);
 
   // x may lack the batch axis, and then the state does too.
@@ -76,11 +76,11 @@ class StackedImpl final : public detail::Layers {
  public:
   // `make_cell(in, hidden)` returns a new cell, in a holder or a shared_ptr. clone() calls it too.
   template <std::invocable<int64_t, int64_t> MakeCell>
-  StackedImpl(MakeCell make_cell, const StackedOptions& options)
+  StackedImpl(const MakeCell& make_cell, const StackedOptions& options)
       : Layers("tenter::Stacked", options.bidirectional),
         options_(options),
-        make_cell_([make_cell](int64_t in, int64_t hidden) {
-          return detail::share_cell(make_cell(in, hidden));
+        make_cell_([make = make_cell](int64_t in, int64_t hidden) {
+          return detail::share_cell(make(in, hidden));
         }) {
     add_layers();
   }
@@ -112,8 +112,8 @@ class Stacked : public detail::SequenceHolder<StackedImpl, State> {
   using SequenceHolder::SequenceHolder;
 
   template <class MakeCell>
-  Stacked(MakeCell make_cell, const StackedOptions& options)
-      : SequenceHolder(std::make_shared<StackedImpl>(std::move(make_cell), options)) {}
+  Stacked(const MakeCell& make_cell, const StackedOptions& options)
+      : SequenceHolder(std::make_shared<StackedImpl>(make_cell, options)) {}
 };
 
 }  // namespace tenter
