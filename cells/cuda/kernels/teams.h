@@ -14,7 +14,7 @@ class ResidentTeam {
   using Index = int;
 
   TENTER_DEVICE ResidentTeam(const Call& call, int row_bytes)
-      : free_(shared_memory() + (call.tile_rows * row_bytes)) {
+      : free_(shared_memory() + (static_cast<long long>(call.tile_rows) * row_bytes)) {
     const long long first_row = static_cast<long long>(block_index() / size()) * call.tile_rows;
     const long long left = call.batch - first_row;
     const int rows = left < call.tile_rows ? static_cast<int>(left) : call.tile_rows;

@@ -10,6 +10,7 @@
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cells/cuda/kernels/arguments.h"
@@ -115,8 +116,8 @@ class Gang final : public cuda::Machine {
     const auto holds = [&](Block& each) {
       const uintptr_t offset =
           reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(each.bytes());
-      return offset < static_cast<size_t>(shape_.shared_bytes) &&
-             offset + bytes <= static_cast<size_t>(shape_.shared_bytes);
+      return std::cmp_less(offset, shape_.shared_bytes) &&
+             std::cmp_less_equal(offset + bytes, shape_.shared_bytes);
     };
     const bool shared = shape_.cluster > 1 ? std::ranges::any_of(blocks_, holds) : holds(block());
     if (!shared && !TrackedTensors::contain(address, bytes)) fail("an address out of range");
