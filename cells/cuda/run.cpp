@@ -141,7 +141,9 @@ class Runner {
       const at::Tensor& terms = arrays_[sum.array];
       at::Tensor& total = totals[{sum.array, gradient.dim()}];
       if (!total.defined()) {
-        total = gradient.dim() == 1 ? terms.sum({0, 1}, false, real) : terms.sum(0, false, real);
+        const auto axes =
+            gradient.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
+        total = terms.sum(axes, /*keepdim=*/false, real);
       }
       gradient.add_(total);
     }
