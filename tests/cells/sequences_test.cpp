@@ -180,7 +180,7 @@ TEST(Sequence, SeventyThousandStepsTrainInEvalMode) {
   const auto [y, last] = rnn(x);
   last[0].sum().backward();
   EXPECT_TRUE(is_close(y, x.cumsum(0) * cell->p[0]));
-  EXPECT_TRUE(is_close(cell->p[0].grad(), x.sum({0, 1})));
+  EXPECT_TRUE(is_close(cell->p[0].grad(), x.sum(0).sum(0)));
 }
 
 TEST(Sequence, LeavesTheFloatingPointModeOfEveryThreadAlone) {
