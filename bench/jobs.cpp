@@ -141,8 +141,9 @@ std::function<Run()> network(Way way, const Job& job) {
     const std::vector<Tensor> weights = net.module->parameters();
     const Tensor x = random_sequence(job, job.shape.in);
     SequenceOptions extra;
-    if (job.ragged)
+    if (job.ragged) {
       extra.lengths = torch::randint(job.shape.steps / 2, job.shape.steps + 1, {job.shape.batch});
+    }
     if (job.fading) {
       x.slice(0, 1).zero_();
       for (const Tensor& weight : weights) {
@@ -168,8 +169,8 @@ std::function<Run()> in_peer(Peer peer, const Job& job, int threads, int64_t blo
     const std::vector<Tensor> w = build(Way::kStock, job).module->parameters();
     const Tensor x = random_sequence(job, job.shape.in);
     const Tensor y = x.new_zeros({job.shape.steps, job.shape.batch, job.shape.hidden});
-    const auto run = peer({job.kind == Kind::kLstm, job.shape, block, threads, floats(w[0]),
-                           floats(w[1]), floats(w[2]), floats(w[3]), floats(x), floats(y)});
+    const auto run = peer.prepare({job.kind == Kind::kLstm, job.shape, block, threads, floats(w[0]),
+                                   floats(w[1]), floats(w[2]), floats(w[3]), floats(x), floats(y)});
     return [run, x, y] { return run(), y; };
   };
 }

@@ -28,9 +28,9 @@ void add_thread_counts(std::vector<Comparison>& all, const Job& job, std::span<c
   std::vector<std::string> rivals;
   for (int threads = 1; threads <= std::ssize(bars); ++threads) {
     rivals.push_back(contest.time("LibTorch", threads, network(Way::kStock, job)));
-    for (const auto& [name, peer] : peers()) {
-      if (!job.train)
-        rivals.push_back(contest.time(name, threads, in_peer(peer, job, threads, job.shape.steps)));
+    for (const Peer& peer : job.train ? std::vector<Peer>() : peers()) {
+      rivals.push_back(
+          contest.time(peer.name, threads, in_peer(peer, job, threads, job.shape.steps)));
     }
     all.push_back({.title = c10::str(contest.title(), "/threads:", threads),
                    .ours = contest.time("tenter", threads, network(Way::kFused, job)),
@@ -48,8 +48,8 @@ Comparison in_blocks(Kind kind, int64_t block, double bar) {
   Comparison comparison{.title = contest.title(),
                         .ours = contest.time("tenter", 1, streamed(job, block)),
                         .min_speedup = bar};
-  for (const auto& [name, peer] : peers()) {
-    comparison.peers.push_back(contest.time(name, 1, in_peer(peer, job, 1, block)));
+  for (const Peer& peer : peers()) {
+    comparison.peers.push_back(contest.time(peer.name, 1, in_peer(peer, job, 1, block)));
   }
   return comparison;
 }
@@ -65,8 +65,9 @@ std::vector<Comparison> register_layer_benchmarks() {
     }
     all.push_back(in_blocks(kind, 1, 3));
     all.push_back(in_blocks(kind, 64, 1.8));
-    for (const Shape& shape : kOddShapes)
+    for (const Shape& shape : kOddShapes) {
       add_thread_counts(all, {kind, shape}, std::array{0.0, 0.0});
+    }
   }
   return all;
 }

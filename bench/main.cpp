@@ -29,8 +29,9 @@ class Medians : public benchmark::ConsoleReporter {
       } else if (run.counters.contains(kMegabytes)) {
         medians[name] = {run.counters.at(kMegabytes), true};
       } else if (run.run_type == Run::RT_Iteration && !run.counters.empty()) {  // A Contest.
-        for (const auto& [entrant, nanoseconds] : run.counters)
+        for (const auto& [entrant, nanoseconds] : run.counters) {
           medians[entrant] = {nanoseconds, false};
+        }
         shown.back().counters.clear();
       } else {
         medians[name] = {

@@ -98,8 +98,8 @@ std::function<void()> prepare(const Problem& problem) {
   };
 }
 
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
-const bool kRegistered = peers().emplace("oneDNN", prepare).second;
-
 }  // namespace
+
+const Peer tenter_peer{"oneDNN", prepare};
+
 }  // namespace tenter::bench

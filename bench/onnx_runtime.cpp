@@ -123,8 +123,8 @@ std::function<void()> prepare(const Problem& problem) {
   return [runtime = std::make_shared<OnnxRuntime>(problem)] { runtime->run(); };
 }
 
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
-const bool kRegistered = peers().emplace("ONNX Runtime", prepare).second;
-
 }  // namespace
+
+const Peer tenter_peer{"ONNX Runtime", prepare};
+
 }  // namespace tenter::bench

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "bench/shapes.h"
@@ -21,13 +19,16 @@ struct Problem {
   std::span<float> x, y;
 };
 
-// Sets up once, and returns what fills y. Only x and y outlive the call.
-using Peer = std::function<void()> (*)(const Problem&);
+struct Peer {
+  const char* name;
+  // Sets up once, and returns what fills y. Only x and y outlive the call.
+  std::function<void()> (*prepare)(const Problem&);
+};
 
-inline std::map<std::string, Peer>& peers() {
-  static std::map<std::string, Peer> registered;
-  return registered;
-}
+// What each peer's plug-in defines.
+extern "C" const Peer tenter_peer;
+
+const std::vector<Peer>& peers();
 
 inline std::vector<float> reorder_gates(std::span<const float> values,
                                         const std::vector<int>& order) {

@@ -58,8 +58,9 @@ std::vector<Outcome> outcomes_of(std::span<const Comparison> comparisons,
   for (const Comparison& comparison : comparisons) {
     std::optional<std::string> best;
     for (const std::string& name : comparison.peers) {
-      if (medians.contains(name) && (!best || medians.at(name).value < medians.at(*best).value))
+      if (medians.contains(name) && (!best || medians.at(name).value < medians.at(*best).value)) {
         best = name;
+      }
     }
     if (!best || !medians.contains(comparison.ours)) continue;
     Outcome outcome{&comparison, medians.at(comparison.ours), medians.at(*best), entrant(*best)};

@@ -92,8 +92,9 @@ Ways ways_on(at::Device device) {
   auto stock = resnet18<StockKit>(device);
   auto ours = resnet18<TenterKit>(device);
   // The same memory, since where the weights lie is worth more than a percent.
-  for (size_t i = 0; i < stock->parameters().size(); ++i)
+  for (size_t i = 0; i < stock->parameters().size(); ++i) {
     ours->parameters()[i].set_data(stock->parameters()[i]);
+  }
   Ways ways{{"stock", [=](const Tensor& x) mutable { return stock->forward(x); }},
             {"tenter", [=](const Tensor& x) mutable { return ours(x); }}};
 #ifdef TENTER_LIBTORCH_HAS_CUDA

@@ -1,4 +1,4 @@
-tenter_public_headers(cells BELOW tenter_module_headers)
+tenter_folder(cells BELOW module dispatch hooks)
 
 # Planning and kernels do not see LibTorch's headers, which keeps them quick to compile.
 tenter_part(tenter_graph
@@ -12,7 +12,10 @@ tenter_part(tenter_cpu
   LINK absl::function_ref absl::inlined_vector hwy::hwy)
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 
-tenter_part(tenter_cpu_threads SOURCES cpu/threads.cpp LINK absl::function_ref OpenMP::OpenMP_CXX torch)
+tenter_part(tenter_cpu_threads SOURCES cpu/threads.cpp LINK absl::function_ref torch)
+# By the flag alone: given the library's path, CMake warns that a wheel's LibTorch brings its own.
+target_compile_options(tenter_cpu_threads PRIVATE SHELL:${OpenMP_CXX_FLAGS})
+target_link_options(tenter PRIVATE SHELL:${OpenMP_CXX_FLAGS})
 
 tenter_part(tenter_cells
   SOURCES cell.cpp checks.cpp recurrent.cpp stepping.cpp

@@ -1,22 +1,35 @@
 include(GNUInstallDirs)
 
 # Settings for the project's own code. They do not reach its users.
-add_library(tenter_options INTERFACE)
-target_compile_features(tenter_options INTERFACE cxx_std_20)
-target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_compile_options(tenter_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+add_library(tenter_warnings INTERFACE)
+target_compile_features(tenter_warnings INTERFACE cxx_std_20)
+target_compile_options(tenter_warnings INTERFACE -Wall -Wextra -Wno-missing-field-initializers
   # GCC reports these inside abseil and LibTorch.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-dangling-reference>)
 
-# Makes this folder's include/ part of the library's interface, and of tenter_<folder>_headers. That
-# target sees only the folders in BELOW, so an include that points upward does not compile.
-function(tenter_public_headers folder)
+# The same for tests, examples and the benchmark, which may include any header.
+add_library(tenter_options INTERFACE)
+target_link_libraries(tenter_options INTERFACE tenter_warnings)
+target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR})
+
+# Begins a folder of the library. Its code sees its own headers and those of the folders in BELOW,
+# so an include that points upward does not compile: the public ones through tenter_<folder>_headers,
+# and the private ones through links in the build tree.
+function(tenter_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BELOW")
-  set(directory ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  set(public ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  set(private ${CMAKE_CURRENT_BINARY_DIR}/visible)
+  file(MAKE_DIRECTORY ${private})
+  foreach(name ${folder} ${arg_BELOW})
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${private}/${name} SYMBOLIC)
+  endforeach()
+  include_directories(${private})
+
+  list(TRANSFORM arg_BELOW REPLACE ".+" "tenter_\\0_headers")
   add_library(tenter_${folder}_headers INTERFACE)
-  target_include_directories(tenter_${folder}_headers INTERFACE ${directory})
-  target_link_libraries(tenter_${folder}_headers INTERFACE ${arg_BELOW})
-  target_include_directories(tenter INTERFACE $<BUILD_INTERFACE:${directory}>)
+  target_include_directories(tenter_${folder}_headers INTERFACE ${public})
+  target_link_libraries(tenter_${folder}_headers INTERFACE ${arg_BELOW} torch)
+  target_include_directories(tenter INTERFACE $<BUILD_INTERFACE:${public}>)
   install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
 
@@ -24,7 +37,7 @@ endfunction()
 function(tenter_part name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_library(${name} OBJECT ${arg_SOURCES})
-  target_link_libraries(${name} PRIVATE tenter_options ${arg_LINK})
+  target_link_libraries(${name} PRIVATE tenter_warnings ${arg_LINK})
   # A parent project that sets no build type still gets fast kernels.
   target_compile_options(${name} PRIVATE -fno-semantic-interposition $<$<CONFIG:>:-O3>)
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)

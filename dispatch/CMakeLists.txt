@@ -1,4 +1,4 @@
-tenter_public_headers(dispatch BELOW tenter_hooks_headers)
+tenter_folder(dispatch BELOW hooks)
 tenter_part(tenter_dispatch
   SOURCES backward_hooks.cpp backward_run.cpp body_choice.cpp graph_cache.cpp guard.cpp
           hook_barrier.cpp hooked_call.cpp seal.cpp substitute.cpp trace.cpp tree_snapshot.cpp watched_tree.cpp

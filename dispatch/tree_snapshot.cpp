@@ -1,6 +1,7 @@
 #include "dispatch/tree_snapshot.h"
 
 #include "hooks/access.h"
+#include "hooks/member_bytes.h"
 
 namespace tenter::detail {
 namespace {
@@ -11,22 +12,14 @@ std::vector<const torch::nn::Module*> addresses_of_children(const torch::nn::Mod
   return addresses;
 }
 
-// The bytes around the base class, which has state of its own such as the hook flags.
 std::string bytes_of_members(const torch::nn::Module& holder) {
   const auto* outer = holder.as<Hookable>();
   const torch::nn::Module& module =
       outer != nullptr && outer->adopted() != nullptr ? *outer->adopted() : holder;
   const auto* hookable = module.as<Hookable>();
-  const std::optional<size_t> size = module_size(typeid(module));
-  if (!size || (hookable != nullptr && !Access::has_user_members(*hookable))) return {};
-  const void* whole_object = dynamic_cast<const void*>(&module);
-  const auto* begin = static_cast<const char*>(whole_object);
-  const auto* base = reinterpret_cast<const char*>(&module);
-  // The last word of torch::nn::Module is mostly padding, where a subclass may put a member.
-  const size_t base_size = hookable != nullptr
-                               ? sizeof(Hookable)
-                               : sizeof(torch::nn::Module) - alignof(torch::nn::Module);
-  return std::string(begin, base).append(base + base_size, begin + *size);
+  if (hookable != nullptr && !Access::has_user_members(*hookable)) return {};
+  const auto [before, after] = member_bytes(module);
+  return std::string(before).append(after);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-tenter_public_headers(hooks BELOW torch)
+tenter_folder(hooks)
 tenter_part(tenter_hooks
   SOURCES call.cpp clone.cpp global_hooks.cpp hook_entry.cpp hook_state.cpp hook_table.cpp
           hookable.cpp module_size.cpp module_state.cpp paths.cpp watchers.cpp

@@ -1,8 +1,10 @@
 #include <absl/container/flat_hash_map.h>
-#include <tenter/detail/module_size.h>
+#include <tenter/hookable.h>
 
 #include <mutex>
 #include <typeindex>
+
+#include "hooks/member_bytes.h"
 
 namespace tenter::detail {
 namespace {
@@ -28,6 +30,19 @@ std::optional<size_t> module_size(const std::type_info& type) {
   const std::scoped_lock lock(sizes().mutex);
   const auto found = sizes().by_type.find(type);
   return found == sizes().by_type.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module) {
+  const std::optional<size_t> size = module_size(typeid(module));
+  if (!size) return {};
+  const void* whole_object = dynamic_cast<const void*>(&module);
+  const auto* begin = static_cast<const char*>(whole_object);
+  const auto* base = reinterpret_cast<const char*>(&module);
+  // The last word of torch::nn::Module is mostly padding, where a subclass may put a member.
+  const size_t base_size = module.as<Hookable>() != nullptr
+                               ? sizeof(Hookable)
+                               : sizeof(torch::nn::Module) - alignof(torch::nn::Module);
+  return {std::string_view(begin, base), std::string_view(base + base_size, begin + *size)};
 }
 
 }  // namespace tenter::detail

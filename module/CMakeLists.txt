@@ -1,4 +1,4 @@
-tenter_public_headers(module BELOW tenter_dispatch_headers)
+tenter_folder(module BELOW dispatch hooks)
 tenter_part(tenter_module
   SOURCES nn/any_layer.cpp nn/containers.cpp nn/in_place.cpp
           tools/capture.cpp tools/find_nan.cpp tools/observe.cpp tools/parametrize.cpp

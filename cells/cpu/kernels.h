@@ -37,8 +37,9 @@ struct Frame {
   // Moves down all matrices that have a row for each row of the batch.
   Frame down(int64_t count) const {
     Frame moved = *this;
-    for (const Scope scope : {Scope::kStep, Scope::kChunk, Scope::kNext})
+    for (const Scope scope : {Scope::kStep, Scope::kChunk, Scope::kNext}) {
       moved.advance(scope, count);
+    }
     return moved;
   }
 };

@@ -52,8 +52,9 @@ struct Products {
       for (int r = 0; r < kRows; ++r) {
         const V a_vector = hn::Set(D(), a[r * a_row]);
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v)
+        for (int v = 0; v < kVectors; ++v) {
           sums[r][v] = hn::MulAdd(a_vector, b_vectors[v], sums[r][v]);
+        }
       }
     } else {
       V a_vectors[kRows];
@@ -113,8 +114,9 @@ struct Products {
              (i % kVectors * kLanes);
     };
     HWY_UNROLL(8)
-    for (int i = kSums; i < kSets * kSums; ++i)
+    for (int i = kSums; i < kSets * kSums; ++i) {
       sum(i % kSums) = sum(i % kSums) + sum(i % kSums, i / kSums);
+    }
     if (const Matrix<T> addend = product.addend; addend.data != nullptr) {
       HWY_UNROLL(24)
       for (int i = 0; i < kSums; ++i) sum(i) = sum(i) + hn::LoadU(D(), address(addend, i));
@@ -148,8 +150,9 @@ struct Products {
                                         widest_tile(4)};
     static constexpr auto kEvenRows = [] {
       std::array<int64_t, size_t{kTileRows} * kTileRows> rows{};
-      for (int64_t left = 1; left < std::ssize(rows); ++left)
+      for (int64_t left = 1; left < std::ssize(rows); ++left) {
         rows[left] = divide_up(left, divide_up(left, kTileRows));
+      }
       return rows;
     }();
     const int64_t widest = kWidest[std::min<int64_t>(product.rows, 4) - 1];

@@ -75,8 +75,9 @@ struct Rows : Math<T> {
     const auto inside = hn::FirstN(D(), instruction.width - last);
     for (int64_t row = 0; row < rows; ++row) {
       V sum = hn::IfThenElseZero(inside, hn::LoadU(D(), in.at(row, last).data));
-      for (int64_t column = 0; column < last; column += kLanes)
+      for (int64_t column = 0; column < last; column += kLanes) {
         sum = sum + hn::LoadU(D(), in.at(row, column).data);
+      }
       hn::StoreU(hn::SumOfLanes(D(), sum), D(), out.at(row).data);
     }
   }

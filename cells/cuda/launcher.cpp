@@ -21,8 +21,9 @@ Launcher::Launcher(Kernels& kernels, const Call& call, std::span<const graph::St
     std::ranges::copy(std::as_bytes(std::span(&value, 1)), std::back_inserter(parameter_));
   };
   // Each array has one more element than it needs, as in the source.
-  for (const graph::Strided& view : views)
+  for (const graph::Strided& view : views) {
     append(View{view.data, view.step, view.row, view.column});
+  }
   append(View{});
   std::ranges::for_each(scalars, append);
   append(0.0);

@@ -59,8 +59,8 @@ LoopLayout::LoopLayout(const Program& program, Schedule schedule, Format product
     } else if (value.role == Role::kOperand) {
       local.format = product;
     } else if (schedule == Schedule::kResident) {
-      local.copies =
-          2;  // A quick block delivers the next step's while a slow one reads this one's.
+      // A quick block delivers the next step's while a slow one reads this one's.
+      local.copies = 2;
     }
     locals_.push_back(local);
   }

@@ -55,8 +55,9 @@ class Printer {
         "  for (Index row = at.worker / kWarpSize; row < at.rows; row += at.workers / kWarpSize) "
         "{\n";
     // Apart from the arithmetic, which has no registers to spare for their addresses.
-    for (const ColumnLoop& loop : rows.loops)
+    for (const ColumnLoop& loop : rows.loops) {
       StrAppendFormat(&text, kLoop, loop.width, prefetches(loop), "");
+    }
     for (const SumRound& round : rows.sums) {
       for (const int sum : round.numbers) StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
       for (const ColumnLoop& loop : round.loops) {
@@ -66,8 +67,9 @@ class Printer {
         }
         StrAppendFormat(&text, kLoop, loop.width, values(loop), terms);
       }
-      for (const int sum : round.numbers)
+      for (const int sum : round.numbers) {
         StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
+      }
     }
     for (const ColumnLoop& loop : rows.loops) {
       StrAppendFormat(&text, kLoop, loop.width, values(loop), stores(loop));

@@ -25,8 +25,9 @@ std::shared_ptr<CompiledStep> CompiledStep::find(const graph::Graph& recorded,
                                                  const graph::Slots& slots) {
   static auto* const cache = new Cache;
   const std::scoped_lock lock(cache->mutex);
-  if (const auto found = cache->steps.find(recorded); found != cache->steps.end())
+  if (const auto found = cache->steps.find(recorded); found != cache->steps.end()) {
     return found->second;
+  }
   if (cache->steps.size() >= kMaxCachedSteps) cache->steps.clear();
   return cache->steps.emplace(recorded, std::make_shared<CompiledStep>(recorded, slots))
       .first->second;

@@ -3,6 +3,8 @@
 #include <tenter/parametrize.h>
 #include <tenter/stacked.h>
 
+#include <algorithm>
+
 #include "cells/stacked_state.h"
 #include "cells/stream/engine.h"
 
@@ -22,8 +24,7 @@ std::string Layers::layer_name(size_t index) const {
 void Layers::add_layer(const std::shared_ptr<Cell>& cell) {
   const RecurrentOptions options{.reverse = layers_.size() % directions_ == 1};
   layers_.push_back(
-      register_module(layer_name(layers_.size()), std::make_shared<RecurrentImpl>(cell, options))
-          .get());
+      register_module(layer_name(layers_.size()), std::make_shared<RecurrentImpl>(cell, options)));
 }
 
 void Layers::check_may_drop_child(const std::string& name) const {
@@ -42,11 +43,11 @@ RecurrentImpl& Layers::layer(int64_t index, bool reverse) const {
 }
 
 void Layers::set_fusion(Fusion fusion) {
-  for (RecurrentImpl* layer : layers_) layer->options.fusion = fusion;
+  for (const auto& layer : layers_) layer->options.fusion = fusion;
 }
 
 void Layers::set_schedule(Schedule schedule) {
-  for (RecurrentImpl* layer : layers_) layer->options.schedule = schedule;
+  for (const auto& layer : layers_) layer->options.schedule = schedule;
 }
 
 void Layers::copy_layer_options(const Layers& source) {
@@ -129,8 +130,10 @@ Stream Layers::stream(StreamOptions options) {
               "tenter: a stream cannot draw random numbers, but ", name(),
               " has dropout between its layers. Call eval() first.");
   if (options.features == 0) options.features = arranged.input_width;
+  std::vector<RecurrentImpl*> layers(layers_.size());
+  std::ranges::transform(layers_, layers.begin(), [](const auto& layer) { return layer.get(); });
   return Stream(std::make_unique<StreamEngine>(
-      StreamEngine::Source{*this, layers_, arranged.batch_first, /*stacked_state=*/true}, options));
+      StreamEngine::Source{*this, layers, arranged.batch_first, /*stacked_state=*/true}, options));
 }
 
 }  // namespace tenter::detail

@@ -154,8 +154,9 @@ void add_masks(Rules& rules) {
     return choose(call, call["condition"], call["self"], call["other"]);
   };
   rules["masked_fill"] = [](OperatorCall& call) {
-    if (!call.tracer().holds_numbers(call["self"].toTensor().scalar_type()))
+    if (!call.tracer().holds_numbers(call["self"].toTensor().scalar_type())) {
       call.refuse("in another dtype");
+    }
     return choose(call, call["mask"], call["value"], call["self"]);
   };
   add_rule(rules, {"logical_and", "bitwise_and"},

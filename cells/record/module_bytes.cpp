@@ -2,7 +2,7 @@
 
 #include <tenter/hookable.h>
 
-#include <cstring>
+#include "hooks/member_bytes.h"
 
 namespace tenter::record {
 
@@ -17,28 +17,17 @@ ModuleBytes::ModuleBytes(const torch::nn::Module& root)
 }
 
 void ModuleBytes::watch(const torch::nn::Module& module) {
-  const std::optional<size_t> size = detail::module_size(typeid(module));
-  if (!size) return;
-  const void* whole_object = dynamic_cast<const void*>(&module);
-  const auto* begin = static_cast<const std::byte*>(whole_object);
-  // Other threads may change the base: its hook flags, and its name, which is set on first use. The
-  // last word of torch::nn::Module is mostly padding, where a subclass may put a member.
-  const auto* base = reinterpret_cast<const std::byte*>(&module);
-  const size_t base_size = module.as<Hookable>() != nullptr
-                               ? sizeof(Hookable)
-                               : sizeof(torch::nn::Module) - alignof(torch::nn::Module);
-  for (const auto bytes : {std::span(begin, base), std::span(base + base_size, begin + *size)}) {
-    if (bytes.empty()) continue;
+  for (const std::string_view bytes : detail::member_bytes(module)) {
     regions_.push_back({&module, bytes});
-    copy_.insert(copy_.end(), bytes.begin(), bytes.end());
+    copy_ += bytes;
   }
 }
 
 const torch::nn::Module* ModuleBytes::first_changed() const {
-  const std::byte* copy = copy_.data();
+  std::string_view rest = copy_;
   for (const Region& region : regions_) {
-    if (std::memcmp(copy, region.bytes.data(), region.bytes.size()) != 0) return region.module;
-    copy += region.bytes.size();
+    if (!rest.starts_with(region.bytes)) return region.module;
+    rest.remove_prefix(region.bytes.size());
   }
   return nullptr;
 }

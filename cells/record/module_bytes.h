@@ -2,9 +2,9 @@
 
 #include <torch/nn/module.h>
 
-#include <cstddef>
 #include <memory>
-#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace tenter::record {
@@ -21,14 +21,14 @@ class ModuleBytes {
  private:
   struct Region {
     const torch::nn::Module* module;
-    std::span<const std::byte> bytes;
+    std::string_view bytes;
   };
 
   void watch(const torch::nn::Module& module);
 
   std::vector<std::shared_ptr<torch::nn::Module>> descendants_;
   std::vector<Region> regions_;
-  std::vector<std::byte> copy_;
+  std::string copy_;
 };
 
 }  // namespace tenter::record

@@ -19,8 +19,9 @@ OperatorCall::OperatorCall(Tracer& tracer, const c10::FunctionSchema& schema,
   constexpr std::string_view kNamespace = "aten::";
   if (name_.starts_with(kNamespace)) name_.remove_prefix(kNamespace.size());
   if (in_place_) name_.remove_suffix(1);
-  if (std::ranges::any_of(schema.arguments(), &c10::Argument::is_out))
+  if (std::ranges::any_of(schema.arguments(), &c10::Argument::is_out)) {
     refuse("with an out argument");
+  }
 }
 
 const c10::IValue& OperatorCall::operator[](const char* argument) const {

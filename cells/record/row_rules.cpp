@@ -18,8 +18,9 @@ at::Tensor multiply(OperatorCall& call, const at::Tensor& rows, const at::Tensor
   if (rows.scalar_type() != tracer.dtype() || matrix.scalar_type() != tracer.dtype()) {
     call.refuse("in mixed dtypes");
   }
-  if (rows.size(1) != matrix.size(0))
+  if (rows.size(1) != matrix.size(0)) {
     tracer.reject_width(matrix.size(0), rows.size(1), "a product");
+  }
   const Expr value = tracer.read(rows, 2);
   return tracer.make(call.builder().product(value, tracer.weight(matrix)), rank, tracer.dtype());
 }
@@ -42,15 +43,17 @@ Expr mean_of(Expr x, double correction = 0) {
 Expr variance_of(OperatorCall& call, Expr x) {
   const Expr centred = x - mean_of(x);
   const IValue& correction = call["correction"];
-  if (correction.isNone())
+  if (correction.isNone()) {
     return mean_of(centred * centred, call["unbiased"].toOptional<bool>().value_or(true) ? 1 : 0);
+  }
   return mean_of(centred * centred, correction.toScalar().toDouble());
 }
 
 Rule reduction(Expr (*reduce)(OperatorCall&, Expr)) {
   return [reduce](OperatorCall& call) {
-    if (!call["dim"].isIntList() || call["dim"].toIntList().size() != 1)
+    if (!call["dim"].isIntList() || call["dim"].toIntList().size() != 1) {
       call.refuse("over the batch");
+    }
     call.require_width_axis(call.self(), call["dim"].toIntList()[0]);
     const at::ScalarType dtype = call.requested_dtype();
     if (dtype == at::kBool) call.refuse("on bool tensors");

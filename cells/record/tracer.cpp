@@ -120,8 +120,9 @@ void Tracer::end(const Step& step) {
 bool Tracer::any_symbol_kept() {
   real_tensors_ = {};
   // Gradient hooks and custom functions hold on to tensors too.
-  for (auto& [impl, symbol] : symbols_)
+  for (auto& [impl, symbol] : symbols_) {
     symbol.tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
+  }
   return std::ranges::any_of(symbols_,
                              [](const auto& item) { return item.second.tensor.use_count() > 1; });
 }

@@ -89,8 +89,9 @@ void write_picture(const std::string& path, const Tensor& pixels, const Tensor& 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2)
+  if (argc != 2) {
     throw std::runtime_error("expected the path of the picture to write, such as cam.ppm.");
+  }
   torch::manual_seed(0);
   nn::Sequential net = make_net();
   train(net);

@@ -64,8 +64,9 @@ tenter::cells::Star long_memory_cell(int64_t steps) {
 double accuracy(Classifier& model, const Images& images) {
   const c10::InferenceMode inference;
   std::vector<Tensor> guesses;
-  for (const Tensor& pixels : images.pixels.split(kBatch))
+  for (const Tensor& pixels : images.pixels.split(kBatch)) {
     guesses.push_back(model.forward(pixels).argmax(1));
+  }
   return torch::cat(guesses).eq(images.labels).to(torch::kDouble).mean().item<double>();
 }
 

@@ -8,8 +8,9 @@
 #include "examples/speech/silero_vad.h"
 
 int main(int argc, char** argv) try {
-  if (argc != 3)
+  if (argc != 3) {
     throw std::runtime_error("expected the paths of silero_vad_16k.safetensors and of a WAV file.");
+  }
   SileroVad model;
   tenter::load(*model, argv[1]);
   model->eval();

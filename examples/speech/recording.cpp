@@ -25,8 +25,9 @@ std::vector<float> read_recording(const std::string& path) {
     for (auto frame = block.begin(); frame != block.begin() + count * channels; frame += channels) {
       samples.push_back(std::accumulate(frame, frame + channels, 0.0F) /
                         static_cast<float>(channels));
-      if (!std::isfinite(samples.back()))
+      if (!std::isfinite(samples.back())) {
         fail("sample " + std::to_string(samples.size()) + " is not a finite number.");
+      }
     }
   }
   if (file.error() != SF_ERR_NO_ERROR) fail(file.strError());

@@ -29,16 +29,18 @@ SileroVadImpl::SileroVadImpl()
       lstm(kWidth, kWidth),
       final_convolution(kWidth, 1, 1) {
   register_module("stft_conv", stft);
-  for (size_t i = 0; i < convolutions.size(); ++i)
+  for (size_t i = 0; i < convolutions.size(); ++i) {
     register_module("conv" + std::to_string(i + 1), convolutions[i]);
+  }
   register_module("lstm_cell", lstm);
   register_module("final_conv", final_convolution);
 
   // The makers saved an LSTMCell, whose names have no layer number.
   lstm->register_load_state_dict_pre_hook([](tenter::StateDictCall& call) {
     for (const char* name : {"weight_ih", "weight_hh", "bias_ih", "bias_hh"}) {
-      if (auto entry = call.tensors.extract(call.prefix + name))
+      if (auto entry = call.tensors.extract(call.prefix + name)) {
         call.tensors[entry.key() + "_l0"] = entry.mapped();
+      }
     }
   });
 }

@@ -13,12 +13,15 @@ namespace {
 
 std::vector<std::string> describe_keys(const IncompatibleKeys& keys) {
   std::vector<std::string> lines;
-  if (!keys.missing_keys.empty())
+  if (!keys.missing_keys.empty()) {
     lines.push_back("Missing keys: " + list_names(keys.missing_keys) + ".");
-  if (!keys.unexpected_keys.empty())
+  }
+  if (!keys.unexpected_keys.empty()) {
     lines.push_back("Unexpected keys: " + list_names(keys.unexpected_keys) + ".");
-  if (!lines.empty())
+  }
+  if (!lines.empty()) {
     lines.emplace_back("To load only the keys that both have, set strict to false.");
+  }
   return lines;
 }
 
@@ -43,12 +46,14 @@ LoadResult apply_match(torch::nn::Module& root, const Places& places, Match matc
                        HookLoader* hooks, const std::string& what,
                        const std::vector<std::string>& notes) {
   std::vector<std::string> problems = match.misfits;
-  if (hooks != nullptr)
+  if (hooks != nullptr) {
     problems.insert(problems.end(), hooks->problems().begin(), hooks->problems().end());
+  }
   for (const auto& [key, target] : model_tensors(root)) {
-    if (target.is_meta())
+    if (target.is_meta()) {
       problems.push_back("The model's " + quote(key) +
                          " is on the meta device, which holds no data.");
+    }
   }
   const auto check = [&] {
     std::string text;

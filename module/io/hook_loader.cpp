@@ -127,8 +127,9 @@ void HookLoader::try_parametrizations(const Place& place, const StoredModule& st
     const StateDict added = detail::tensors_if_parametrized(*place.module, parameter, steps);
     expected();
     expected_->erase(join_path(place.path, parameter));
-    for (const auto& [name, tensor] : added)
+    for (const auto& [name, tensor] : added) {
       expected_->emplace(join_path(place.path, name), tensor);
+    }
     adds_parametrizations_ = true;
   }
 }

@@ -28,8 +28,8 @@ class HookSaver {
 
   const torch::nn::Module& root_;
   StateDict hook_tensors_;
-  std::optional<Names>
-      names_;  // Starts with the model's tensors, once a hook turns out to hold any.
+  // Starts with the model's tensors, once a hook turns out to hold any.
+  std::optional<Names> names_;
 };
 
 }  // namespace tenter::io

@@ -42,8 +42,9 @@ StateDict without_wrappers(StateDict tensors, const StateDict& expected) {
 Dicts find_candidates(const OpenedFile& file, const StateDict& expected,
                       const LoadOptions& options) {
   Dicts dicts = file.views();
-  if (options.key)
+  if (options.key) {
     dicts = {{*options.key, tensors_under(dicts, *options.key, file.contents().skipped)}};
+  }
   if (dicts.empty()) dicts.try_emplace("");
   // An own file's hooks go by the paths that it has.
   if (file.contents().modules) return dicts;

@@ -20,8 +20,9 @@ void rename_old_weight_norm(const StateDict& expected, StateDict& given) {
         !(is_norm || key.ends_with(".original1")))
       continue;
     const std::string parameter = key.substr(0, key.rfind(kOriginal)).erase(folder, kFolder.size());
-    if (auto old = given.extract(parameter + (is_norm ? "_g" : "_v")))
+    if (auto old = given.extract(parameter + (is_norm ? "_g" : "_v"))) {
       given.emplace(key, old.mapped());
+    }
   }
 }
 
@@ -32,8 +33,9 @@ bool is_dense(const at::Tensor& tensor) {
 // Empty if the one can be copied into the other.
 std::string find_misfit(const at::Tensor& source, const at::Tensor& target) {
   if (!source.defined() || source.is_meta()) return "has no data";
-  if (!is_dense(source) || !is_dense(target))
+  if (!is_dense(source) || !is_dense(target)) {
     return "is sparse, nested or quantized, but only dense tensors are loaded";
+  }
   if (source.sizes() != target.sizes()) {
     return c10::str("has the shape ", source.sizes(), ", but the model's has ", target.sizes());
   }
@@ -48,8 +50,9 @@ std::string find_misfit(const at::Tensor& source, const at::Tensor& target) {
 }
 
 bool same_values(const at::Tensor& first, const at::Tensor& second) {
-  if (first.scalar_type() != second.scalar_type() || first.device() != second.device())
+  if (first.scalar_type() != second.scalar_type() || first.device() != second.device()) {
     return false;
+  }
   if (first.is_set_to(second)) return true;
   // Bit by bit, for NaN's sake, and in pieces that need little memory.
   constexpr int64_t kPiece = 1 << 20;

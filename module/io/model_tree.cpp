@@ -30,8 +30,9 @@ Places tenter_modules(const torch::nn::Module& root) {
   Places places;
   detail::for_each_path(const_cast<torch::nn::Module&>(root),
                         [&](const std::string& path, torch::nn::Module& module) {
-                          if (auto* hookable = module.as<Hookable>())
+                          if (auto* hookable = module.as<Hookable>()) {
                             places.push_back({path, hookable});
+                          }
                         });
   return places;
 }
@@ -68,8 +69,9 @@ void run_state_dict_hooks(const Places& places, detail::Role role, StateDict& te
     const std::string prefix = prefix_of(place.path);
     StateDictCall call{*place.module, prefix, tensors, keys};
     for (const auto& entry : (*lists)[role]) {
-      if (const detail::HookEntry::Use use(*entry); use)
+      if (const detail::HookEntry::Use use(*entry); use) {
         std::get<StateDictHook>(use.action())(call);
+      }
     }
   }
 }

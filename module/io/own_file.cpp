@@ -13,8 +13,9 @@ namespace io {
 namespace {
 
 HeaderEntry entry_for(const std::string& name, const at::Tensor& tensor) {
-  if (!tensor.defined() || tensor.is_meta())
+  if (!tensor.defined() || tensor.is_meta()) {
     refuse(quote(name), " has no data. Give it some first.");
+  }
   if (tensor.layout() != at::kStrided || tensor.is_nested()) {
     refuse("expected dense tensors, but ", quote(name),
            " is sparse or nested. Convert it in a state-dict hook.");
@@ -43,12 +44,14 @@ OwnFile::OwnFile(const torch::nn::Module& root) {
   modules_ = encode_modules(modules);
 
   for (const auto& [name, tensor] : model) {
-    if (name.starts_with(kHookTensorPrefix))
+    if (name.starts_with(kHookTensorPrefix)) {
       refuse("the name ", quote(name), " is reserved. Rename that tensor.");
+    }
     entries_.push_back(entry_for(name, tensor));
   }
-  for (const auto& [name, tensor] : saver.hook_tensors())
+  for (const auto& [name, tensor] : saver.hook_tensors()) {
     entries_.push_back(entry_for(name, tensor));
+  }
   // Wide elements first, which aligns every tensor without a gap.
   std::ranges::stable_sort(entries_, std::greater(),
                            [](const HeaderEntry& entry) { return entry.dtype->size; });

@@ -118,8 +118,9 @@ void parametrize(torch::nn::Module& root, std::string_view path,
     auto all = Parametrizations::of(place.module);
     // The stock method leaves its size unknown, so its mutex is not taken for a step's side effect.
     torch::nn::Module& stock = place.module;
-    if (!all)
+    if (!all) {
       all = stock.register_module(Parametrizations::kKey, std::make_shared<Parametrizations>());
+    }
     list = all->register_module(place.name,
                                 std::make_shared<ParametrizationList>(value, std::move(inputs)));
     Access::parameters(place.module).erase(place.name);
@@ -152,8 +153,9 @@ void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
 
   const auto all = Parametrizations::of(place.module);
   all->unregister_module(place.name);
-  if (all->children().empty())
+  if (all->children().empty()) {
     place.module.torch::nn::Module::unregister_module(Parametrizations::kKey);
+  }
   update_scope(place.module);
   update_scope(root);
 }

@@ -91,8 +91,9 @@ void Parametrizations::repeat_on(Hookable& copy) const {
 std::map<std::string, Steps> parametrizations_of(const torch::nn::Module& module) {
   std::map<std::string, Steps> steps;
   if (const auto all = Parametrizations::of(module)) {
-    for (const std::string& name : all->named_children().keys())
+    for (const std::string& name : all->named_children().keys()) {
       steps[name] = all->list(name)->steps;
+    }
   }
   return steps;
 }

@@ -89,8 +89,9 @@ void expect_equals_stock(const Options& options, int64_t output_width) {
   const int batch_axis = options.batch_first() ? 0 : 1;
   Tensors expected = flat(
       stock->forward(x.narrow(batch_axis, 0, 1), first_of(h.narrow(1, 0, 1), c.narrow(1, 0, 1))));
-  for (size_t i = 0; i < expected.size(); ++i)
+  for (size_t i = 0; i < expected.size(); ++i) {
     expected[i] = expected[i].squeeze(i == 0 ? batch_axis : 1);
+  }
   expect_all_close(flat(ours(x.select(batch_axis, 0), first_of(h.select(1, 0), c.select(1, 0)))),
                    expected);
 }

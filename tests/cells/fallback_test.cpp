@@ -180,8 +180,9 @@ TEST_F(Fallback, ACustomAutogradFunction) {
 
 TEST_F(Fallback, AGradientHookOnATensor) {
   const auto clip = [](const Tensor& tensor) {
-    if (tensor.requires_grad())
+    if (tensor.requires_grad()) {
       tensor.register_hook([](const Tensor& g) { return g.clamp(-0.1, 0.1); });
+    }
     return tensor;
   };
   const Tensor weight = torch::randn({5}, torch::requires_grad());

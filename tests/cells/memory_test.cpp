@@ -42,8 +42,9 @@ TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {
   const auto bytes_after_round = [&](unsigned round) {
     {
       std::array<std::jthread, 3> threads;
-      for (unsigned i = 0; i < threads.size(); ++i)
+      for (unsigned i = 0; i < threads.size(); ++i) {
         threads[i] = std::jthread(call_often, (3 * round) + i);
+      }
     }
     return mallinfo2().uordblks + mallinfo2().hblkhd;
   };

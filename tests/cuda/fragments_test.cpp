@@ -51,8 +51,9 @@ void check_mma() {
     });
     Array<float, 4> sums{{1, 1, 1, 1}};
     mma(sums, a, b, Format{});
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       c[group + (i < 2 ? 0 : 8)][(in_group * 2) + (i & 1)] = sums.items[i];
+    }
   });
   for (int row = 0; row < 16; ++row) {
     for (int column = 0; column < 8; ++column) {

@@ -135,8 +135,9 @@ TEST_F(Backward, EachGradientKeepsItsTensorsPlace) {
   });
   mixed.register_full_backward_hook([&](BackwardCall& call) {
     for (const auto* tensors : {&call.grad_inputs, &call.grad_outputs}) {
-      for (const Tensor& tensor : *tensors)
+      for (const Tensor& tensor : *tensors) {
         log.add(tensor.defined() ? c10::str(number(tensor)) : "-");
+      }
     }
   });
   std::get<2>(mixed.forward(torch::tensor(4), x)).backward();

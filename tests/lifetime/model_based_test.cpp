@@ -228,8 +228,9 @@ class World {
       const auto place = std::ranges::find_if(
           list, [](const ExpectedHook& hook) { return !hook.options.prepend; });
       list.insert(place, added.begin(), added.end());
-      for (const ExpectedHook& hook : added)
+      for (const ExpectedHook& hook : added) {
         handles_.emplace_back(hook.identity, result.hooks.at(next++).handle);
+      }
     }
     EXPECT_EQ(next, result.hooks.size());
     tree.guard_valid = false;
@@ -253,8 +254,9 @@ class World {
     Events expected;
     const auto expect = [&](size_t index, size_t kind) {
       for (const ExpectedLists* lists : {&global_, &tree.lists.at(index)}) {
-        for (const ExpectedHook& hook : lists->at(kind))
+        for (const ExpectedHook& hook : lists->at(kind)) {
           expected.emplace_back(hook.number, &tree.part(index));
+        }
       }
     };
     for (const size_t before : {0, 2}) {

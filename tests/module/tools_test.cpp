@@ -187,8 +187,9 @@ TEST(Parametrize, SurvivesCloneAndTo) {
   copy->to(torch::kDouble);
   copy->train();
   copy->forward(x.to(torch::kDouble)).sum().backward();
-  for (const Tensor& parameter : copy->parameters())
+  for (const Tensor& parameter : copy->parameters()) {
     EXPECT_EQ(parameter.grad().scalar_type(), torch::kDouble);
+  }
 }
 
 // Stores one row for all.

@@ -66,8 +66,9 @@ Tensors row_alone(Recurrent& rnn, const Tensor& x, const State& first, const Seq
   Tensors outputs;
   State state(of_row(first));
   for (const auto& [begin, end] : episodes) {
-    if (reverse ? end < length : starts_episode(begin))
+    if (reverse ? end < length : starts_episode(begin)) {
       state = rnn->cell().zero_state(1, x.options());
+    }
     const Tensor input = x.slice(0, begin, end).narrow(1, row, 1);
     Tensor y;
     std::tie(y, state) = plain_loop(rnn->cell(), reverse ? input.flip(0) : input,
@@ -134,8 +135,9 @@ void expect_equals_plain_loop(Recurrent& rnn, const Tensor& x, const State& stat
   Tensors seeds(expected.size());
   const std::vector<size_t>& in_loss = comparison.results_in_loss;
   for (size_t i = 0; i < seeds.size(); ++i) {
-    if (in_loss.empty() || std::ranges::count(in_loss, i) > 0)
+    if (in_loss.empty() || std::ranges::count(in_loss, i) > 0) {
       seeds[i] = torch::randn_like(expected[i]);
+    }
   }
   expect_all_close(gradients(actual, seeds, sources), gradients(expected, seeds, sources),
                    "gradient of {input, state..., parameters...}", comparison.scale);
@@ -158,8 +160,9 @@ void expect_equals_rows_alone(Recurrent& rnn, const Tensor& x, const SequenceOpt
   for (const Tensor& result : actual) expected.push_back(torch::zeros_like(result));
   for (int64_t row = 0; row < x.size(1); ++row) {
     const Tensors alone = row_alone(rnn, sources[0], first, extra, row);
-    if (alone[0].defined())
+    if (alone[0].defined()) {
       expected[0].narrow(1, row, 1).slice(0, 0, alone[0].size(0)).copy_(alone[0]);
+    }
     for (size_t i = 1; i < alone.size(); ++i) expected[i].narrow(0, row, 1).copy_(alone[i]);
   }
   expect_all_close(actual, expected, "result", 0);

@@ -1,8 +1,8 @@
 // Several layers of a cell, in one or both directions, as torch::nn::LSTM arranges its own.
 //
 //   tenter::Stacked rnn([](int64_t in, int64_t hidden) { return StarCell(in, hidden); },
-//                       {.input_size = 8, .hidden_size = 64, .num_layers = 2, .bidirectional =
-//                       true});
+//                       {.input_size = 8, .hidden_size = 64, .num_layers = 2,
+//                        .bidirectional = true});
 //   auto [y, last] = rnn(x);  // y is [steps, batch, 128]; last[0] is [4, batch, 64]
 //
 // Its children l0, l0_reverse, l1, ... are each a Recurrent, and each is fused or not on its own:
@@ -58,7 +58,7 @@ class Layers : public Hookable {
   std::string layer_name(size_t index) const;
 
   size_t directions_;
-  std::vector<RecurrentImpl*> layers_;  // The list of children owns them.
+  std::vector<std::shared_ptr<RecurrentImpl>> layers_;
 };
 
 }  // namespace detail

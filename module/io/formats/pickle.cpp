@@ -353,8 +353,9 @@ class Unpickler {
 
   void append(const Values& items) {
     PickleValue& list = top();
-    if (list.kind == Kind::kSequence)
+    if (list.kind == Kind::kSequence) {
       list.items.insert(list.items.end(), items.begin(), items.end());
+    }
   }
 
   void set_items(const Values& items) {

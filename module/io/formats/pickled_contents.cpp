@@ -101,8 +101,9 @@ class Collector {
     ++kept_;
     if (value.kind == kBool) contents.values.emplace(path, value.number != 0);
     if (value.kind == kInteger) contents.values.emplace(path, value.number);
-    if (value.kind == kFloat)
+    if (value.kind == kFloat) {
       contents.values.emplace(path, FloatBits{std::bit_cast<uint64_t>(value.number)});
+    }
     if (value.kind == kString) contents.values.emplace(path, std::string(value.text));
   }
 

@@ -6,8 +6,9 @@ namespace tenter::io {
 namespace {
 
 std::optional<StorageId> storage_of_class(std::string_view class_name, std::string_view key) {
-  if (class_name.starts_with('Q'))
+  if (class_name.starts_with('Q')) {
     return StorageId{key, nullptr, class_name == "QInt32Storage" ? 4 : 1};
+  }
   const bool untyped = class_name.ends_with("UntypedStorage");
   const Dtype* const dtype =
       find_dtype(&Dtype::storage_class, untyped ? "ByteStorage" : class_name);
@@ -48,8 +49,9 @@ class Arguments {
     if (list.kind != PickleValue::Kind::kSequence) fail();
     std::vector<int64_t> values;
     values.reserve(list.items.size());
-    for (size_t i = 0; i < list.items.size(); ++i)
+    for (size_t i = 0; i < list.items.size(); ++i) {
       values.push_back(Arguments(list, name_).integer(i));
+    }
     return values;
   }
 

@@ -154,8 +154,9 @@ std::string make_header(const std::vector<HeaderEntry>& entries, const std::stri
   Metadata fingerprints;
   int64_t end = 0;
   for (const HeaderEntry& entry : entries) {
-    if (entry.name == kMetadataKey)
+    if (entry.name == kMetadataKey) {
       refuse("safetensors reserves the name ", quote(entry.name), ". Rename that tensor.");
+    }
     const int64_t start = end;
     end += count_bytes(*entry.dtype, entry.sizes, entry.name);
     header[entry.name] = {{"dtype", entry.dtype->safetensors},

@@ -36,8 +36,9 @@ Contents read_torch_legacy(Bytes file) {
   // A storage's length is in elements, so even those of skipped objects have to be known.
   std::map<std::string_view, int64_t> element_sizes;
   for (const PickleValue& value : saved.values) {
-    if (const auto storage = as_storage(value))
+    if (const auto storage = as_storage(value)) {
       element_sizes.emplace(storage->key, storage->element_size);
+    }
   }
   std::map<std::string_view, Bytes> storages;
   for (const PickleValue* key : keys.root->items) {

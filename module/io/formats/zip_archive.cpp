@@ -57,8 +57,9 @@ std::string ZipArchive::first_folder() const {
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
     const char* const text = zip_get_name(archive_.get(), i, ZIP_FL_ENC_RAW);
     const std::string name = text != nullptr ? text : "";
-    if (const size_t slash = name.find('/'); slash != std::string::npos)
+    if (const size_t slash = name.find('/'); slash != std::string::npos) {
       return name.substr(0, slash + 1);
+    }
   }
   return "";
 }
@@ -78,8 +79,9 @@ size_t ZipArchive::find_data(zip_uint64_t index, const std::string& name) {
 }
 
 Bytes ZipArchive::read(const std::string& name) {
-  if (const auto known = entries_read_.find(name); known != entries_read_.end())
+  if (const auto known = entries_read_.find(name); known != entries_read_.end()) {
     return known->second;
+  }
   zip_stat_t stat;
   if (zip_stat(archive_.get(), name.c_str(), ZIP_FL_ENC_RAW, &stat) != 0) {
     refuse_as_damaged("it lacks the entry ", quote(name));

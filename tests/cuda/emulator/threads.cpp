@@ -135,8 +135,9 @@ class Gang final : public cuda::Machine {
   Fiber& start(size_t index, int first_block, int layer) {
     // Kept between launches, so that their pages stay mapped.
     thread_local std::vector<std::unique_ptr<std::array<char, kStackBytes>>> stacks;
-    if (stacks.size() == index)
+    if (stacks.size() == index) {
       stacks.push_back(std::make_unique_for_overwrite<std::array<char, kStackBytes>>());
+    }
     Fiber& fiber = fibers_[index];
     fiber.member = static_cast<int>(index / shape_.threads);
     fiber.exchanges = 0;

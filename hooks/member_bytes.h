@@ -1,0 +1,14 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <array>
+#include <string_view>
+
+namespace tenter::detail {
+
+// The bytes of a module before and after its base class, which any thread may change: it holds the
+// hook flags, and a name that is set on first use. Empty if the size is unknown; see module_size.h.
+std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module);
+
+}  // namespace tenter::detail
