@@ -7,7 +7,7 @@ tenter_part(tenter_graph
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector)
 
 tenter_part(tenter_cpu
-  SOURCES cpu/copy.cpp cpu/kernels.cpp cpu/layout.cpp cpu/lower.cpp cpu/memory.cpp
+  SOURCES cpu/kernels.cpp cpu/layout.cpp cpu/lower.cpp cpu/memory.cpp
           cpu/resident_run.cpp cpu/run.cpp cpu/tiling.cpp cpu/worker.cpp
   LINK absl::function_ref absl::inlined_vector hwy::hwy)
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)

@@ -16,6 +16,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "cells/cpu/copy-inl.h"
 #include "cells/cpu/product-inl.h"
 #include "cells/cpu/rows-inl.h"
 // clang-format on
@@ -26,7 +27,7 @@ namespace {
 
 template <class T>
 Kernels<T> list_kernels() {
-  Kernels<T> kernels;
+  Kernels<T> kernels{.copy = &Copies<T, false>::copy, .add = &Copies<T, true>::copy};
   Rows<T>::list(kernels);
   Products<T>::list(kernels);
   return kernels;

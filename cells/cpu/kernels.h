@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <tuple>
 
 #include "cells/cpu/program.h"
@@ -44,26 +45,54 @@ struct Frame {
   }
 };
 
-// out = a * b + addend for one panel of b. Only `a` may have a column stride other than 1; the
-// others are read and written in whole vectors. The addend may be null, or `out` itself.
+// A matrix as strips of columns, one after another, each row by row. A strip is as wide as a tile
+// of the product kernel, but for the last, which is padded with zeros to whole vectors.
 template <class T>
-struct PanelProduct {
-  Matrix<T> a, b, addend, out;
+struct Strips {
+  T* data = nullptr;
   int64_t rows = 0;
-  int64_t depth = 0;
-  int64_t columns = 0;
-  const T* next_b = nullptr;  // The panel to fetch meanwhile, if any.
+  int64_t count = 0;
+  int64_t width = 0;
+  int64_t last_width = 0;
+
+  Matrix<T> operator[](int64_t strip) const {
+    return {data + (strip * width * rows), strip + 1 == count ? last_width : width};
+  }
 };
+
+// Matrices in scratch, which are read and written in whole vectors, and some of a weight's strips.
+template <class T>
+struct Product {
+  const Strips<T>* weight = nullptr;
+  int64_t first_strip = 0;
+  int64_t end_strip = 0;
+  Matrix<T> a, addend, out;  // The addend may be null, or `out` itself.
+  int64_t rows = 0;
+  bool backwards = false;    // From the last strip to the first.
+  bool fetch_ahead = false;  // Asks for each strip during the one before.
+};
+
+inline constexpr int64_t kManyRows = std::numeric_limits<int64_t>::max();
 
 template <class T>
 struct Kernels {
   using RowKernel = void (*)(const Instruction&, const Frame<T>&, int64_t rows);
+  using Copy = void (*)(const Matrix<T>& to, const Matrix<T>& from, int64_t rows, int64_t columns);
 
   std::array<RowKernel, static_cast<size_t>(graph::Op::kCount)> row_wise{};
-  // The best width of panel for products with so many rows. A multiple of kColumnAlignment.
-  int64_t (*panel_columns)(int64_t rows, int64_t columns) = nullptr;
-  void (*product)(const PanelProduct<T>&) = nullptr;
   void (*add_rows)(Matrix<T> rows, int64_t count, int64_t width, T* sum) = nullptr;
+
+  // The best cut of a weight for products of at most `result_rows` rows. It has no data yet.
+  Strips<T> (*cut)(int64_t rows, int64_t columns, int64_t result_rows) = nullptr;
+  // out = a * weight + addend
+  void (*multiply)(const Product<T>&) = nullptr;
+  // One strip of `sum` += transpose(a) * b. Both have `rows` rows. Cut `sum` for kManyRows.
+  void (*add_outer)(const Strips<T>& sum, int64_t strip, Matrix<T> a, Matrix<T> b,
+                    int64_t rows) = nullptr;
+
+  // These take any strides, and touch only the given extent.
+  Copy copy = nullptr;
+  Copy add = nullptr;
 };
 
 using KernelSets = std::tuple<Kernels<float>, Kernels<double>>;

@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "cells/cpu/layout.h"
 #include "cells/cpu/program.h"
+#include "cells/graph/passes.h"
 
 namespace tenter::cpu {
 namespace {
@@ -53,6 +56,7 @@ class Lowering {
                             .index = node.index,
                             .literal = node.literal};
     for (const NodeId input : node.inputs) instruction.in[instruction.inputs++] = places_[input];
+    instruction.reads_splat = std::ranges::any_of(instruction.in, &Place::splat);
     if (node.op == Op::kRowSum) {
       instruction.width = graph_[node.inputs[0]].width;
     } else if (node.op == Op::kProduct) {
@@ -74,7 +78,8 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const graph::Graph& graph) {
+Program lower(const graph::Graph& pass) {
+  const graph::Graph graph = graph::contract_gates(pass);
   const std::vector<graph::Stage> stages = graph::schedule(graph);
   const Layout layout = lay_out(graph, stages);
   Program program{.columns = layout.columns};

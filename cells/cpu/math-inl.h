@@ -18,6 +18,7 @@
 #include <limits>
 #include <numbers>
 
+#include "cells/cpu/bundle-inl.h"
 #include "cells/cpu/program.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -29,6 +30,7 @@ template <class T>
 struct Math {
   using D = hn::CappedTag<T, kColumnAlignment>;
   using V = hn::Vec<D>;
+  using B = Bundle<V>;  // Only some functions take one.
   using Limits = std::numeric_limits<T>;
   static constexpr int64_t kLanes = hn::MaxLanes(D());
   static constexpr bool kIsFloat = sizeof(T) == 4;
@@ -38,29 +40,34 @@ struct Math {
     return hn::IfThenElse(mask, yes, no);
   }
   static HWY_INLINE V Fma(V a, V b, V c) { return hn::MulAdd(a, b, c); }
+  static HWY_INLINE B Fma(const B& a, const B& b, const B& c) {
+    return B::template each<static_cast<V (*)(V, V, V)>(Fma)>(a, b, c);
+  }
   static HWY_INLINE V Magnitude(V a) { return hn::Abs(a); }
   static HWY_INLINE V Root(V a) { return hn::Sqrt(a); }
 
   // Error 2.
   static HWY_INLINE V Exp(V a) {
-    const Reduced e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
+    const Reduced<V> e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
     // Two factors, because 2^n itself may be out of range where the result is not.
-    const V half = Fma(e.n, K(0.5), K(kRounder));
+    const V half = Fma(e.rounded - K(kRounder), K(0.5), K(kRounder));
     return Fma(Slope(e.r), e.r, K(1)) * Pow2(half) * Pow2(e.rounded - half + K(kRounder));
   }
 
   // Error 3.
-  static HWY_INLINE V Sigmoid(V a) {
+  template <class X>
+  static HWY_INLINE X Sigmoid(X a) {
     // At the bound 2^n is infinite, and so the result exactly 0.
-    const Reduced e = Reduce<-1>(Clamp(a, kIsFloat ? -88.7 : -709.7, 40));
-    return K(1) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(1));
+    const Reduced<X> e = Reduce<-1>(Clamp(a, kIsFloat ? -88.7 : -709.7, 40));
+    return X(K(1)) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(1));
   }
 
   // Error 4.
-  static HWY_INLINE V Tanh(V a) {
-    const Reduced e = Reduce<2>(Clamp(a, -20, 20));
-    const V scale = Pow2(e.rounded);
-    const V expm1 = Fma(Slope(e.r), e.r * scale, scale - K(1));
+  template <class X>
+  static HWY_INLINE X Tanh(X a) {
+    const Reduced<X> e = Reduce<2>(Clamp(a, -20, 20));
+    const X scale = Pow2(e.rounded);
+    const X expm1 = Fma(Slope(e.r), e.r * scale, scale - K(1));
     return expm1 / (expm1 + K(2));
   }
 
@@ -115,17 +122,24 @@ struct Math {
       (1.5 * static_cast<double>(uint64_t{1} << (Limits::digits - 1))) + Limits::max_exponent - 1;
 
   // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
-  static HWY_INLINE V Clamp(V a, double low, double high) {
+  static HWY_INLINE V Between(V a, V low, V high) {
     if constexpr (HWY_ARCH_X86 != 0 && HWY_TARGET < HWY_EMU128) {
-      return hn::Max(K(low), hn::Min(K(high), a));
+      return hn::Max(low, hn::Min(high, a));
     } else {
-      return Select(a < K(low), K(low), Select(a > K(high), K(high), a));
+      return Select(a < low, low, Select(a > high, high, a));
     }
+  }
+  static HWY_INLINE V Clamp(V a, double low, double high) { return Between(a, K(low), K(high)); }
+  static HWY_INLINE B Clamp(const B& a, double low, double high) {
+    return B::template each<Between>(a, B(K(low)), B(K(high)));
   }
 
   static HWY_INLINE V Pow2(V rounded) {
     const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), rounded);
     return hn::BitCast(D(), hn::ShiftLeft<Limits::digits - 1>(bits));
+  }
+  static HWY_INLINE B Pow2(const B& rounded) {
+    return B::template each<static_cast<V (*)(V)>(Pow2)>(rounded);
   }
 
   // For float, the coefficients with the least relative error, 1.3e-8. For double, Taylor's.
@@ -139,36 +153,30 @@ struct Math {
     return value;
   }
 
-  // The terms from kPower on that are as odd or even as it is, over r^kPower.
-  template <int kPower>
-  static HWY_INLINE V EveryOtherTerm(V square) {
+  // (e^r - 1) / r, for |r| <= ln(2) / 2: its terms from kPower on, over r^kPower.
+  template <int kPower = 0, class X>
+  static HWY_INLINE X Slope(X r) {
     constexpr double kCoefficient = SlopeCoefficient(kPower);
-    if constexpr (kPower + 2 > (kIsFloat ? 5 : 12)) {
+    if constexpr (kPower == (kIsFloat ? 5 : 12)) {
       return K(kCoefficient);
     } else {
-      return Fma(EveryOtherTerm<kPower + 2>(square), square, K(kCoefficient));
+      return Fma(Slope<kPower + 1>(r), r, K(kCoefficient));
     }
   }
 
-  // (e^r - 1) / r, for |r| <= ln(2) / 2. Two short chains have less latency than one long one.
-  static HWY_INLINE V Slope(V r) {
-    return Fma(EveryOtherTerm<1>(r * r), r, EveryOtherTerm<0>(r * r));
-  }
-
   // e^(kFactor a) = 2^n e^r, and rounded = n + kRounder.
+  template <class X>
   struct Reduced {
-    V rounded, n, r;
+    X rounded, r;
   };
-  template <int kFactor = 1>
-  static HWY_INLINE Reduced Reduce(V a) {
+  template <int kFactor = 1, class X>
+  static HWY_INLINE Reduced<X> Reduce(X a) {
     // NOLINTNEXTLINE(modernize-use-std-numbers)
     constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
     constexpr double kLn2Low = 1.42860682030941723212e-6;
-    const V rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder));
-    const V n = rounded - K(kRounder);
-    const V high =
-        kFactor == -1 ? hn::MulSub(n, K(-kLn2High), a) : Fma(n, K(-kLn2High), K(kFactor) * a);
-    return {rounded, n, Fma(n, K(-kLn2Low), high)};
+    const X rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder));
+    const X n = rounded - K(kRounder);
+    return {rounded, Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)))};
   }
 
   template <class Function>

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <span>
 
-#include "cells/cpu/copy.h"
+#include "cells/cpu/kernels.h"
 #include "cells/cpu/memory.h"
 #include "cells/cpu/threads.h"
 #include "cells/graph/strided.h"
@@ -16,80 +16,68 @@ Matrix<T> matrix_in(const graph::Strided& slot, int64_t step = 0) {
   return {static_cast<T*>(slot.data) + (step * slot.step), slot.row, slot.column};
 }
 
-// Strips of columns, one after another, each row by row.
 template <class T>
 class Panels {
  public:
-  // For products whose result has so many rows.
+  // For products whose result has at most so many rows.
   Panels(const graph::Weight& weight, int64_t result_rows)
       : weight_(&weight),
-        rows_(weight.width_in()),
-        columns_(weight.width_out()),
-        panel_columns_(best_kernels<T>().panel_columns(result_rows, columns_)),
-        count_(divide_up(columns_, panel_columns_)),
-        buffer_(size()) {}
-
-  int64_t rows() const { return rows_; }
-  int64_t count() const { return count_; }
-  int64_t size() const { return rows_ * round_up(columns_, kColumnAlignment); }
-  int64_t first_column(int64_t panel) const { return panel * panel_columns_; }
-  int64_t columns(int64_t panel) const {
-    return std::min(panel_columns_, columns_ - first_column(panel));
+        strips_(best_kernels<T>().cut(weight.width_in(), weight.width_out(), result_rows)),
+        buffer_(size()) {
+    strips_.data = buffer_.data();
   }
-  Matrix<T> operator[](int64_t panel) const {
-    return {buffer_.data() + (first_column(panel) * rows_),
-            round_up(columns(panel), kColumnAlignment)};
+
+  const Strips<T>& strips() const { return strips_; }
+  int64_t size() const {
+    return strips_.rows * (((strips_.count - 1) * strips_.width) + strips_.last_width);
   }
 
   void clear() { std::fill_n(buffer_.data(), size(), T{0}); }
 
   void read_from(std::span<const graph::Strided> slots, int threads) {
-    const int64_t last = count_ - 1;
-    if (columns(last) != (*this)[last].row) {
-      std::fill_n((*this)[last].data, rows_ * (*this)[last].row, T{0});
+    if (size() != strips_.rows * weight_->width_out()) {
+      std::fill(strips_[strips_.count - 1].data, buffer_.data() + size(), T{0});
     }
-    for_each_piece(slots, threads,
-                   [](Matrix<T> packed, Matrix<T> slot, int64_t rows, int64_t columns) {
-                     copy_matrix<Write::kAssign>(packed, slot, rows, columns);
-                   });
+    for_each_piece(slots, threads, best_kernels<T>().copy);
   }
 
   void add_to(std::span<const graph::Strided> slots, int threads) const {
-    for_each_piece(slots, threads,
-                   [](Matrix<T> packed, Matrix<T> slot, int64_t rows, int64_t columns) {
-                     copy_matrix<Write::kAdd>(slot, packed, rows, columns);
-                   });
+    for_each_piece(
+        slots, threads,
+        [add = best_kernels<T>().add](Matrix<T> packed, Matrix<T> slot, int64_t rows,
+                                      int64_t columns) { add(slot, packed, rows, columns); });
   }
 
  private:
-  // Visits each overlap of a panel with a block of the weight.
+  // Visits each overlap of a strip with a block of the weight.
   template <class Visitor>
   void for_each_piece(std::span<const graph::Strided> slots, int threads,
                       const Visitor& visit) const {
-    share(threads, count_, size() * kWorkPerElement, [&](int /*part*/, int64_t begin, int64_t end) {
-      for (int64_t panel = begin; panel < end; ++panel) {
-        const int64_t left = first_column(panel);
-        for (int64_t offset = 0; const graph::Weight::Block& block : weight_->blocks) {
-          const Matrix<T> source = matrix_in<T>(slots[block.slot]).at(block.first_row);
-          const int64_t from = std::max(left, offset);
-          const int64_t to = std::min(left + columns(panel), offset + block.columns);
-          if (weight_->transposed) {
-            visit((*this)[panel].at(offset), source.transposed().at(0, left), block.columns,
-                  columns(panel));
-          } else if (from < to) {
-            visit((*this)[panel].at(0, from - left), source.at(0, from - offset), rows_, to - from);
-          }
-          offset += block.columns;
-        }
-      }
-    });
+    const int64_t columns = weight_->width_out();
+    share(threads, strips_.count, size() * kWorkPerElement,
+          [&](int /*part*/, int64_t begin, int64_t end) {
+            for (int64_t strip = begin; strip < end; ++strip) {
+              const int64_t left = strip * strips_.width;
+              const int64_t right = std::min(left + strips_.width, columns);
+              for (int64_t offset = 0; const graph::Weight::Block& block : weight_->blocks) {
+                const Matrix<T> source = matrix_in<T>(slots[block.slot]).at(block.first_row);
+                const int64_t from = std::max(left, offset);
+                const int64_t to = std::min(right, offset + block.columns);
+                if (weight_->transposed) {
+                  visit(strips_[strip].at(offset), source.transposed().at(0, left), block.columns,
+                        right - left);
+                } else if (from < to) {
+                  visit(strips_[strip].at(0, from - left), source.at(0, from - offset),
+                        strips_.rows, to - from);
+                }
+                offset += block.columns;
+              }
+            }
+          });
   }
 
   const graph::Weight* weight_;
-  int64_t rows_;
-  int64_t columns_;
-  int64_t panel_columns_;
-  int64_t count_;
+  Strips<T> strips_;
   Buffer<T> buffer_;
 };
 

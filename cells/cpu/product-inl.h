@@ -9,187 +9,145 @@
 #include <algorithm>
 #include <utility>
 
-#include "cells/cpu/kernels.h"
-#include "cells/cpu/math-inl.h"
+#include "cells/cpu/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
 
-// A tile of r rows by v vectors needs r * v sums, v vectors of b and one broadcast of a. So 6 x 4
-// fills 29 of 32 registers and 6 x 2 fills 15 of 16, and both load less than once per multiply-add.
-// Two multiply-adds a cycle at a latency of 4 need 8 independent sums, so a smaller tile splits
-// its depth among several sets of sums. With three rows or fewer, a tile is wider instead.
+// A tile of r rows by v vectors needs r * v sums, the shorter side's vectors and one of the other.
+// So 6 x 4 fills 29 of 32 registers and 6 x 2 fills 15 of 16, and both load less than once per
+// multiply-add. With fewer rows, a tile is wider instead.
 template <class T>
 struct Products {
-  using D = typename Math<T>::D;
-  using V = typename Math<T>::V;
   static constexpr int64_t kLanes = Math<T>::kLanes;
-  static constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 != 0 || sizeof(V) == 64;
-  static constexpr int kTileRows = 6;
-  static constexpr int kTileVectors = kHas32Registers ? 4 : 2;
-  static constexpr int kSumsInFlight = 8;
+  static constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 != 0 || kLanes * sizeof(T) == 64;
+  static constexpr int kSums = kHas32Registers ? 24 : 12;
+  static constexpr int kTallest = 6;
+  static constexpr int kWidest = 8;
+  // A weight this small stays in the L1 cache beside the rows.
+  static constexpr int64_t kSmallWeight = (16 << 10) / sizeof(T);
 
-  static constexpr int kWidestTile = 12;
+  static constexpr int tallest(int vectors) { return std::min(kTallest, kSums / vectors); }
 
-  static constexpr int64_t widest_tile(int64_t rows) {
-    return std::min<int64_t>(kWidestTile, kTileVectors * std::max<int64_t>(1, kTileRows / rows));
+  static Strips<T> cut(int64_t rows, int64_t columns, int64_t result_rows) {
+    const int64_t vectors = divide_up(columns, kLanes);
+    const int64_t most =
+        std::min<int64_t>(kWidest, kSums / std::min<int64_t>(result_rows, kTallest));
+    const int64_t count = divide_up(vectors, most);
+    const int64_t each = divide_up(vectors, count);
+    return {nullptr, rows, count, each * kLanes, (vectors - ((count - 1) * each)) * kLanes};
   }
-  // A wide tile comes only in multiples of the usual width.
-  static constexpr bool has_tile(int rows, int vectors) {
-    return vectors <= kTileVectors || (vectors % kTileVectors == 0 && vectors <= widest_tile(rows));
-  }
 
-  // NOLINTBEGIN(*-avoid-c-arrays): std::array drops a vector type's alignment attributes.
+  // `count` tiles in a line: across the strips, or with a `strip_step` of 0 down one of them.
   template <int kRows, int kVectors>
-  static HWY_INLINE void multiply_add(const T* a, int64_t a_row, const T* b,
-                                      V (&sums)[kRows][kVectors]) {
-    // The shorter side stays in registers.
-    if constexpr (kVectors <= kTileVectors) {
-      V b_vectors[kVectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) b_vectors[v] = hn::LoadU(D(), b + (v * kLanes));
-      HWY_UNROLL(6)
-      for (int r = 0; r < kRows; ++r) {
-        const V a_vector = hn::Set(D(), a[r * a_row]);
-        HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) {
-          sums[r][v] = hn::MulAdd(a_vector, b_vectors[v], sums[r][v]);
+  struct Multiply {
+    static void run(const Product<T>& product, int64_t row, int64_t strip, int64_t count,
+                    int64_t strip_step) {
+      using Sums = Tile<T, kRows, kVectors>;
+      constexpr int64_t kWidth = kVectors * kLanes;
+      const Strips<T>& weight = *product.weight;
+      for (; count > 0; --count, row += strip_step == 0 ? kRows : 0, strip += strip_step) {
+        const int64_t column = strip * weight.width;
+        const auto corner = [&](const Matrix<T>& matrix, int64_t first) {
+          return Matrix<T>{matrix.data + (row * matrix.row) + first, matrix.row};
+        };
+        Sums tile(product.addend.data != nullptr ? corner(product.addend, column) : Matrix<T>());
+        const Matrix<T> b{weight.data + (column * weight.rows), kWidth};
+        if constexpr (kRows > 3) {
+          // Each tile asks for another of the cache lines that a round takes of the next strip.
+          constexpr int64_t kLine = 64 / sizeof(T);
+          constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
+          const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
+          tile.add_product(corner(product.a, 0), b, weight.rows,
+                           (product.backwards ? -next : next) + (row / kRows % kLines * kLine));
+        } else {
+          tile.add_product(corner(product.a, 0), b, weight.rows, nullptr);
         }
-      }
-    } else {
-      V a_vectors[kRows];
-      HWY_UNROLL(3)
-      for (int r = 0; r < kRows; ++r) a_vectors[r] = hn::Set(D(), a[r * a_row]);
-      HWY_UNROLL(12)
-      for (int v = 0; v < kVectors; ++v) {
-        const V b_vector = hn::LoadU(D(), b + (v * kLanes));
-        HWY_UNROLL(3)
-        for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(a_vectors[r], b_vector, sums[r][v]);
+        tile.store(corner(product.out, column));
       }
     }
-  }
-
-  // The part of the next panel that a tile asks for while it works. It may run past the end.
-  struct Lookahead {
-    uintptr_t address;
-    int64_t step;  // For each two of the depth.
   };
 
+  // Each tile is summed on its own first, so that a long total does not swallow each small term.
   template <int kRows, int kVectors>
-  static void tile(const PanelProduct<T>& product, int64_t first_row, int64_t first_column,
-                   Lookahead ahead) {
-    constexpr int kSets = std::max(1, kSumsInFlight / (kRows * kVectors));
-    V sums[kSets][kRows][kVectors];
-    HWY_UNROLL(24)
-    for (int i = 0; i < kSets * kRows * kVectors; ++i) {
-      sums[i / (kRows * kVectors)][i / kVectors % kRows][i % kVectors] = hn::Zero(D());
-    }
-
-    const Matrix<T> a = product.a.at(first_row);
-    const Matrix<T> b = product.b.at(0, first_column);
-    const T* a_column = a.data;
-    const T* b_row = b.data;
-    int64_t left = product.depth;
-    constexpr int kUnrolled = std::max(kSets, 2);
-    for (; left >= kUnrolled; left -= kUnrolled) {
-      if constexpr (kRows > 3) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead.address += ahead.step), 0, 2);
-      }
-      HWY_UNROLL(8)
-      for (int i = 0; i < kUnrolled; ++i, a_column += a.column, b_row += b.row) {
-        multiply_add(a_column, a.row, b_row, sums[i % kSets]);
+  struct AddOuter {
+    static void run(T* sum, Matrix<T> a, Matrix<T> b, int64_t depth, int64_t count) {
+      for (; count > 0; --count, a.data += kRows, sum += kRows * kVectors * kLanes) {
+        Tile<T, kRows, kVectors> tile({});
+        tile.add_product({a.data, 1, a.row}, {b.data, b.row}, depth, nullptr);
+        tile.add_to({sum, kVectors * kLanes});
       }
     }
-    for (; left > 0; --left, a_column += a.column, b_row += b.row) {
-      multiply_add(a_column, a.row, b_row, sums[0]);
-    }
+  };
 
-    constexpr int kSums = kRows * kVectors;
-    const auto sum = [&](int i, int set = 0) -> V& {
-      return sums[set][i / kVectors][i % kVectors];
-    };
-    const auto address = [&](Matrix<T> matrix, int i) {
-      return matrix.data + ((first_row + (i / kVectors)) * matrix.row) + first_column +
-             (i % kVectors * kLanes);
-    };
-    HWY_UNROLL(8)
-    for (int i = kSums; i < kSets * kSums; ++i) {
-      sum(i % kSums) = sum(i % kSums) + sum(i % kSums, i / kSums);
-    }
-    if (const Matrix<T> addend = product.addend; addend.data != nullptr) {
-      HWY_UNROLL(24)
-      for (int i = 0; i < kSums; ++i) sum(i) = sum(i) + hn::LoadU(D(), address(addend, i));
-    }
-    const Matrix<T> out = product.out;
-    HWY_UNROLL(24)
-    for (int i = 0; i < kSums; ++i) hn::StoreU(sum(i), D(), address(out, i));
-  }
-  // NOLINTEND(*-avoid-c-arrays)
-
-  using Tile = void (*)(const PanelProduct<T>&, int64_t, int64_t, Lookahead);
-
-  template <int kRows, int kVectors>
-  static constexpr Tile tile_or_null() {
-    if constexpr (has_tile(kRows, kVectors)) {
-      return &tile<kRows, kVectors>;
-    } else {
-      return nullptr;
-    }
-  }
-
-  template <int... kIndex>
+  template <template <int, int> class Kernel, int... kIndex>
   static constexpr auto list_tiles(std::integer_sequence<int, kIndex...> /*indices*/) {
-    return std::array{tile_or_null<(kIndex / kWidestTile) + 1, (kIndex % kWidestTile) + 1>()...};
+    return std::array{&Kernel<std::min((kIndex % kTallest) + 1, tallest((kIndex / kTallest) + 1)),
+                              (kIndex / kTallest) + 1>::run...};
   }
 
-  static void panel(const PanelProduct<T>& product) {
-    static constexpr auto kTiles =
-        list_tiles(std::make_integer_sequence<int, kTileRows * kWidestTile>());
-    static constexpr std::array kWidest{widest_tile(1), widest_tile(2), widest_tile(3),
-                                        widest_tile(4)};
-    static constexpr auto kEvenRows = [] {
-      std::array<int64_t, size_t{kTileRows} * kTileRows> rows{};
-      for (int64_t left = 1; left < std::ssize(rows); ++left) {
-        rows[left] = divide_up(left, divide_up(left, kTileRows));
-      }
-      return rows;
-    }();
-    const int64_t widest = kWidest[std::min<int64_t>(product.rows, 4) - 1];
-    const auto next =
-        reinterpret_cast<uintptr_t>(product.next_b != nullptr ? product.next_b : product.b.data);
-    int64_t next_bytes_per_row = 0;
-    int64_t step = 0;
-    if (product.next_b != nullptr && product.rows > 3) {
-      const int64_t row_bytes = product.b.row * sizeof(T);
-      next_bytes_per_row = product.depth * row_bytes / product.rows;
-      step = divide_up(2 * row_bytes * kTileRows, product.rows);
+  template <template <int, int> class Kernel, int kMostVectors = kWidest>
+  static HWY_INLINE auto find(int64_t rows, size_t width) {
+    static constexpr auto kAll =
+        list_tiles<Kernel>(std::make_integer_sequence<int, kTallest * kMostVectors>());
+    return kAll[((width / kLanes - 1) * kTallest) + rows - 1];
+  }
+
+  // Calls visit(first_row, rows, count) for tiles of two heights that differ by one, since a thin
+  // last tile would be bound by its loads.
+  static HWY_INLINE void cover(int rows, int most, const auto& visit) {
+    const int count = (rows + most - 1) / most;
+    const int height = rows / count;
+    const int taller = rows % count;
+    if (taller > 0) visit(0, height + 1, taller);
+    visit(taller * (height + 1), height, count - taller);
+  }
+
+  static HWY_INLINE void across(const Product<T>& product, int64_t row, int64_t rows) {
+    const Strips<T>& weight = *product.weight;
+    int64_t end = product.end_strip;
+    if (weight.last_width != weight.width && end == weight.count) {
+      find<Multiply>(rows, weight.last_width)(product, row, --end, 1, 1);
     }
-    for (int64_t column = 0; column < product.columns;) {
-      int64_t vectors = std::min(widest, divide_up(product.columns - column, kLanes));
-      if (vectors > kTileVectors) vectors -= vectors % kTileVectors;
-      for (int64_t row = 0; row < product.rows;) {
-        // The last tiles have a row less each, in place of one thin tile that is bound by loads.
-        const int64_t left = product.rows - row;
-        const int64_t rows = left < std::ssize(kEvenRows) ? kEvenRows[left] : kTileRows;
-        kTiles[((rows - 1) * kWidestTile) + vectors - 1](product, row, column,
-                                                         {next + (row * next_bytes_per_row), step});
-        row += rows;
-      }
-      column += vectors * kLanes;
+    find<Multiply>(rows, weight.width)(product, row,
+                                       product.backwards ? end - 1 : product.first_strip,
+                                       end - product.first_strip, product.backwards ? -1 : 1);
+  }
+
+  static HWY_NOINLINE void multiply_many_rows(const Product<T>& product) {
+    const Strips<T>& weight = *product.weight;
+    const int most = tallest(weight.width / kLanes);
+    if (weight.rows * weight.count * weight.width <= kSmallWeight) {
+      return cover(product.rows, most, [&](int64_t row, int64_t rows, int64_t count) {
+        for (int64_t i = 0; i < count; ++i) across(product, row + (i * rows), rows);
+      });
+    }
+    for (int64_t i = 0; i < product.end_strip - product.first_strip; ++i) {
+      const int64_t strip = product.backwards ? product.end_strip - 1 - i : product.first_strip + i;
+      cover(product.rows, most, [&](int64_t row, int64_t rows, int64_t count) {
+        find<Multiply>(rows, weight[strip].row)(product, row, strip, count, 0);
+      });
     }
   }
 
-  // Even shares of the columns, each at most one tile wide.
-  static int64_t panel_columns(int64_t rows, int64_t columns) {
-    const int64_t unit = round_up(kTileVectors * kLanes, kColumnAlignment);
-    const int64_t most = std::max(unit, widest_tile(rows) * kLanes / unit * unit);
-    return round_up(divide_up(columns, divide_up(columns, most)), unit);
+  static void multiply(const Product<T>& product) {
+    const bool one_tile_high =
+        product.rows <= kTallest && product.rows * product.weight->width <= kSums * kLanes;
+    one_tile_high ? across(product, 0, product.rows) : multiply_many_rows(product);
+  }
+
+  static void add_outer(const Strips<T>& sum, int64_t strip, Matrix<T> a, Matrix<T> b,
+                        int64_t depth) {
+    cover(sum.rows, kTallest, [&](int64_t row, int64_t rows, int64_t count) {
+      find<AddOuter, kSums / kTallest>(rows, sum[strip].row)(
+          sum[strip].at(row).data, a.at(0, row), b.at(0, strip * sum.width), depth, count);
+    });
   }
 
   static void list(Kernels<T>& kernels) {
-    kernels.panel_columns = &panel_columns;
-    kernels.product = &panel;
+    kernels.cut = &cut;
+    kernels.multiply = &multiply;
+    kernels.add_outer = &add_outer;
   }
 };
 

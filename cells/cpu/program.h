@@ -38,6 +38,7 @@ struct Place {
 // What a node's Op means here, with one addition: kCat copies one piece, exactly.
 struct Instruction {
   graph::Op op{};
+  bool reads_splat = false;
   int width = 0;
   int inputs = 0;
   Place out;
@@ -72,6 +73,6 @@ struct Program {
   int64_t width(Scope scope) const { return columns[static_cast<size_t>(scope)]; }
 };
 
-Program lower(const graph::Graph& graph);
+Program lower(const graph::Graph& pass);
 
 }  // namespace tenter::cpu

@@ -20,40 +20,61 @@ struct Rows : Math<T> {
   using M = Math<T>;
   using M::Erf, M::Exp, M::Fma, M::K, M::kLanes, M::Log, M::Log1p, M::Magnitude, M::Pow,
       M::PowNumber, M::Root, M::Select, M::Sigmoid, M::Tanh;
-  using typename M::D, typename M::V;
+  using typename M::B, typename M::D, typename M::V;
 
-#define TENTER_OP(Name, arity, aten_name, aten, formula, ...)                              \
-  static HWY_INLINE V formula_of_##Name(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) { \
-    return formula;                                                                        \
-  }
+// A formula takes a bundle if all of its parts do.
+#define TENTER_OP(Name, arity, aten_name, aten, formula, ...)                  \
+  struct Name##Formula {                                                       \
+    template <class X>                                                         \
+    static HWY_INLINE auto of(X a, [[maybe_unused]] X b, [[maybe_unused]] X c) \
+        -> decltype(X(formula)) {                                              \
+      return formula;                                                          \
+    }                                                                          \
+  };
 #include "cells/graph/ops.def"
 
-  // Walks along a row, and then along the next.
-  class Reader {
-   public:
-    HWY_INLINE Reader(const Frame<T>& frame, Place place)
-        : rows_(frame[place]), next_(rows_.data), step_(place.splat ? 0 : kLanes) {}
-    HWY_INLINE V read() { return hn::LoadU(D(), std::exchange(next_, next_ + step_)); }
-    HWY_INLINE void next_row() { next_ = rows_.data += rows_.row; }
+  static HWY_INLINE B load_bundle(const T* from) {
+    B bundle;
+    HWY_UNROLL(4)
+    for (int i = 0; i < B::kVectors; ++i) bundle.vectors[i] = hn::LoadU(D(), from + (i * kLanes));
+    return bundle;
+  }
 
-   private:
-    Matrix<T> rows_;
-    const T* next_;
-    int64_t step_;
-  };
+  static HWY_INLINE void store_bundle(const B& bundle, T* to) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < B::kVectors; ++i) hn::StoreU(bundle.vectors[i], D(), to + (i * kLanes));
+  }
 
-  template <int kArity, V (*kFormula)(V, V, V)>
+  // Most calls are short, so this does nothing for a next row until there is one.
+  template <int kArity, class Formula>
   static void elementwise(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-    Reader a(frame, instruction.in[0]);
-    Reader b(frame, instruction.in[kArity > 1 ? 1 : 0]);
-    Reader c(frame, instruction.in[kArity > 2 ? 2 : 0]);
-    const Matrix<T> out = frame[instruction.out];
+    const Place& in_a = instruction.in[0];
+    const Place& in_b = instruction.in[kArity > 1 ? 1 : 0];
+    const Place& in_c = instruction.in[kArity > 2 ? 2 : 0];
+    const T* a = frame[in_a].data;
+    const T* b = frame[in_b].data;
+    const T* c = frame[in_c].data;
+    T* out = frame[instruction.out].data;
     const int64_t width = instruction.width;
-    for (int64_t row = 0; row < rows; ++row, a.next_row(), b.next_row(), c.next_row()) {
-      T* const to = out.at(row).data;
-      for (int64_t column = 0; column < width; column += kLanes) {
-        hn::StoreU(kFormula(a.read(), b.read(), c.read()), D(), to + column);
+    for (;;) {
+      int64_t i = 0;
+      if constexpr (requires(B x) { Formula::of(x, x, x); }) {
+        constexpr int64_t kWidth = B::kVectors * kLanes;
+        for (; i + kWidth - kLanes < width && !instruction.reads_splat; i += kWidth) {
+          store_bundle(Formula::of(load_bundle(a + i), load_bundle(b + i), load_bundle(c + i)),
+                       out + i);
+        }
       }
+      for (; i < width; i += kLanes) {
+        const auto load = [&](const T* row, Place place)
+                              HWY_ATTR { return hn::LoadU(D(), place.splat ? row : row + i); };
+        hn::StoreU(Formula::of(load(a, in_a), load(b, in_b), load(c, in_c)), D(), out + i);
+      }
+      if (--rows == 0) return;
+      a += frame[in_a].row;
+      b += frame[in_b].row;
+      c += frame[in_c].row;
+      out += frame[instruction.out].row;
     }
   }
 
@@ -105,8 +126,7 @@ struct Rows : Math<T> {
     const auto entry = [&](graph::Op op) -> auto& {
       return kernels.row_wise[static_cast<size_t>(op)];
     };
-#define TENTER_OP(Name, arity, ...) \
-  entry(graph::Op::k##Name) = &elementwise<arity, &formula_of_##Name>;
+#define TENTER_OP(Name, arity, ...) entry(graph::Op::k##Name) = &elementwise<arity, Name##Formula>;
 #include "cells/graph/ops.def"
     entry(graph::Op::kBroadcast) = &broadcast;
     entry(graph::Op::kRowSum) = &row_sum;

@@ -15,7 +15,7 @@ struct Tiling {
   int64_t chunk_steps = 1;
   // A row-wise program takes this many rows at a time.
   int64_t tile_rows = 1;
-  // If not, a product fetches each panel while it works on the one before.
+  // If not, a product fetches each strip while it works on the one before.
   bool weights_cached = true;
 };
 

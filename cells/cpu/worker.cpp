@@ -36,7 +36,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
   }
   frame_.strides[static_cast<size_t>(Scope::kUniform)] = 0;
   for (const graph::Weight& sum : program.sums) {
-    sums_.emplace_back(sum, sum.width_in()).clear();
+    sums_.emplace_back(sum, kManyRows).clear();
   }
   run_phase(Phase::kSetup, frame_, 1);
 }
@@ -63,15 +63,14 @@ void Worker<T>::run_band(std::span<const int64_t> rows) {
   };
   for (const StateColumns& state : program_.states) {
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      copy_matrix<Write::kAssign>(scratch(state, i), steps_of(state.first_slot, rows[i]), 1,
-                                  state.width);
+      kernels_.copy(scratch(state, i), steps_of(state.first_slot, rows[i]), 1, state.width);
     }
   }
   for (int64_t step = 0;; step += chunk_.steps) {
     for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1)) {
       for (const StateColumns& state : program_.states) {
-        copy_matrix<Write::kAssign>(steps_of(state.last_slot, rows.back()),
-                                    scratch(state, std::ssize(rows) - 1), 1, state.width);
+        kernels_.copy(steps_of(state.last_slot, rows.back()), scratch(state, std::ssize(rows) - 1),
+                      1, state.width);
       }
     }
     if (rows.empty()) return;
@@ -79,9 +78,8 @@ void Worker<T>::run_band(std::span<const int64_t> rows) {
     chunk_ = {step, std::min(room, length(rows.back()) - step), rows};
     run_chunk();
     for (const StateColumns& state : program_.states) {
-      copy_matrix<Write::kAssign>(scratch(state, 0),
-                                  scratch(state, chunk_.steps * std::ssize(rows)), std::ssize(rows),
-                                  state.width);
+      kernels_.copy(scratch(state, 0), scratch(state, chunk_.steps * std::ssize(rows)),
+                    std::ssize(rows), state.width);
     }
   }
 }
@@ -110,8 +108,7 @@ void Worker<T>::clear_padding(std::span<const int64_t> rows) {
     for (const int64_t row : rows) {
       const Matrix<T> padding =
           steps_of(store.index, row).at(arguments_.padding_first ? 0 : length(row));
-      copy_matrix<Write::kAssign>(padding, {&zero, 0, 0}, arguments_.steps - length(row),
-                                  store.width);
+      kernels_.copy(padding, {&zero, 0, 0}, arguments_.steps - length(row), store.width);
     }
   }
 }
@@ -156,13 +153,12 @@ void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame
     case Op::kAddOuter:
       return add_outer(instruction, frame, rows);
     case Op::kAddOverRows:
-      // With one row, the panels are that row.
+      // With one row, the strips are that row.
       return kernels_.add_rows(frame[instruction.in[0]], rows, instruction.width,
-                               sums_[instruction.index][0].data);
+                               sums_[instruction.index].strips().data);
     case Op::kAddOverSteps:
-      return transfer<Write::kAdd>(instruction, frame[instruction.in[0]]);
     case Op::kStore:
-      return transfer<Write::kAssign>(instruction, frame[instruction.in[0]]);
+      return transfer(instruction, frame[instruction.in[0]]);
     case Op::kScalar:
       *frame[instruction.out].data = static_cast<T>(arguments_.scalars[instruction.index]);
       return;
@@ -170,61 +166,50 @@ void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame
       *frame[instruction.out].data = static_cast<T>(instruction.literal);
       return;
     default:
-      return transfer<Write::kAssign>(instruction, frame[instruction.out]);
+      return transfer(instruction, frame[instruction.out]);
   }
 }
 
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   const Panels<T>& weight = weights_[instruction.index];
-  const Matrix<T> out = frame[instruction.out];
-  const Matrix<T> addend =
-      instruction.inputs == 2 ? frame[instruction.in[1]] : Matrix<T>{.column = 0};
-  share(tiling_.threads_per_stage, weight.count(), rows * weight.size(),
+  share(tiling_.threads_per_stage, weight.strips().count, rows * weight.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
-          PanelProduct<T> product{
-              .a = frame[instruction.in[0]], .rows = rows, .depth = weight.rows()};
-          for (int64_t i = begin; i < end; ++i) {
-            const int64_t panel = backwards_ ? begin + end - 1 - i : i;
-            product.b = weight[panel];
-            product.next_b = i + 1 < end && !tiling_.weights_cached
-                                 ? weight[backwards_ ? panel - 1 : panel + 1].data
-                                 : nullptr;
-            product.addend = addend.at(0, weight.first_column(panel));
-            product.out = out.at(0, weight.first_column(panel));
-            product.columns = weight.columns(panel);
-            kernels_.product(product);
-          }
+          kernels_.multiply(
+              {.weight = &weight.strips(),
+               .first_strip = begin,
+               .end_strip = end,
+               .a = frame[instruction.in[0]],
+               .addend = instruction.inputs == 2 ? frame[instruction.in[1]] : Matrix<T>(),
+               .out = frame[instruction.out],
+               .rows = rows,
+               .backwards = backwards_,
+               .fetch_ahead = !tiling_.weights_cached});
         });
 }
 
 template <class T>
 void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   const Panels<T>& sum = sums_[instruction.index];
-  share(tiling_.threads_per_stage, sum.count(), rows * sum.size(),
+  share(tiling_.threads_per_stage, sum.strips().count, rows * sum.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
-          for (int64_t panel = begin; panel < end; ++panel) {
-            kernels_.product({.a = frame[instruction.in[0]].transposed(),
-                              .b = frame[instruction.in[1]].at(0, sum.first_column(panel)),
-                              .addend = sum[panel],
-                              .out = sum[panel],
-                              .rows = sum.rows(),
-                              .depth = rows,
-                              .columns = sum.columns(panel)});
+          for (int64_t strip = begin; strip < end; ++strip) {
+            kernels_.add_outer(sum.strips(), strip, frame[instruction.in[0]],
+                               frame[instruction.in[1]], rows);
           }
         });
 }
 
 // Copies the chunk from a source's slot, or to a sink's.
 template <class T>
-template <Write kWrite>
 void Worker<T>::transfer(const Instruction& instruction, Matrix<T> scratch) {
   const graph::Strided& slot = arguments_.slots[instruction.index];
+  const auto write = instruction.op == Op::kAddOverSteps ? kernels_.add : kernels_.copy;
   const auto copy = [&](Matrix<T> outside, Matrix<T> inside, int64_t rows) {
     if (is_sink(instruction.op)) {
-      copy_matrix<kWrite>(outside, inside, rows, instruction.width);
+      write(outside, inside, rows, instruction.width);
     } else {
-      copy_matrix<kWrite>(inside, outside, rows, instruction.width);
+      write(inside, outside, rows, instruction.width);
     }
   };
   if (instruction.op == Op::kVector) return copy(matrix_in<T>(slot), scratch, 1);

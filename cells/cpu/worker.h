@@ -64,7 +64,6 @@ class Worker {
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
-  template <Write kWrite>
   void transfer(const Instruction& instruction, Matrix<T> scratch);
 
   const Program& program_;
@@ -76,7 +75,7 @@ class Worker {
   Frame<T> frame_;
   std::vector<Panels<T>> sums_;
   Chunk chunk_;
-  // Each step takes the panels in the other order, and so begins with those that are still cached.
+  // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
 };
 

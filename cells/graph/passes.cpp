@@ -145,6 +145,24 @@ Graph optimize_backward(const Graph& graph) {
   return prune(contract_multiply_adds(fold_sums(graph)));
 }
 
+Graph contract_gates(const Graph& graph) {
+  const std::vector<int> uses = count_uses(graph);
+  return prune(Rewriter::run(graph, [&](Rewriter& to, NodeId id) -> Expr {
+    const Node& node = graph[id];
+    if (node.op != Op::kMul && node.op != Op::kMulAdd) return {};
+    for (const int side : {0, 1}) {
+      const Node& gate = graph[node.inputs[side]];
+      if (gate.op != Op::kSigmoid || uses[node.inputs[side]] != 1 || gate.level != node.level)
+        continue;
+      const Expr opening = to[gate.inputs[0]];
+      const Expr value = to[node.inputs[1 - side]];
+      return node.op == Op::kMul ? Gate(opening, value)
+                                 : GateAdd(opening, value, to[node.inputs[2]]);
+    }
+    return {};
+  }));
+}
+
 Graph skip_padding(const Graph& graph, int valid) {
   return Rewriter::run(graph, [&](Rewriter& to, NodeId id) -> Expr {
     if (!is_sink(graph[id].op)) return {};

@@ -67,28 +67,27 @@ void append_characters(const std::string& path, std::vector<std::string>& charac
 }  // namespace
 
 Text read_text(const std::vector<std::string>& paths) {
-  if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) {  // NOLINT(concurrency-mt-unsafe) {
+  if (std::setlocale(LC_CTYPE, "C.UTF-8") == nullptr) {  // NOLINT(concurrency-mt-unsafe)
     throw std::runtime_error("this system lacks the C.UTF-8 locale, which reading text needs.");
   }
-}
-std::vector<std::string> characters;
-for (const std::string& path : paths) append_characters(path, characters);
+  std::vector<std::string> characters;
+  for (const std::string& path : paths) append_characters(path, characters);
 
-std::unordered_map<std::string, int64_t> counts;
-Text text;
-for (const std::string& character : characters) {
-  if (counts[character]++ == 0) text.alphabet.push_back(character);
-}
-std::ranges::stable_sort(text.alphabet, std::greater(),
-                         [&](const std::string& c) { return counts[c]; });
-std::unordered_map<std::string, int64_t> numbers;
-for (size_t rank = 0; rank < text.alphabet.size(); ++rank) {
-  numbers[text.alphabet[rank]] = static_cast<int64_t>(std::min(rank, kMaxAlphabet - 1));
-}
-if (text.alphabet.size() > kMaxAlphabet) {
-  text.alphabet.resize(kMaxAlphabet);
-  text.alphabet.back() = "\uFFFD";
-}
-for (const std::string& character : characters) text.characters.push_back(numbers[character]);
-return text;
+  std::unordered_map<std::string, int64_t> counts;
+  Text text;
+  for (const std::string& character : characters) {
+    if (counts[character]++ == 0) text.alphabet.push_back(character);
+  }
+  std::ranges::stable_sort(text.alphabet, std::greater(),
+                           [&](const std::string& c) { return counts[c]; });
+  std::unordered_map<std::string, int64_t> numbers;
+  for (size_t rank = 0; rank < text.alphabet.size(); ++rank) {
+    numbers[text.alphabet[rank]] = static_cast<int64_t>(std::min(rank, kMaxAlphabet - 1));
+  }
+  if (text.alphabet.size() > kMaxAlphabet) {
+    text.alphabet.resize(kMaxAlphabet);
+    text.alphabet.back() = "\uFFFD";
+  }
+  for (const std::string& character : characters) text.characters.push_back(numbers[character]);
+  return text;
 }

@@ -109,6 +109,22 @@ TYPED_TEST(KnownCell, SpreadsNanAndInfinityAsTheLoopDoes) {
   }
 }
 
+// The batch picks a tile's height, and the state's width how wide the last strip is.
+TEST(Products, MatchInEveryShapeOfTile) {
+  torch::manual_seed(1);
+  for_each_instruction_set([] {
+    for (const torch::Dtype dtype : {torch::kFloat, torch::kDouble}) {
+      for (const int64_t batch : {1, 2, 3, 4, 5, 6, 7, 11}) {
+        for (int64_t hidden = 1; hidden < 150; hidden += 1 + (hidden / 8)) {
+          SCOPED_TRACE(c10::str("batch ", batch, ", width ", hidden, ", ", dtype));
+          expect_fused_equals_plain_loop(std::make_shared<StockCell<torch::nn::RNNCell>>(5, hidden),
+                                         torch::randn({2, batch, 5}, dtype));
+        }
+      }
+    }
+  });
+}
+
 TEST(Sequence, LongerThanAChunkAtBatchOne) {
   torch::manual_seed(1);
   expect_fused_equals_plain_loop(std::make_shared<StarCell>(1, 32), torch::randn({1500, 1, 1}));

@@ -66,6 +66,17 @@ TEST(Plan, MergesProductsWithACommonOperand) {
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 2 * kHidden)));
 }
 
+TEST(Plan, JoinsEachGateWithWhatItMultiplies) {
+  using enum graph::Op;
+  const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
+  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
+  std::vector<graph::Op> operations;
+  for (const cpu::Instruction& each : program.stages(Phase::kLoop).back().instructions) {
+    operations.push_back(each.op);
+  }
+  EXPECT_THAT(operations, ::testing::UnorderedElementsAre(kTanh, kGate, kGateAdd, kTanh, kGate));
+}
+
 TEST(Plan, BackwardLoopsOnlyOverTheStatesGradient) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program =
