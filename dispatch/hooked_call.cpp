@@ -11,15 +11,28 @@
 namespace tenter::detail {
 namespace {
 
-constexpr size_t kGlobal = 0;
 constexpr size_t kOwn = 1;
+constexpr uint8_t kForwardFlag = flag_of(Role::kForward);
+
+std::array<std::shared_ptr<const HookLists>, 2> read_lists(const Hookable& module, bool global,
+                                                           bool own) {
+  return {global ? global_table()->lists() : nullptr, own ? table_of(module)->lists() : nullptr};
+}
+
+// Read after the body, so that a forward hook added by a pre-hook or the body runs in that call.
+auto read_forward_lists(const Hookable& module) {
+  return read_lists(module, (global_call_flags.load(std::memory_order_relaxed) & kForwardFlag) != 0,
+                    (Access::own_flags(module) & kForwardFlag) != 0);
+}
 
 template <class Lists, class Visitor>
 void for_each_entry(const Lists& lists, Role role, const Visitor& visit) {
-  for (const auto& list : lists) {
-    if (!list) continue;
+  const auto visit_all = [&](const auto& list) {
+    if (!list) return;
     for (const auto& entry : (*list)[role]) visit(entry);
-  }
+  };
+  visit_all(lists[0]);
+  visit_all(lists[kOwn]);
 }
 
 void tell(HookEntry& observer, std::function<void(const Call&)> Observer::* side,
@@ -46,119 +59,124 @@ void run_while_unwinding(const Hookable& module, const char* what, const Functio
 
 }  // namespace
 
-// Flattened, like the others on the way of a lone forward hook: GCC would otherwise call out for
-// each small vector and reference count.
-[[gnu::flatten]] HookedCall::HookedCall(Hookable& module) : call_(module) {
+HookedCall::Extras::Extras(Lists lists) : lists(std::move(lists)) {}
+
+HookedCall::Extras::~Extras() = default;
+
+bool HookedCall::start() {
+  const Hookable& module = call_.module();
   const uint8_t global = global_call_flags.load(std::memory_order_relaxed);
   const uint8_t own = Access::own_flags(module);
   if ((global & kTracingFlag) != 0) Trace::report(module);
-  if (((global | own) & kHookFlags) != 0) {
-    has_audience_ = true;
-    HookBarrier::report(module);
-  } else if ((own & flag_of(Role::kObserver)) != 0) {
-    has_audience_ = !HookBarrier::active();
+  const bool hooked = ((global | own) & kHookFlags) != 0;
+  if (hooked) HookBarrier::report(module);
+  const bool has_audience =
+      hooked || ((own & flag_of(Role::kObserver)) != 0 && !HookBarrier::active());
+  if (has_audience) table_of(module)->settle_name(module);
+  if ((((global & kHookFlags) | own) & ~kForwardFlag) != 0) {
+    open_extras((global & kHookFlags) != 0, own != 0);
   }
+  return has_audience;
+}
 
-  HookTable& table = *table_of(module);
-  if (has_audience_) table.settle_name(module);
-  if ((global & kHookFlags) != 0) first_lists_[kGlobal] = global_table()->lists();
-  if (own != 0) first_lists_[kOwn] = table.lists();
-  for (const auto& lists : first_lists_) first_flags_ |= lists ? lists->flags : 0;
-  if ((first_flags_ & flag_of(Role::kSubstitute)) != 0) {
-    const HookEntry& latest = *(*first_lists_[kOwn])[Role::kSubstitute].back();
-    substitute_ = latest.get<std::shared_ptr<Substitute>>().get();
+C10_NOINLINE void HookedCall::open_extras(bool global, bool own) {
+  const auto& lists = extras_.emplace(read_lists(call_.module(), global, own)).lists[kOwn];
+  if (!lists) return;
+  if (const HookList& substitutes = (*lists)[Role::kSubstitute]; !substitutes.empty()) {
+    extras_->substitute = substitutes.back()->get<std::shared_ptr<Substitute>>().get();
   }
-  if ((first_flags_ & flag_of(Role::kScope)) != 0) {
-    scope_ = (*first_lists_[kOwn])[Role::kScope].front()->get<ScopeOpener>()(module);
+  if (const HookList& scopes = (*lists)[Role::kScope]; !scopes.empty()) {
+    extras_->scope = scopes.front()->get<ScopeOpener>()(call_.module());
   }
 }
 
-[[gnu::flatten]] HookedCall::~HookedCall() = default;
-
-bool HookedCall::run_before_body() {
-  const bool replaced = first_flags_ != flag_of(Role::kForward) && run_early_entries();
-  call_.body_started_ = true;
-  return replaced;
-}
-
-C10_NOINLINE bool HookedCall::run_early_entries() {
-  for_each_entry(first_lists_, Role::kObserver, [&](const std::shared_ptr<HookEntry>& entry) {
+bool HookedCall::run_early_entries() {
+  const Lists& lists = extras_->lists;
+  for_each_entry(lists, Role::kObserver, [&](const std::shared_ptr<HookEntry>& entry) {
     tell(*entry, &Observer::before, call_);
-    ++observers_open_;
+    ++extras_->observers_open;
   });
   bool replaced = false;
-  for_each_entry(first_lists_, Role::kForwardPre, [&](const std::shared_ptr<HookEntry>& entry) {
+  for_each_entry(lists, Role::kForwardPre, [&](const std::shared_ptr<HookEntry>& entry) {
     replaced = true;
     run(*entry);
   });
   HookList backward_hooks;
   for (const Role role : {Role::kBackwardPre, Role::kBackward}) {
-    for_each_entry(first_lists_, role, [&](const auto& entry) { backward_hooks.push_back(entry); });
+    for_each_entry(lists, role, [&](const auto& entry) { backward_hooks.push_back(entry); });
   }
   if (!backward_hooks.empty() && at::GradMode::is_enabled()) {
-    backward_ = std::make_unique<BackwardSetup>(call_, std::move(backward_hooks));
+    extras_->backward = std::make_unique<BackwardSetup>(call_, std::move(backward_hooks));
     replaced = true;
   }
   return replaced;
 }
 
-// Read only now, so that a forward hook added by a pre-hook or the body runs in this call.
-void HookedCall::read_forward_hooks() {
-  const auto current = [&](size_t which, const HookTable& table) {
-    if (table.is_current(first_lists_[which].get())) return first_lists_[which].get();
-    return (later_lists_[which] = table.lists()).get();
-  };
-  forward_lists_ = {has_global_hooks() ? current(kGlobal, *global_table()) : nullptr,
-                    current(kOwn, *table_of(call_.module()))};
+// Flattened, because GCC would otherwise call out for each reference count.
+[[gnu::flatten]] void HookedCall::run_after_body() {
+  const Lists lists = read_forward_lists(call_.module());
+  run_forward_hooks(lists);
+  if (!extras_) return;
+  if (extras_->backward) extras_->backward->finish(call_);
+  while (extras_->observers_open != 0) finish_an_observer();
 }
 
-[[gnu::flatten]] void HookedCall::run_after_body() {
-  read_forward_hooks();
-  for_each_entry(*forward_lists_, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
-    ++forward_hooks_started_;
-    run(*entry);
+void HookedCall::run_forward_hooks(const Lists& lists) {
+  forward_hooks_ran_ = true;
+  size_t started = 0;
+  try {
+    for_each_entry(lists, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
+      ++started;
+      run(*entry);
+    });
+  } catch (...) {
+    run_always_call_hooks(lists, started);
+    throw;
+  }
+}
+
+C10_NOINLINE void HookedCall::run_always_call_hooks(const Lists& lists, size_t skipped) {
+  call_.failed_ = true;
+  size_t position = 0;
+  for_each_entry(lists, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
+    if (position++ < skipped || !entry->options.always_call) return;
+    run_while_unwinding(call_.module(), "an always_call hook", [&] { run(*entry); });
   });
-  if (backward_) backward_->finish(call_);
-  while (observers_open_ != 0) finish_an_observer();
 }
 
 void HookedCall::run(HookEntry& entry) {
   if (const HookEntry::Use use(entry); use) std::get<Hook>(use.action())(call_);
-  const auto fit = [](const Call::Tensors& tensors, const Required& required) {
-    return std::ranges::equal(tensors, required, [](const at::Tensor& tensor, bool is_required) {
-      return tensor.defined() || !is_required;
-    });
+  const auto complete = [](const Call::Tensors& tensors, size_t count) {
+    return tensors.size() == count && std::ranges::all_of(tensors, &at::Tensor::defined);
   };
-  if (call_.failed_) return;
-  if (!fit(call_.inputs, required_inputs_)) refuse(call_.inputs, required_inputs_, "inputs");
-  if (!fit(call_.outputs, required_outputs_)) refuse(call_.outputs, required_outputs_, "outputs");
-}
-
-C10_NOINLINE void HookedCall::refuse(const Call::Tensors& tensors, const Required& required,
-                                     const char* name) const {
-  TORCH_CHECK(tensors.size() == required.size(), "tenter: a hook on ", call_.module().name(),
-              " left ", tensors.size(), " tensors in call.", name, ", but ", required.size(),
-              " were expected. Replace tensors; do not add or remove any.");
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    TORCH_CHECK(tensors[i].defined() || !required[i], "tenter: a hook on ", call_.module().name(),
-                " left an undefined tensor in call.", name, "[", i,
-                "], but a tensor was expected. Only a std::optional may be emptied.");
+  if (!complete(call_.inputs, input_count_)) check(call_.inputs, 0, input_count_, "inputs");
+  if (!complete(call_.outputs, output_count_)) {
+    check(call_.outputs, input_count_, output_count_, "outputs");
   }
 }
 
-void HookedCall::finish_an_observer() {
-  tell(*(*first_lists_[kOwn])[Role::kObserver][--observers_open_], &Observer::after, call_);
+C10_NOINLINE void HookedCall::check(const Call::Tensors& tensors, size_t first_place, size_t count,
+                                    const char* name) const {
+  if (call_.failed_) return;
+  TORCH_CHECK(tensors.size() == count, "tenter: a hook on ", call_.module().name(), " left ",
+              tensors.size(), " tensors in call.", name, ", but ", count,
+              " were expected. Replace tensors; do not add or remove any.");
+  for (size_t i = 0; i < count; ++i) {
+    TORCH_CHECK(tensors[i].defined() || std::ranges::binary_search(may_be_absent_, first_place + i),
+                "tenter: a hook on ", call_.module().name(), " left an undefined tensor in call.",
+                name, "[", i, "], but a tensor was expected. Only a std::optional may be emptied.");
+  }
+}
+
+C10_NOINLINE void HookedCall::finish_an_observer() {
+  const HookList& observers = (*extras_->lists[kOwn])[Role::kObserver];
+  tell(*observers[--extras_->observers_open], &Observer::after, call_);
 }
 
 void HookedCall::unwind() {
   call_.failed_ = true;
-  if (!forward_lists_) read_forward_hooks();
-  size_t position = 0;
-  for_each_entry(*forward_lists_, Role::kForward, [&](const std::shared_ptr<HookEntry>& entry) {
-    if (position++ < forward_hooks_started_ || !entry->options.always_call) return;
-    run_while_unwinding(call_.module(), "an always_call hook", [&] { run(*entry); });
-  });
-  while (observers_open_ != 0) {
+  if (!forward_hooks_ran_) run_always_call_hooks(read_forward_lists(call_.module()), 0);
+  while (extras_ && extras_->observers_open != 0) {
     run_while_unwinding(call_.module(), "an observer", [&] { finish_an_observer(); });
   }
 }

@@ -57,7 +57,7 @@ void HookTable::edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change)
 
   HookLists lists = lists_ ? *lists_ : HookLists{};
   change(lists);
-  const uint8_t roles = lists.flags = roles_in(lists);
+  const uint8_t roles = roles_in(lists);
   if (!std::ranges::all_of(lists.by_role, &HookList::empty)) {
     replaced = std::make_shared<const HookLists>(std::move(lists));
   }
@@ -70,7 +70,6 @@ void HookTable::edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change)
   {
     const std::scoped_lock readers(lists_mutex_);
     lists_.swap(replaced);
-    current_ = lists_.get();
   }
   roles_ = roles;
   publish_flags();
@@ -156,7 +155,7 @@ void HookTable::rebind(Hookable* owner, CallFlags* flags) {
     name_settled_ = false;
     publish_flags();
   }
-  if (is_current(nullptr)) return;
+  if (!lists()) return;
   edit(/*adds_hook=*/false, [&](HookLists& lists) {
     if (owner == nullptr) lists = {};
   });

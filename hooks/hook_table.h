@@ -22,7 +22,6 @@ struct HookLists {
   const HookList& operator[](Role role) const { return by_role[static_cast<size_t>(role)]; }
 
   std::array<HookList, kRoles> by_role;
-  uint8_t flags = 0;  // Of the lists that are not empty.
 };
 
 struct NewHook {
@@ -55,7 +54,6 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
     const std::scoped_lock lock(lists_mutex_);
     return lists_;
   }
-  bool is_current(const HookLists* lists) const { return current_.load() == lists; }
   std::vector<HookInfo> list_hooks();
 
   bool has_hooks() const { return (roles_.load() & kHookFlags) != 0; }
@@ -81,7 +79,6 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
 
   mutable SpinLock lists_mutex_;  // Writers hold the edit mutex as well.
   std::shared_ptr<const HookLists> lists_;
-  std::atomic<const HookLists*> current_{nullptr};
   std::atomic<uint8_t> roles_{0};
   std::atomic<bool> name_settled_{false};
   std::atomic<uint64_t> entries_added_{0};

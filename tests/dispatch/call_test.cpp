@@ -206,6 +206,21 @@ TEST(Signatures, NestedTensorsAreFlattenedInOrder) {
   EXPECT_EQ(rest[1].item<int>(), 23);
 }
 
+TEST(Signatures, EachArgumentGetsItsOwnReplacement) {
+  using List = std::vector<Tensor>;
+  Lambda<Tensor(const Tensor&, const List&, const Tensor&, Tensor)> module(
+      [](const Tensor& a, const List& list, const Tensor& b, const Tensor& c) {
+        return torch::stack({a, list[0], list[1], b, c});
+      });
+  const Tensor x = torch::tensor(1);
+  const auto call = [&] { return module.forward(x, {x + 1, x + 2}, x + 3, x + 4); };
+  module.register_forward_hook([](Call& /*call*/) {});
+  EXPECT_TRUE(call().equal(torch::arange(1, 6)));
+  module.register_forward_pre_hook([](Call& call) { add_ten_to_each(call.inputs); });
+  EXPECT_TRUE(call().equal(torch::arange(11, 16)));
+  EXPECT_EQ(x.item<int>(), 1);
+}
+
 TEST(Signatures, AHookCanFillAndEmptyAnOptional) {
   Lambda<bool(const std::optional<Tensor>&)> module(
       [](const auto& mask) { return mask.has_value(); });

@@ -24,7 +24,7 @@ constexpr bool is_copyable() {
   }
 }
 
-// How the hooked path keeps an argument. Tensors that the caller lent read-only are copied, so that
+// How the hooked path keeps an argument. Read-only values that hold tensors are copied, so that
 // a hook can replace them; everything else stays a reference.
 template <class Arg, class Value = std::remove_cvref_t<Arg>>
 struct Held {
@@ -32,6 +32,11 @@ struct Held {
       std::conditional_t<HoldsTensors<Value> && std::is_const_v<std::remove_reference_t<Arg>>,
                          Value, Arg&&>;
   static Type hold(Arg&& arg) { return std::forward<Arg>(arg); }
+};
+
+template <>
+struct Held<const at::Tensor&> {
+  static LentTensor hold(const at::Tensor& tensor) { return {&tensor}; }
 };
 
 template <class Arg, HoldsTensors Item>
@@ -58,7 +63,9 @@ constexpr bool is_consumed() {
 // What the body gets. Where it would take the value away from the forward hooks, that is a copy.
 template <class Arg, class Value>
 decltype(auto) lend(Value& held) {
-  if constexpr (std::is_reference_v<Arg>) {
+  if constexpr (std::is_same_v<Value, LentTensor>) {
+    return *held.tensor;
+  } else if constexpr (std::is_reference_v<Arg>) {
     return held;
   } else if constexpr (is_consumed<Arg>()) {
     return std::move(held);

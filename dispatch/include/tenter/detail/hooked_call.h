@@ -4,8 +4,11 @@
 #include <tenter/flatten.h>
 #include <tenter/hookable.h>
 
+#include <array>
 #include <memory>
+#include <optional>
 #include <span>
+#include <vector>
 
 namespace tenter::detail {
 
@@ -13,30 +16,36 @@ class BackwardSetup;
 class Substitute;
 struct HookLists;
 
+// An argument that is one read-only tensor. It is not copied: once the call has begun, this points
+// into Call::inputs.
+struct LentTensor {
+  const at::Tensor* tensor;
+};
+
 class HookedCall {
  public:
-  explicit HookedCall(Hookable& module);
-  HookedCall(const HookedCall&) = delete;
-  HookedCall& operator=(const HookedCall&) = delete;
-  ~HookedCall();
+  explicit HookedCall(Hookable& module) : call_(module), has_audience_(start()) {}
 
   // If not, only the body is left to run.
   bool has_audience() const { return has_audience_; }
 
   template <class... Args>
-  void before_body(std::span<const Argument> arguments, Args&... args) {
+  [[gnu::always_inline]] void before_body(std::span<const Argument> arguments, Args&... args) {
     call_.arguments_ = arguments;
-    (for_each_tensor(args, Gather{call_.inputs, required_inputs_, /*takes=*/false}), ...);
-    if (!run_before_body()) return;
+    (gather_input(args), ...);
+    input_count_ = call_.inputs.size();
+    const bool replaced = extras_ && run_early_entries();
+    call_.body_started_ = true;
     [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
-    (for_each_tensor(args, [&](at::Tensor& tensor) { tensor = *next++; }), ...);
+    (hand_over(args, next, replaced), ...);
   }
 
   template <class... Result>
-  void after_body(Result&... result) {
+  [[gnu::always_inline]] void after_body(Result&... result) {
     // A user's Flatten may skip what is undefined, so only a lone tensor is moved from.
     [[maybe_unused]] constexpr bool kTakes = (std::is_same_v<Result, at::Tensor> && ...);
-    (for_each_tensor(result, Gather{call_.outputs, required_outputs_, kTakes}), ...);
+    (for_each_tensor(result, Gather<kTakes>{call_.outputs, input_count_, may_be_absent_}), ...);
+    output_count_ = call_.outputs.size();
     run_after_body();
     [[maybe_unused]] at::Tensor* next = call_.outputs.data();
     (for_each_tensor(result, [&](at::Tensor& tensor) { tensor = std::move(*next++); }), ...);
@@ -47,49 +56,85 @@ class HookedCall {
   void unwind();
 
   // Null if there is none.
-  Substitute* substitute() const { return substitute_; }
+  Substitute* substitute() const { return extras_ ? extras_->substitute : nullptr; }
 
  private:
-  // For each tensor, whether a hook has to leave a defined one in its place.
-  using Required = c10::SmallVector<bool, 8>;
+  // The global lists and the module's own. Either may be null.
+  using Lists = std::array<std::shared_ptr<const HookLists>, 2>;
 
+  // What a call needs only if it has more than forward hooks.
+  struct Extras {
+    explicit Extras(Lists lists);
+    ~Extras();
+
+    Lists lists;  // First, so that they outlive what they have opened.
+    std::shared_ptr<void> scope;
+    std::unique_ptr<BackwardSetup> backward;
+    Substitute* substitute = nullptr;
+    size_t observers_open = 0;
+  };
+
+  template <bool kTakes = false>
   struct Gather {
-    void operator()(at::Tensor& tensor) const { add(tensor, tensor.defined()); }
-    void operator()(at::Tensor& tensor, MayBeAbsent /*tag*/) const { add(tensor, false); }
-    void add(at::Tensor& tensor, bool is_required) const {
-      takes ? tensors.emplace_back(std::move(tensor)) : tensors.emplace_back(tensor);
-      required.push_back(is_required);
+    void operator()(at::Tensor& tensor) const { add(tensor, !tensor.defined()); }
+    void operator()(at::Tensor& tensor, MayBeAbsent /*tag*/) const { add(tensor, true); }
+    template <class Tensor>
+    [[gnu::always_inline]] void add(Tensor& tensor, bool is_optional) const {
+      if (C10_UNLIKELY(is_optional)) may_be_absent.push_back(first_place + tensors.size());
+      if constexpr (kTakes) {
+        tensors.emplace_back(std::move(tensor));
+      } else {
+        tensors.emplace_back(tensor);
+      }
     }
 
     Call::Tensors& tensors;
-    Required& required;
-    bool takes;
+    size_t first_place;
+    std::vector<size_t>& may_be_absent;
   };
 
-  // The global lists and the module's own. Either may be null.
-  using Lists = std::array<const HookLists*, 2>;
+  template <class Arg>
+  [[gnu::always_inline]] void gather_input(Arg& arg) {
+    const Gather<> gather{call_.inputs, 0, may_be_absent_};
+    if constexpr (std::is_same_v<Arg, LentTensor>) {
+      gather.add(*arg.tensor, !arg.tensor->defined());
+    } else {
+      for_each_tensor(arg, gather);
+    }
+  }
 
+  static void hand_over(LentTensor& arg, const at::Tensor*& next, bool /*replaced*/) {
+    arg.tensor = next++;
+  }
+  template <class Arg>
+  static void hand_over(Arg& arg, const at::Tensor*& next, bool replaced) {
+    for_each_tensor(arg, [&](at::Tensor& tensor) {
+      if (replaced) tensor = *next;
+      ++next;
+    });
+  }
+
+  // Returns whether there is an audience.
+  bool start();
+  void open_extras(bool global, bool own);
   // Returns whether the inputs may have been replaced.
-  bool run_before_body();
-  void run_after_body();
   bool run_early_entries();
-  void read_forward_hooks();
+  void run_after_body();
+  void run_forward_hooks(const Lists& lists);
+  void run_always_call_hooks(const Lists& lists, size_t skipped);
   void run(HookEntry& entry);
-  void refuse(const Call::Tensors& tensors, const Required& required, const char* name) const;
+  void check(const Call::Tensors& tensors, size_t first_place, size_t count,
+             const char* name) const;
   void finish_an_observer();
 
-  // First, so that the lists outlive what they have opened and are released last.
-  std::array<std::shared_ptr<const HookLists>, 2> first_lists_, later_lists_;
-  std::shared_ptr<void> scope_;
+  std::optional<Extras> extras_;
   Call call_;
-  Required required_inputs_, required_outputs_;
-  std::unique_ptr<BackwardSetup> backward_;
-  std::optional<Lists> forward_lists_;
-  size_t forward_hooks_started_ = 0;
-  size_t observers_open_ = 0;
-  Substitute* substitute_ = nullptr;
-  uint8_t first_flags_ = 0;
-  bool has_audience_ = false;
+  size_t input_count_ = 0;
+  size_t output_count_ = 0;
+  // The places, among the inputs and then the outputs, where a hook may leave no tensor. Ascending.
+  std::vector<size_t> may_be_absent_;
+  bool forward_hooks_ran_ = false;
+  bool has_audience_;  // Last, because start() needs the others.
 };
 
 // Chooses between a module's compiled body and its original. Run the choice while this lives.
