@@ -41,6 +41,27 @@ std::string nearest_names(const std::string& wanted, const std::vector<std::stri
                        [](std::string* out, const auto& item) { *out += item.second; });
 }
 
+// A path that leaves out a level is the usual slip, since a Recurrent adds one.
+std::string hint_at_deeper(const torch::nn::Module& root, const std::string& name) {
+  struct Visit {
+    const torch::nn::Module* module;
+    size_t parent;
+    std::string key;
+  };
+  std::vector<Visit> visits{{&root, 0, ""}};
+  for (size_t next = 0; next < visits.size() && visits.size() < kMaxPaths; ++next) {
+    if (next > 0 && visits[next].key == name) {
+      std::vector<std::string> keys;
+      for (; next > 0; next = visits[next].parent) keys.push_back(visits[next].key);
+      return " It has a \"" + absl::StrJoin(keys.rbegin(), keys.rend(), ".") + "\".";
+    }
+    for (const auto& child : visits[next].module->named_children()) {
+      if (*child) visits.push_back({child->get(), next, child.key()});
+    }
+  }
+  return "";
+}
+
 // By name, which a Hooked shares with its layer.
 bool builds_its_own_children(const torch::nn::Module& module) {
   return module.name().starts_with("torch::nn::Transformer") ||
@@ -81,7 +102,7 @@ Hookable& find(torch::nn::Module& root, std::string_view path) {
     const auto children = module->named_children();
     TORCH_CHECK(children.contains(name) && children[name], "tenter::find: no module at \"", path,
                 "\": ", module->name(), " has no child \"", name, "\". The nearest names are {",
-                nearest_names(name, children.keys()), "}.");
+                nearest_names(name, children.keys()), "}.", hint_at_deeper(*module, name));
     TORCH_CHECK(name != "out_proj" || !module->name().starts_with("torch::nn::MultiheadAttention"),
                 "tenter::find: a hook at \"", path,
                 "\" could never run: MultiheadAttention reads the weights of out_proj and never "

@@ -124,6 +124,7 @@ TEST(Hooks, FindFollowsAPathThroughStockModules) {
   EXPECT_EQ(&find(*fc, ""), fc.get());
   EXPECT_THAT([&] { find(root, "body.0"); }, fails_with("ReLU", "tenter::Hooked"));
   EXPECT_THAT([&] { find(root, "body.7"); }, fails_with("\"body.7\"", "{0, 1}"));
+  EXPECT_THAT([&] { find(root, "1"); }, fails_with("{body}", "It has a \"body.1\""));
 }
 
 TEST(Hooks, FindNamesTheNearestChildrenFirst) {

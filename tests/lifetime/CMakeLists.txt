@@ -30,7 +30,8 @@ endforeach()
 add_executable(tenter_address_rest EXCLUDE_FROM_ALL
   ../dispatch/backward_test.cpp ../dispatch/call_test.cpp ../dispatch/guard_test.cpp
   ../hooks/hooks_test.cpp ../module/own_files_test.cpp ../module/python_files_test.cpp
-  ../module/stock_test.cpp ../module/tools_test.cpp ../support/allocations.cpp)
+  ../module/state_dict_test.cpp ../module/stock_test.cpp ../module/tools_test.cpp
+  ../support/allocations.cpp)
 target_link_libraries(tenter_address_rest PRIVATE tenter_address_library tenter_test_files)
 add_dependencies(tenter_address_rest tenter_python_files)
 set_target_properties(tenter_address_rest
