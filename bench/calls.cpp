@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "bench/comparison.h"
+#include "bench/contest.h"
 #include "tests/support/allocations.h"
 
 namespace tenter::bench {
@@ -32,95 +33,72 @@ TORCH_MODULE_IMPL(WithHooks, HookableImpl);
 struct FinalImpl final : HookableImpl {};
 TORCH_MODULE(Final);
 
+constexpr int kCalls = 200'000;
+constexpr int kLayers = 20;
+
 template <class Holder>
-void time_calls(benchmark::State& state, Holder module, bool may_allocate = false) {
-  // Reference counts are not atomic until a process has had a second thread. Real ones have.
-  std::thread([] {}).join();
-  const Tensor x = torch::ones(1);
-  while (state.KeepRunningBatch(1000)) {
-    const int64_t before = testing::allocation_count();
-    for (int i = 0; i < 1000; ++i) {
-      benchmark::DoNotOptimize(module);
-      benchmark::DoNotOptimize(module(x));
-    }
-    TORCH_CHECK(may_allocate || testing::allocation_count() == before, "the call allocates");
-  }
+std::function<Run()> calls_of(const Holder& holder, int count = kCalls, bool may_allocate = false) {
+  return [=]() -> Run {
+    // Reference counts are not atomic until a process has had a second thread. Real ones have.
+    std::thread([] {}).join();
+    return [=, module = holder, x = torch::ones(1)]() mutable {
+      const int64_t before = testing::allocation_count();
+      for (int i = 0; i < count; ++i) {
+        benchmark::DoNotOptimize(module);
+        benchmark::DoNotOptimize(module->forward(x));
+      }
+      TORCH_CHECK(may_allocate || testing::allocation_count() == before, "the call allocates");
+      return module->forward(x);
+    };
+  };
 }
 
 // Both cases keep two threads busy, since those may share a core whatever they do.
-void time_calls_beside(benchmark::State& state, const WithHooks& ours, WithHooks theirs) {
-  const std::jthread other([&theirs](const std::stop_token& stop) {
-    const Tensor x = torch::ones(1);
-    while (!stop.stop_requested()) benchmark::DoNotOptimize(theirs(x));
-  });
-  time_calls(state, ours);
+std::function<Run()> calls_beside(const WithHooks& ours, const WithHooks& theirs) {
+  return [=]() -> Run {
+    return [own = calls_of(ours)(), other = calls_of(theirs)()] {
+      const std::jthread beside(other);
+      return own();
+    };
+  };
 }
 
-// An iteration is one layer.
 template <class Container, class Layer>
-void time_layers(benchmark::State& state) {
-  constexpr int kLayers = 20;
+std::function<Run()> calls_of_layers() {
   Container model;
   for (int i = 0; i < kLayers; ++i) model->push_back(Layer());
-  const Tensor x = torch::ones(1);
-  while (state.KeepRunningBatch(kLayers)) benchmark::DoNotOptimize(model->forward(x));
+  return calls_of(model, kCalls / kLayers, std::is_same_v<Layer, Plain>);
 }
 
 }  // namespace
 
 std::vector<Comparison> register_call_benchmarks() {
-  benchmark::RegisterBenchmark("call/plain",
-                               [](benchmark::State& state) { time_calls(state, Plain()); });
-  benchmark::RegisterBenchmark("call/unhooked",
-                               [](benchmark::State& state) { time_calls(state, WithHooks()); });
-  benchmark::RegisterBenchmark("call/final",
-                               [](benchmark::State& state) { time_calls(state, Final()); });
-  benchmark::RegisterBenchmark("call/hook_removed", [](benchmark::State& state) {
-    WithHooks module;
-    module->register_forward_hook([](Call&) {}).remove();
-    time_calls(state, module);
-  });
-  benchmark::RegisterBenchmark("call/hooked", [](benchmark::State& state) {
-    WithHooks module;
-    module->register_forward_hook([](Call&) {});
-    time_calls(state, module, /*may_allocate=*/true);
-  });
-  benchmark::RegisterBenchmark("call/two_threads/one_module", [](benchmark::State& state) {
-    const WithHooks module;
-    time_calls_beside(state, module, module);
-  });
-  benchmark::RegisterBenchmark("call/two_threads/a_module_each", [](benchmark::State& state) {
-    time_calls_beside(state, WithHooks(), WithHooks());
-  });
-  benchmark::RegisterBenchmark("call/layer/tenter", time_layers<nn::Sequential, WithHooks>);
-  benchmark::RegisterBenchmark("call/layer/stock", time_layers<torch::nn::Sequential, Plain>);
-  return {{.title = "unhooked call",
-           .ours = "call/unhooked",
-           .peers = {"call/plain"},
-           .max_extra_ns = 1},
-          {.title = "the same, of a final class",
-           .ours = "call/final",
-           .peers = {"call/plain"},
-           .max_extra_ns = 1},
-          {.title = "call after the hook is removed",
-           .ours = "call/hook_removed",
-           .peers = {"call/plain"},
-           .max_extra_ns = 1},
-          {.title = "call with one empty hook",
-           .ours = "call/hooked",
-           .peers = {"call/plain"},
-           .max_extra_ns = 60},
+  const Contest contest("call");
+  const auto time = [&](const char* way, const std::function<Run()>& prepare) {
+    return contest.time(way, 1, prepare, kCalls);
+  };
+  const std::string plain = time("plain", calls_of(Plain()));
+  const auto adds = [&](const char* title, const std::string& ours, double most_ns) {
+    return Comparison{.title = title, .ours = ours, .peers = {plain}, .max_extra_ns = most_ns};
+  };
+  WithHooks unhooked_again;
+  unhooked_again->register_forward_hook([](Call&) {}).remove();
+  WithHooks hooked;
+  hooked->register_forward_hook([](Call&) {});
+  const WithHooks shared;
+  const std::string layer = time("layer", calls_of_layers<nn::Sequential, WithHooks>());
+  return {adds("unhooked call", time("unhooked", calls_of(WithHooks())), 1),
+          adds("the same, of a final class", time("final", calls_of(Final())), 1),
+          adds("call after the hook is removed", time("hook_removed", calls_of(unhooked_again)), 1),
+          adds("call with one empty hook", time("hooked", calls_of(hooked)), 60),
           {.title = "two threads on one module",
-           .ours = "call/two_threads/one_module",
-           .peers = {"call/two_threads/a_module_each"},
+           .ours = time("one_module", calls_beside(shared, shared)),
+           .peers = {time("one_each", calls_beside(WithHooks(), WithHooks()))},
            .max_extra_ns = 1},
-          {.title = "a layer of a Sequential",
-           .ours = "call/layer/tenter",
-           .peers = {"call/plain"},
-           .max_extra_ns = 10},
+          adds("a layer of a Sequential", layer, 10),
           {.title = "the same, against stock",
-           .ours = "call/layer/tenter",
-           .peers = {"call/layer/stock"}}};
+           .ours = layer,
+           .peers = {time("stock", calls_of_layers<torch::nn::Sequential, Plain>())}}};
 }
 
 }  // namespace tenter::bench

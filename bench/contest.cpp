@@ -62,6 +62,7 @@ struct Contest::Entrant {
   int threads;
   bool has_own_threads;  // The others share OpenMP's.
   std::function<Run()> prepare;
+  int repeats;
   Run run;
   at::Device device = at::kCPU;
   std::vector<double> seconds;
@@ -124,7 +125,8 @@ Contest::Contest(std::string title, std::optional<double> tolerance)
     while (state.KeepRunning()) hold_rounds(entrants);
     for (Entrant& entrant : entrants) {
       std::ranges::sort(entrant.seconds);
-      state.counters[entrant.name] = 1e9 * entrant.seconds[entrant.seconds.size() / 2];
+      state.counters[entrant.name] =
+          1e9 * entrant.seconds[entrant.seconds.size() / 2] / entrant.repeats;
     }
     wait_for_idle_threads();
   };
@@ -135,10 +137,10 @@ Contest::Contest(std::string title, std::optional<double> tolerance)
       ->Unit(benchmark::kSecond);
 }
 
-std::string Contest::time(const std::string& way, int threads,
-                          const std::function<Run()>& prepare) const {
-  entrants_->push_back(
-      {c10::str(title_, "/", way, "/threads:", threads), threads, way == "ONNX Runtime", prepare});
+std::string Contest::time(const std::string& way, int threads, const std::function<Run()>& prepare,
+                          int repeats) const {
+  entrants_->push_back({c10::str(title_, "/", way, "/threads:", threads), threads,
+                        way == "ONNX Runtime", prepare, repeats});
   return entrants_->back().name;
 }
 

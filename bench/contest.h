@@ -23,8 +23,10 @@ class Contest {
 
   const std::string& title() const { return title_; }
 
-  // Returns the name of the median. A result on a GPU is timed by events there.
-  std::string time(const std::string& way, int threads, const std::function<Run()>& prepare) const;
+  // Returns the name of the median. A result on a GPU is timed by events there. A run that does
+  // its job `repeats` times counts for that share of its time.
+  std::string time(const std::string& way, int threads, const std::function<Run()>& prepare,
+                   int repeats = 1) const;
 
  private:
   std::string title_;

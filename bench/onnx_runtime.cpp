@@ -1,5 +1,5 @@
 // ONNX Runtime on a model of one node, whose weights are initializers, so that it packs them once.
-#include <onnxruntime/core/session/onnxruntime_cxx_api.h>
+#include <core/session/onnxruntime_cxx_api.h>
 
 #include <algorithm>
 #include <array>

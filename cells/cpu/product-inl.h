@@ -72,7 +72,7 @@ struct Products {
   template <int kRows, int kVectors>
   struct AddOuter {
     static void run(T* sum, Matrix<T> a, Matrix<T> b, int64_t depth, int64_t count) {
-      for (; count > 0; --count, a.data += kRows, sum += kRows * kVectors * kLanes) {
+      for (; count > 0; --count, a.data += kRows, sum += kLanes * kVectors * kRows) {
         Tile<T, kRows, kVectors> tile({});
         tile.add_product({a.data, 1, a.row}, {b.data, b.row}, depth, nullptr);
         tile.add_to({sum, kVectors * kLanes});

@@ -14,7 +14,7 @@ class TypedRun final : public ResidentRun {
   TypedRun(const Program& program, const Arguments& arguments)
       : arguments_(arguments),
         tiling_(choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), 1)),
-        weights_(pack_weights<T>(program, tiling_, arguments, 1)),
+        weights_(pack_weights<T>(program, tiling_, arguments)),
         worker_(program, tiling_, weights_, arguments_),
         rows_(arguments.batch) {
     std::iota(rows_.begin(), rows_.end(), 0);
@@ -29,7 +29,7 @@ class TypedRun final : public ResidentRun {
  private:
   Arguments arguments_;
   Tiling tiling_;
-  std::vector<Panels<T>> weights_;
+  std::vector<PackedWeight<T>> weights_;
   Worker<T> worker_;
   std::vector<int64_t> rows_;
 };

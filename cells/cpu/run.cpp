@@ -35,7 +35,7 @@ void run(const Program& program, const Arguments& arguments) {
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
 
-  const std::vector<Panels<T>> weights = pack_weights<T>(program, tiling, arguments, threads);
+  const std::vector<PackedWeight<T>> weights = pack_weights<T>(program, tiling, arguments);
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   std::vector<std::unique_ptr<Worker<T>>> workers(tiling.workers);
   const auto work = [&](int index) {
@@ -50,7 +50,7 @@ void run(const Program& program, const Arguments& arguments) {
 
   // In a fixed order, so that the same call gives the same bits.
   for (const auto& worker : workers) {
-    for (const Panels<T>& sum : worker->sums()) sum.add_to(arguments.slots, threads);
+    for (const PackedWeight<T>& sum : worker->sums()) sum.add_to(arguments.slots, threads);
   }
 }
 

@@ -43,10 +43,9 @@ class Tile {
   HWY_INLINE void add_product(Matrix<T> a, Matrix<T> b, int64_t depth, Ahead ahead) {
     for (int64_t rounds = depth / kUnrolled; rounds > 0; --rounds, a = a.at(0, kUnrolled)) {
       if constexpr (std::is_integral_v<Ahead>) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the weight.
-        __builtin_prefetch(
-            reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(b.data) + (ahead * sizeof(T))), 0,
-            2);
+        // As a number, because it may lie outside the weight.
+        const uintptr_t wanted = reinterpret_cast<uintptr_t>(b.data) + (ahead * sizeof(T));
+        __builtin_prefetch(reinterpret_cast<void*>(wanted), 0, 2);  // NOLINT(*-no-int-to-ptr)
       }
       HWY_UNROLL(4)
       for (int i = 0; i < kUnrolled; ++i, b = b.at(1)) {

@@ -22,7 +22,7 @@ int64_t Worker<T>::scratch_size() const {
 
 template <class T>
 Worker<T>::Worker(const Program& program, const Tiling& tiling,
-                  const std::vector<Panels<T>>& weights, const Arguments& arguments)
+                  const std::vector<PackedWeight<T>>& weights, const Arguments& arguments)
     : program_(program),
       tiling_(tiling),
       weights_(weights),
@@ -172,7 +172,7 @@ void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame
 
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-  const Panels<T>& weight = weights_[instruction.index];
+  const PackedWeight<T>& weight = weights_[instruction.index];
   share(tiling_.threads_per_stage, weight.strips().count, rows * weight.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
           kernels_.multiply(
@@ -190,7 +190,7 @@ void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, 
 
 template <class T>
 void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-  const Panels<T>& sum = sums_[instruction.index];
+  const PackedWeight<T>& sum = sums_[instruction.index];
   share(tiling_.threads_per_stage, sum.strips().count, rows * sum.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
           for (int64_t strip = begin; strip < end; ++strip) {

@@ -5,23 +5,29 @@
 #include <span>
 #include <vector>
 
-#include "cells/cpu/panels.h"
+#include "cells/cpu/packed_weight.h"
 #include "cells/cpu/run.h"
 #include "cells/cpu/tiling.h"
 
 namespace tenter::cpu {
 
 template <class T>
-std::vector<Panels<T>> pack_weights(const Program& program, const Tiling& tiling,
-                                    const Arguments& arguments, int threads) {
-  std::vector<int64_t> rows(program.weights.size(), tiling.band_rows * tiling.chunk_steps);
+std::vector<PackedWeight<T>> pack_weights(const Program& program, const Tiling& tiling,
+                                          const Arguments& arguments) {
+  std::vector<bool> in_loop(program.weights.size());
   for (const Stage& stage : program.stages(graph::Phase::kLoop)) {
     const Instruction& first = stage.instructions[0];
-    if (first.op == graph::Op::kProduct) rows[first.index] = tiling.band_rows;
+    if (first.op == graph::Op::kProduct) in_loop[first.index] = true;
   }
-  std::vector<Panels<T>> weights;
+  std::vector<PackedWeight<T>> weights;
   for (const graph::Weight& weight : program.weights) {
-    weights.emplace_back(weight, rows[weights.size()]).read_from(arguments.slots, threads);
+    const int64_t rows = tiling.band_rows * (in_loop[weights.size()] ? 1 : tiling.chunk_steps);
+    PackedWeight<T>& packed = weights.emplace_back(weight, rows);
+    // Only threads that will read the weight pack it, which leaves it in their own caches.
+    const int readers =
+        tiling.workers *
+        worthwhile_threads(tiling.threads_per_stage, packed.strips().count, rows * packed.size());
+    packed.read_from(arguments.slots, readers);
   }
   return weights;
 }
@@ -29,7 +35,7 @@ std::vector<Panels<T>> pack_weights(const Program& program, const Tiling& tiling
 template <class T>
 class Worker {
  public:
-  Worker(const Program& program, const Tiling& tiling, const std::vector<Panels<T>>& weights,
+  Worker(const Program& program, const Tiling& tiling, const std::vector<PackedWeight<T>>& weights,
          const Arguments& arguments);
 
   // Takes these rows through all steps. With lengths they come longest first, and without they are
@@ -37,7 +43,7 @@ class Worker {
   void run(std::span<const int64_t> rows);
 
   // This worker's share of the gradients that are summed over the batch.
-  const std::vector<Panels<T>>& sums() const { return sums_; }
+  const std::vector<PackedWeight<T>>& sums() const { return sums_; }
 
  private:
   // The part of the sequence that is in scratch, where its rows lie step after step.
@@ -68,12 +74,12 @@ class Worker {
 
   const Program& program_;
   const Tiling& tiling_;
-  const std::vector<Panels<T>>& weights_;
+  const std::vector<PackedWeight<T>>& weights_;
   const Arguments& arguments_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Buffer<T> scratch_;
   Frame<T> frame_;
-  std::vector<Panels<T>> sums_;
+  std::vector<PackedWeight<T>> sums_;
   Chunk chunk_;
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;

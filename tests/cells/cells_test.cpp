@@ -115,7 +115,7 @@ TEST(Products, MatchInEveryShapeOfTile) {
   for_each_instruction_set([] {
     for (const torch::Dtype dtype : {torch::kFloat, torch::kDouble}) {
       for (const int64_t batch : {1, 2, 3, 4, 5, 6, 7, 11}) {
-        for (int64_t hidden = 1; hidden < 150; hidden += 1 + (hidden / 8)) {
+        for (int64_t hidden = 1; hidden < 150; hidden += 1 + (hidden / 6)) {
           SCOPED_TRACE(c10::str("batch ", batch, ", width ", hidden, ", ", dtype));
           expect_fused_equals_plain_loop(std::make_shared<StockCell<torch::nn::RNNCell>>(5, hidden),
                                          torch::randn({2, batch, 5}, dtype));

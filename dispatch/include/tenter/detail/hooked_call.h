@@ -34,7 +34,7 @@ class HookedCall {
     call_.arguments_ = arguments;
     (gather_input(args), ...);
     input_count_ = call_.inputs.size();
-    const bool replaced = extras_ && run_early_entries();
+    [[maybe_unused]] const bool replaced = extras_ && run_early_entries();
     call_.body_started_ = true;
     [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
     (hand_over(args, next, replaced), ...);

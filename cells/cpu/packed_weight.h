@@ -17,10 +17,10 @@ Matrix<T> matrix_in(const graph::Strided& slot, int64_t step = 0) {
 }
 
 template <class T>
-class Panels {
+class PackedWeight {
  public:
   // For products whose result has at most so many rows.
-  Panels(const graph::Weight& weight, int64_t result_rows)
+  PackedWeight(const graph::Weight& weight, int64_t result_rows)
       : weight_(&weight),
         strips_(best_kernels<T>().cut(weight.width_in(), weight.width_out(), result_rows)),
         buffer_(size()) {
