@@ -86,9 +86,9 @@ struct Kernels {
   Strips<T> (*cut)(int64_t rows, int64_t columns, int64_t result_rows) = nullptr;
   // out = a * weight + addend
   void (*multiply)(const Product<T>&) = nullptr;
-  // One strip of `sum` += transpose(a) * b. Both have `rows` rows. Cut `sum` for kManyRows.
+  // One strip of `sum` += a * b. Cut `sum` for kManyRows.
   void (*add_outer)(const Strips<T>& sum, int64_t strip, Matrix<T> a, Matrix<T> b,
-                    int64_t rows) = nullptr;
+                    int64_t depth) = nullptr;
 
   // These take any strides, and touch only the given extent.
   Copy copy = nullptr;

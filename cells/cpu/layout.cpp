@@ -68,9 +68,12 @@ std::vector<Home> find_homes(const Graph& graph) {
 }
 
 std::vector<bool> find_splats(const Graph& graph) {
+  constexpr int kShortRow = 256;
   std::vector<bool> splat(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    splat[id] = graph[id].op == Op::kBroadcast;
+    // A short row that the whole call shares costs little cache, and is quicker to read.
+    const bool is_small = graph[id].level == Level::kUniform && graph[id].width <= kShortRow;
+    splat[id] = graph[id].op == Op::kBroadcast && !is_small;
     if (is_elementwise(graph[id].op)) continue;
     for (const NodeId input : graph[id].inputs) splat[input] = false;
   }

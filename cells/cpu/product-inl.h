@@ -24,6 +24,7 @@ struct Products {
   static constexpr int kSums = kHas32Registers ? 24 : 12;
   static constexpr int kTallest = 6;
   static constexpr int kWidest = 8;
+  static constexpr int64_t kLine = 64 / sizeof(T);  // Of the cache.
   // A weight this small stays in the L1 cache beside the rows.
   static constexpr int64_t kSmallWeight = (16 << 10) / sizeof(T);
 
@@ -55,7 +56,6 @@ struct Products {
         const Matrix<T> b{weight.data + (column * weight.rows), kWidth};
         if constexpr (kRows > 3) {
           // Each tile asks for another of the cache lines that a round takes of the next strip.
-          constexpr int64_t kLine = 64 / sizeof(T);
           constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
           const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
           tile.add_product(corner(product.a, 0), b, weight.rows,
@@ -72,9 +72,11 @@ struct Products {
   template <int kRows, int kVectors>
   struct AddOuter {
     static void run(T* sum, Matrix<T> a, Matrix<T> b, int64_t depth, int64_t count) {
-      for (; count > 0; --count, a.data += kRows, sum += kLanes * kVectors * kRows) {
+      for (; count > 0; --count, a = a.at(kRows), sum += kLanes * kVectors * kRows) {
+        HWY_UNROLL(24)
+        for (int64_t i = 0; i < kLanes * kVectors * kRows; i += kLine) __builtin_prefetch(sum + i);
         Tile<T, kRows, kVectors> tile({});
-        tile.add_product({a.data, 1, a.row}, {b.data, b.row}, depth, nullptr);
+        tile.add_product({a.data, a.row}, {b.data, b.row}, depth, nullptr);
         tile.add_to({sum, kVectors * kLanes});
       }
     }
@@ -140,7 +142,7 @@ struct Products {
                         int64_t depth) {
     cover(sum.rows, kTallest, [&](int64_t row, int64_t rows, int64_t count) {
       find<AddOuter, kSums / kTallest>(rows, sum[strip].row)(
-          sum[strip].at(row).data, a.at(0, row), b.at(0, strip * sum.width), depth, count);
+          sum[strip].at(row).data, a.at(row), b.at(0, strip * sum.width), depth, count);
     });
   }
 

@@ -30,7 +30,7 @@ inline constexpr size_t kScopes = 5;
 
 struct Place {
   Scope scope = Scope::kUniform;
-  // A broadcast that only element-wise operations read is stored as a single vector.
+  // A broadcast that only element-wise operations read may be stored as a single vector.
   bool splat = false;
   int column = 0;
 };

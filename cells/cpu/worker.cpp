@@ -5,6 +5,14 @@ namespace tenter::cpu {
 using graph::Op;
 using graph::Phase;
 
+namespace {
+
+int64_t tallest(const std::vector<graph::Weight>& weights) {
+  return weights.empty() ? 0 : std::ranges::max(weights, {}, &graph::Weight::rows).rows;
+}
+
+}  // namespace
+
 template <class T>
 std::array<int64_t, kScopes> Worker<T>::scratch_rows() const {
   return {1, tiling_.tile_rows * tiling_.threads_per_stage, tiling_.band_rows,
@@ -28,6 +36,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
       weights_(weights),
       arguments_(arguments),
       scratch_(scratch_size()),
+      turned_(tallest(program.sums) * turned_stride()),
       frame_{.strides = program.columns} {
   T* next = scratch_.data();
   for (size_t scope = 0; scope < kScopes; ++scope) {
@@ -191,11 +200,13 @@ void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, 
 template <class T>
 void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   const PackedWeight<T>& sum = sums_[instruction.index];
+  // Read in place, the left operand would give a tile only a few numbers of each cache line.
+  const Matrix<T> left{turned_.data(), turned_stride()};
+  kernels_.copy(left, frame[instruction.in[0]].transposed(), sum.strips().rows, rows);
   share(tiling_.threads_per_stage, sum.strips().count, rows * sum.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
           for (int64_t strip = begin; strip < end; ++strip) {
-            kernels_.add_outer(sum.strips(), strip, frame[instruction.in[0]],
-                               frame[instruction.in[1]], rows);
+            kernels_.add_outer(sum.strips(), strip, left, frame[instruction.in[1]], rows);
           }
         });
 }

@@ -55,6 +55,9 @@ class Worker {
 
   std::array<int64_t, kScopes> scratch_rows() const;
   int64_t scratch_size() const;
+  int64_t turned_stride() const {
+    return round_up(tiling_.band_rows * tiling_.chunk_steps, kColumnAlignment) | kColumnAlignment;
+  }
 
   int64_t length(int64_t row) const {
     return arguments_.lengths.empty() ? arguments_.steps : arguments_.lengths[row];
@@ -78,6 +81,7 @@ class Worker {
   const Arguments& arguments_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Buffer<T> scratch_;
+  Buffer<T> turned_;  // One value of a chunk, transposed.
   Frame<T> frame_;
   std::vector<PackedWeight<T>> sums_;
   Chunk chunk_;

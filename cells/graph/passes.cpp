@@ -152,12 +152,15 @@ Graph contract_gates(const Graph& graph) {
     if (node.op != Op::kMul && node.op != Op::kMulAdd) return {};
     for (const int side : {0, 1}) {
       const Node& gate = graph[node.inputs[side]];
-      if (gate.op != Op::kSigmoid || uses[node.inputs[side]] != 1 || gate.level != node.level)
-        continue;
-      const Expr opening = to[gate.inputs[0]];
+      if (uses[node.inputs[side]] != 1 || gate.level != node.level) continue;
       const Expr value = to[node.inputs[1 - side]];
-      return node.op == Op::kMul ? Gate(opening, value)
-                                 : GateAdd(opening, value, to[node.inputs[2]]);
+      if (gate.op == Op::kSigmoid) {
+        const Expr opening = to[gate.inputs[0]];
+        return node.op == Op::kMul ? Gate(opening, value)
+                                   : GateAdd(opening, value, to[node.inputs[2]]);
+      }
+      if (gate.op == Op::kSub && node.op == Op::kMul)
+        return SubMul(to[gate.inputs[0]], to[gate.inputs[1]], value);
     }
     return {};
   }));

@@ -10,8 +10,8 @@ Graph optimize_forward(const Graph& graph);
 // For the gradient of an optimized step, whose products are already split and merged.
 Graph optimize_backward(const Graph& graph);
 
-// Joins a sigmoid with the one multiplication that uses it, which spares an interpreter a pass over
-// the row. The result cannot be derived.
+// Joins a sigmoid, or a difference such as 1 - gate, with the one multiplication that uses it. That
+// spares an interpreter a pass over the row. The result cannot be derived.
 Graph contract_gates(const Graph& graph);
 
 // Makes a step, forward or backward, do nothing in the rows where slot `valid` holds 0: the state
