@@ -33,6 +33,18 @@ TORCH_MODULE_IMPL(WithHooks, HookableImpl);
 struct FinalImpl final : HookableImpl {};
 TORCH_MODULE(Final);
 
+// As in a layer whose body has a source file of its own: each side makes exactly one call.
+struct PlainApartImpl : torch::nn::Module {
+  [[gnu::noinline]] Tensor forward(const Tensor& x) { return x; }  // NOLINT(*-to-static)
+};
+TORCH_MODULE(PlainApart);
+
+struct ApartImpl : Module<Tensor(const Tensor&)> {
+ protected:
+  [[gnu::noinline]] Tensor compute(const Tensor& x) override { return x; }
+};
+TORCH_MODULE(Apart);
+
 constexpr int kCalls = 200'000;
 constexpr int kLayers = 20;
 
@@ -89,6 +101,10 @@ std::vector<Comparison> register_call_benchmarks() {
   const std::string layer = time("layer", calls_of_layers<nn::Sequential, WithHooks>());
   return {adds("unhooked call", time("unhooked", calls_of(WithHooks())), 1),
           adds("the same, of a final class", time("final", calls_of(Final())), 1),
+          {.title = "the same, of a body compiled apart",
+           .ours = time("apart", calls_of(Apart())),
+           .peers = {time("plain_apart", calls_of(PlainApart()))},
+           .max_extra_ns = 1},
           adds("call after the hook is removed", time("hook_removed", calls_of(unhooked_again)), 1),
           adds("call with one empty hook",
                time("hooked", calls_of(hooked, kCalls, /*may_allocate=*/true)), 60),
