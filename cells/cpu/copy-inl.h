@@ -20,7 +20,8 @@ struct Copies {
   using D = typename Math<T>::D;
   using V = typename Math<T>::V;
   static constexpr int64_t kLanes = Math<T>::kLanes;
-  // Shuffles are cheap within blocks of 128 bits.
+  // Shuffles are cheap within blocks of 128 bits. They are called unqualified below, because
+  // Highway's scalar target has none.
   static constexpr int64_t kBlock = 16 / sizeof(T);
 
   static HWY_INLINE void write(T value, T* to) { *to = kAdds ? *to + value : value; }
@@ -51,8 +52,8 @@ struct Copies {
       return hn::LoadU(part, first);
     } else {
       const hn::Half<Part> half;
-      return hn::Combine(part, load_blocks(half, first + (kBlocks / 2 * stride), stride),
-                         load_blocks(half, first, stride));
+      return Combine(part, load_blocks(half, first + (kBlocks / 2 * stride), stride),
+                     load_blocks(half, first, stride));
     }
   }
 
@@ -62,8 +63,8 @@ struct Copies {
       return load_blocks(D(), from.at(0, column).data, kBlock * from.column);
     };
     const auto store_two = [&](V a, V b, int row) HWY_ATTR {
-      write_vector(hn::InterleaveLower(D(), a, b), to.at(row).data);
-      write_vector(hn::InterleaveUpper(D(), a, b), to.at(row + 1).data);
+      write_vector(InterleaveLower(D(), a, b), to.at(row).data);
+      write_vector(InterleaveUpper(D(), a, b), to.at(row + 1).data);
     };
     if constexpr (kBlock == 2) {
       store_two(load(0), load(1), 0);
@@ -72,8 +73,8 @@ struct Copies {
       const V b = load(1);
       const V c = load(2);
       const V d = load(3);
-      store_two(hn::InterleaveLower(D(), a, c), hn::InterleaveLower(D(), b, d), 0);
-      store_two(hn::InterleaveUpper(D(), a, c), hn::InterleaveUpper(D(), b, d), 2);
+      store_two(InterleaveLower(D(), a, c), InterleaveLower(D(), b, d), 0);
+      store_two(InterleaveUpper(D(), a, c), InterleaveUpper(D(), b, d), 2);
     }
   }
 
