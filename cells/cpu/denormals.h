@@ -7,24 +7,32 @@
 namespace tenter::cpu {
 
 #ifdef __SSE2__
-inline constexpr bool kFlushesDenormals = true;
+inline constexpr unsigned kFlushBits = _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON;
+inline unsigned float_mode() { return _mm_getcsr(); }
+inline void set_float_mode(unsigned mode) { _mm_setcsr(mode); }
 #else
-inline constexpr bool kFlushesDenormals = false;
+inline constexpr unsigned kFlushBits = 0;
+inline unsigned float_mode() { return 0; }
+inline void set_float_mode(unsigned /*mode*/) {}
 #endif
+inline constexpr bool kFlushesDenormals = kFlushBits != 0;
+
+// Gives this thread a floating-point mode while it lives.
+class InFloatMode {
+ public:
+  explicit InFloatMode(unsigned mode) { set_float_mode(mode); }
+  InFloatMode(const InFloatMode&) = delete;
+  InFloatMode& operator=(const InFloatMode&) = delete;
+  ~InFloatMode() { set_float_mode(before_); }
+
+ private:
+  unsigned before_ = float_mode();
+};
 
 // While one lives, this thread takes denormal numbers for zero. A state that decays in silence ends
 // up among them, and x86 processors then take many times as long.
-class FlushDenormals {
-#ifdef __SSE2__
- public:
-  FlushDenormals() { _mm_setcsr(before_ | _MM_FLUSH_ZERO_ON | _MM_DENORMALS_ZERO_ON); }
-  FlushDenormals(const FlushDenormals&) = delete;
-  FlushDenormals& operator=(const FlushDenormals&) = delete;
-  ~FlushDenormals() { _mm_setcsr(before_); }
-
- private:
-  unsigned before_ = _mm_getcsr();
-#endif
+struct FlushDenormals : InFloatMode {
+  FlushDenormals() : InFloatMode(float_mode() | kFlushBits) {}
 };
 
 }  // namespace tenter::cpu

@@ -3,7 +3,6 @@
 #include <memory>
 #include <numeric>
 
-#include "cells/cpu/denormals.h"
 #include "cells/cpu/worker.h"
 
 namespace tenter::cpu {
@@ -25,12 +24,8 @@ std::vector<std::vector<int64_t>> share_rows(const Arguments& arguments, int wor
   return shares;
 }
 
-}  // namespace
-
 template <class T>
-void run(const Program& program, const Arguments& arguments) {
-  if (arguments.batch == 0 || arguments.steps == 0) return;
-  const FlushDenormals flush;
+void run_workers(const Program& program, const Arguments& arguments) {
   const int threads = available_threads();
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
@@ -52,6 +47,14 @@ void run(const Program& program, const Arguments& arguments) {
   for (const auto& worker : workers) {
     for (const PackedWeight<T>& sum : worker->sums()) sum.add_to(arguments.slots, threads);
   }
+}
+
+}  // namespace
+
+template <class T>
+void run(const Program& program, const Arguments& arguments) {
+  if (arguments.batch == 0 || arguments.steps == 0) return;
+  run_flushed([&] { run_workers<T>(program, arguments); });
 }
 
 template void run<float>(const Program&, const Arguments&);

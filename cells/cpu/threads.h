@@ -11,6 +11,9 @@ namespace tenter::cpu {
 // 1 inside a parallel region.
 int available_threads();
 
+// Flushes denormals in `body` and in its tasks. Only such a body may run tasks.
+void run_flushed(absl::FunctionRef<void()> body);
+
 // Calls task(0) to task(count - 1). They may run one after another, so none may wait for another.
 void run_tasks(int count, absl::FunctionRef<void(int)> task);
 
