@@ -32,6 +32,7 @@ struct Lifetime {
 std::vector<Home> find_homes(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   std::vector<Home> homes(graph.size());
+  std::vector<bool> overwritten(graph.size());
   const auto try_place = [&](NodeId id, const Node& inside, Home home) {
     const Node& node = graph[id];
     const bool same_rows = (node.level == Level::kUniform) == (inside.level == Level::kUniform);
@@ -48,12 +49,16 @@ std::vector<Home> find_homes(const Graph& graph) {
     // A product adds to its addend where that lies, which halves the scratch that a step touches.
     if (node.op == Op::kProduct && node.inputs.size() == 2 && uses[node.inputs[1]] == 1) {
       try_place(node.inputs[1], node, homes[id]);
+      overwritten[node.inputs[1]] = true;
     }
     if (node.op != Op::kCat) continue;
     for (int offset = 0; const NodeId piece : node.inputs) {
       const int end = offset + graph[piece].width;
       // A kernel also writes its padding, which must not land on a neighbour.
-      if (offset % kColumnAlignment == 0 && (end % kColumnAlignment == 0 || end == node.width)) {
+      const bool fits =
+          offset % kColumnAlignment == 0 && (end % kColumnAlignment == 0 || end == node.width);
+      // A piece that others read too must outlast the product that overwrites this cat.
+      if (fits && (!overwritten[id] || uses[piece] == 1)) {
         try_place(piece, node, {homes[id].owner, homes[id].offset + offset, homes[id].next_step});
       }
       offset = end;

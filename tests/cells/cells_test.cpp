@@ -125,6 +125,27 @@ TEST(Products, MatchInEveryShapeOfTile) {
   });
 }
 
+TEST(Products, LeaveThePiecesOfTheirAddendToOtherReaders) {
+  struct Widening : Cell {
+    Widening()
+        : Cell({32}),
+          fc(register_module("fc", nn::Linear(torch::nn::LinearOptions(32, 64).bias(false)))) {}
+    nn::Linear fc;
+
+    Step step(const Tensor& x, const State& state) override {
+      const Tensor read_later = x.tanh() * state[0];
+      const Tensor operand = x - state[0];
+      const Tensor y = torch::cat({read_later, operand}, 1) + fc(operand);
+      return {y, {(y.narrow(1, 0, 32) * read_later).tanh()}};
+    }
+  };
+  torch::manual_seed(1);
+  for (const int64_t batch : {1, 16}) {
+    expect_fused_equals_plain_loop(std::make_shared<Widening>(),
+                                   torch::randn({3, batch, 32}, torch::kDouble));
+  }
+}
+
 TEST(Sequence, LongerThanAChunkAtBatchOne) {
   torch::manual_seed(1);
   expect_fused_equals_plain_loop(std::make_shared<StarCell>(1, 32), torch::randn({1500, 1, 1}));
