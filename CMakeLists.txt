@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tenter VERSION 0.2.0 LANGUAGES CXX
+project(tenter VERSION 0.3.0 LANGUAGES CXX
         DESCRIPTION "Module hooks and fused recurrent cells for LibTorch")
 
 option(TENTER_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

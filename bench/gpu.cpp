@@ -1,5 +1,8 @@
-// On a GPU: LSTM and GRU against cuDNN at the same precision, and other cells against the loop.
+// On a GPU: LSTM and GRU against cuDNN, at the same precision and with both at their defaults, and
+// other cells against the loop.
 #include <ATen/Context.h>
+#include <ATen/ops/cudnn_is_acceptable.h>
+#include <ATen/ops/empty.h>
 #include <torch/cuda.h>
 
 #include "bench/comparison.h"
@@ -11,24 +14,30 @@ namespace {
 struct Precision {
   const char* name;
   at::ScalarType dtype;
-  bool tf32;
+  bool rnn_tf32, matmul_tf32;
   double tolerance;
 };
 
-constexpr Precision kFloat32{"float32", at::kFloat, false, 1e-3};
-constexpr Precision kTf32{"tf32", at::kFloat, true, 1e-2};
-constexpr Precision kFloat16{"float16", at::kHalf, false, 2e-2};
-constexpr Precision kBFloat16{"bfloat16", at::kBFloat16, false, 1e-1};
+constexpr Precision kDefaults{"defaults", at::kFloat, true, false, 1e-2};
+constexpr Precision kFloat32{"float32", at::kFloat, false, false, 1e-3};
+constexpr Precision kTf32{"tf32", at::kFloat, true, true, 1e-2};
+constexpr Precision kFloat16{"float16", at::kHalf, false, false, 2e-2};
+constexpr Precision kBFloat16{"bfloat16", at::kBFloat16, false, false, 1e-1};
 
-// cuDNN and cuBLAS have a TF32 setting each, with different defaults.
-std::function<Run()> with_tf32(bool allowed, const std::function<Run()>& prepare) {
+std::function<Run()> with_tf32(const Precision& precision, const std::function<Run()>& prepare) {
   return [=]() -> Run {
-    return [allowed, run = prepare()] {
-      at::globalContext().setAllowTF32CuBLAS(allowed);
-      at::globalContext().setAllowTF32CuDNN(allowed);
+    return [precision, run = prepare()] {
+      at::globalContext().setAllowTF32CuDNN(precision.rnn_tf32);
+      at::globalContext().setAllowTF32CuBLAS(precision.matmul_tf32);
       return run();
     };
   };
+}
+
+// For a dtype that cuDNN does not take, the stock layer is LibTorch's own loop.
+const char* name_of_rival(Way rival, const Job& job) {
+  if (rival != Way::kStock) return rival == Way::kLoop ? "loop" : "ready-made";
+  return at::cudnn_is_acceptable(at::empty({1}, job.options)) ? "cuDNN" : "LibTorch";
 }
 
 struct Match {
@@ -46,15 +55,14 @@ Comparison compare(const Match& match, bool train) {
   const Job job{match.kind, match.shape, train, at::device(at::kCUDA).dtype(precision.dtype),
                 match.schedule};
   const Contest contest(
-      c10::str("gpu/", match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/",
-               job.shape.name, "/", precision.name, train ? "/train" : "/forward",
-               match.schedule == Schedule::kGrid ? "/grid" : ""),
+      c10::str("gpu/", match.schedule == Schedule::kGrid ? "grid/" : "", match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/",
+               job.shape.name, "/", precision.name, train ? "/train" : "/forward"),
       precision.tolerance);
   return {.title = contest.title(),
-          .ours = contest.time("tenter", 1, with_tf32(precision.tf32, network(match.way, job))),
+          .ours = contest.time("tenter", 1, with_tf32(precision, network(match.way, job))),
           .peers = {contest.time(
-              std::array{"ready-made", "", "cuDNN", "loop"}[static_cast<size_t>(match.rival)], 1,
-              with_tf32(precision.tf32, network(match.rival, job)))},
+              name_of_rival(match.rival, job), 1,
+              with_tf32(precision, network(match.rival, job)))},
           .min_speedup = match.bar};
 }
 
@@ -65,7 +73,7 @@ std::vector<Comparison> register_gpu_benchmarks() {
   if (!torch::cuda::is_available()) return all;
   for (const bool train : {false, true}) {
     for (const Kind kind : {Kind::kLstm, Kind::kGru}) {
-      for (const Precision& precision : {kFloat32, kTf32, kBFloat16}) {
+      for (const Precision& precision : {kDefaults, kFloat32, kTf32, kFloat16, kBFloat16}) {
         for (const Shape& shape : {kStream, kPixel, kMid}) {
           Comparison& added = all.emplace_back(compare({kind, shape, precision, 1}, train));
           added.group = "gpu/stream, pixel and mid";

@@ -18,14 +18,16 @@ target_compile_options(tenter_cpu_threads PRIVATE SHELL:${OpenMP_CXX_FLAGS})
 target_link_options(tenter PRIVATE SHELL:${OpenMP_CXX_FLAGS})
 
 tenter_part(tenter_cells
-  SOURCES cell.cpp checks.cpp recurrent.cpp stepping.cpp
-          fused/compiled_step.cpp fused/launch.cpp fused/plan.cpp fused/replay.cpp fused/sequence.cpp
+  SOURCES absent_gradients.cpp cell.cpp checks.cpp elementwise.cpp padding.cpp recurrent.cpp
+          running_rows.cpp stepping.cpp
+          fused/compiled_step.cpp fused/fallback.cpp fused/launch.cpp fused/plan.cpp fused/replay.cpp
+          fused/sequence.cpp
           layers/drop_in.cpp layers/layers.cpp layers/stacked.cpp
           record/elementwise_rules.cpp record/gate_rules.cpp record/interception.cpp
           record/module_bytes.cpp record/operator_call.cpp record/random_rules.cpp
           record/real_tensors.cpp record/recording.cpp record/row_rules.cpp record/shape_rules.cpp
           record/symbolic_tensor.cpp record/tracer.cpp stream/engine.cpp stream/layer.cpp
-  LINK tenter_cells_headers absl::flat_hash_map absl::hash)
+  LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)
 

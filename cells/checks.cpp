@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <span>
 
+#include "cells/padding.h"
+
 namespace tenter::detail {
 namespace {
 
@@ -122,8 +124,14 @@ Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const
         "tenter: expected each constant to have the batch's ", sequence.batch(), " rows, but got ",
         shape_of(constant), ". Use expand() for one that all rows share.");
   }
-  sequence.state = first_state(cell, sequence.x, state).with_constants(extra.constants);
-  if (extra.lengths.defined()) sequence.lengths = checked_lengths(extra.lengths, sequence);
+  const State first = first_state(cell, sequence.x, state);
+  std::vector<at::Tensor> constants = extra.constants;
+  if (extra.lengths.defined()) {
+    sequence.lengths = checked_lengths(extra.lengths, sequence);
+    // The step may multiply a whole constant by a weight, whose gradient then reads every row.
+    for (at::Tensor& constant : constants) constant = fill_empty_rows(constant, sequence.lengths);
+  }
+  sequence.state = first.with_constants(std::move(constants));
   if (extra.resets.defined()) {
     check_resets(extra.resets, x);
     sequence.resets =

@@ -5,6 +5,7 @@
 
 #include "cells/checks.h"
 #include "cells/fused/sequence.h"
+#include "cells/layers/stock_cells.h"
 #include "cells/stepping.h"
 #include "cells/stream/engine.h"
 
@@ -12,15 +13,11 @@ namespace tenter {
 namespace {
 
 RecurrentImpl::Result run_stepwise(Cell& cell, const detail::Sequence& sequence) {
-  const auto step = [&](const at::Tensor& x, State state, const detail::StepRows& rows) {
-    for (size_t i = 0; i < state.size() && sequence.resets.defined(); ++i) {
-      state[i] = state[i].masked_fill(rows.of_step(sequence.resets), 0);
-    }
+  const auto step = [&](const at::Tensor& x, const State& state, int64_t index) {
     try {
       return cell.forward(x, state);
     } catch (c10::Error& error) {
-      TORCH_RETHROW(error, "tenter: in step ", rows.step(), " of ", cell.name(), ", on ",
-                    x.scalar_type(),
+      TORCH_RETHROW(error, "tenter: in step ", index, " of ", cell.name(), ", on ", x.scalar_type(),
                     " input of shape [steps, batch, features] = ", sequence.x.sizes());
     }
   };
@@ -38,7 +35,9 @@ fused::CallPlan RecurrentImpl::plan(const detail::Sequence& sequence) {
   if (options.fusion == Fusion::kOff) {
     return {.obstacle = {{.reason = "fusion is switched off by Fusion::kOff", .expected = true}}};
   }
-  return fused::plan_call(*cell_, sequence, options.schedule, repeatable_);
+  const bool is_drop_in = dynamic_cast<detail::StockCell*>(cell_.get()) != nullptr;
+  return fused::plan_call(*cell_, sequence, options,
+                          is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL, repeatable_);
 }
 
 RecurrentImpl::Result RecurrentImpl::forward(const at::Tensor& x, const State& state,
@@ -48,11 +47,18 @@ RecurrentImpl::Result RecurrentImpl::forward(const at::Tensor& x, const State& s
 }
 
 Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const SequenceOptions& extra) {
+  return preview(x, state, extra).plan;
+}
+
+RecurrentImpl::Preview RecurrentImpl::preview(const at::Tensor& x, const State& state,
+                                              const SequenceOptions& extra) {
   const CachedParametrizations cached(*this);
   const fused::CallPlan call = plan(detail::check_sequence(*cell_, options, x, state, extra));
-  if (call.obstacle) return {.fused = false, .reason = call.obstacle->reason};
-  if (!call.launch.gpu) return {.fused = true};
-  return {.fused = true, .schedule = call.launch.gpu->schedule};
+  if (call.obstacle) return {{.fused = false, .reason = call.obstacle->reason}};
+  const fused::Launch& launch = call.launch;
+  return {
+      {.fused = true, .schedule = launch.gpu ? std::optional(launch.gpu->schedule) : std::nullopt},
+      at::dtype(launch.result_dtypes[0]).requires_grad(launch.trains())};
 }
 
 RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state,
@@ -60,11 +66,13 @@ RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state
   const CachedParametrizations cached(*this);
   const detail::Sequence sequence = detail::check_sequence(*cell_, options, x, state, extra);
   fused::CallPlan call = plan(sequence);
-  const std::optional<record::Obstacle> obstacle = call.obstacle;
+  std::optional<Result> fused = call.obstacle ? std::nullopt : fused::run_sequence(call);
+  const std::optional<record::Obstacle>& obstacle = call.obstacle;
   TORCH_CHECK(!obstacle || options.fusion != Fusion::kRequired,
               "tenter: Fusion::kRequired is set, but ", cell_->name(),
               " cannot be fused: ", obstacle->reason, ". Remove the cause, or use Fusion::kAuto.");
-  auto [y, last] = obstacle ? run_stepwise(*cell_, sequence) : fused::run_sequence(std::move(call));
+  if (call.launch.gpu) fused::warn_of(call.fallback, *call.launch.gpu, cell_->name());
+  auto [y, last] = fused ? *std::move(fused) : run_stepwise(*cell_, sequence);
   if (obstacle && !obstacle->expected && !warned_.exchange(true)) {
     TORCH_WARN("tenter: ", cell_->name(), " runs stepwise, which is slower: ", obstacle->reason,
                ". Fusion::kOff silences this warning.");

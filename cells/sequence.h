@@ -1,7 +1,6 @@
 // The arguments of one call of a Recurrent, checked and in one form.
 #pragma once
 
-#include <ATen/ops/arange.h>
 #include <tenter/state.h>
 
 namespace tenter::detail {
@@ -15,11 +14,8 @@ struct Sequence {
 
   int64_t steps() const { return x.size(0); }
   int64_t batch() const { return x.size(1); }
+  // Whether one row's episode may end while others go on.
+  bool rows_end_apart() const { return lengths.defined() || resets.defined(); }
 };
-
-// [steps, batch, 1], bool: false in the padding.
-inline at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps) {
-  return at::arange(steps, lengths.options()).view({steps, 1, 1}).lt(lengths.view({1, -1, 1}));
-}
 
 }  // namespace tenter::detail

@@ -1,77 +1,137 @@
 #include "cells/stepping.h"
 
+#include <ATen/ops/ones.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
+
+#include "cells/absent_gradients.h"
+#include "cells/cuda/target.h"
+#include "cells/padding.h"
+#include "cells/running_rows.h"
 
 namespace tenter::detail {
 namespace {
 
-State rows_of(const State& state, const StepRows& rows) {
-  std::vector<at::Tensor> tensors;
-  std::vector<at::Tensor> constants;
-  for (const at::Tensor& tensor : state) tensors.push_back(rows.of(tensor));
-  for (const at::Tensor& tensor : state.constants()) constants.push_back(rows.of(tensor));
-  return State(std::move(tensors)).with_constants(std::move(constants));
+using StepFunction = absl::FunctionRef<Step(const at::Tensor&, const State&, int64_t)>;
+
+State in_rows(const at::Tensor& mask, State chosen, const State& otherwise) {
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    chosen[i] = detail::in_rows(mask, chosen[i], otherwise[i]);
+  }
+  return chosen;
 }
 
-at::Tensor zero_batch_like(const at::Tensor& rows, int64_t batch) {
-  std::vector<int64_t> sizes = rows.sizes().vec();
-  sizes.at(0) = batch;
-  return rows.new_zeros(sizes);
+at::Tensor zero_outside(const at::Tensor& mask, const at::Tensor& rows) {
+  return detail::in_rows(mask, rows, rows.new_zeros({}));
 }
+
+class Stepper {
+ public:
+  Stepper(const Sequence& sequence, StepFunction step)
+      : sequence_(sequence),
+        step_(step),
+        padded_(sequence.lengths.defined() && sequence.batch() > 0),
+        shortest_(padded_ ? 0 : sequence.steps()),
+        longest_(sequence.steps()),
+        state_(sequence.state) {
+    if (!padded_ || cuda::is_capturing(sequence.x.device())) return;
+    const at::Tensor lengths = sequence.lengths.cpu();
+    shortest_ = lengths.min().item<int64_t>();
+    longest_ = lengths.max().item<int64_t>();
+  }
+
+  std::tuple<at::Tensor, State> run() && {
+    // Indexing each step instead would make backward quadratic in the length.
+    const std::vector<at::Tensor> inputs = sequence_.x.unbind();
+    std::vector<at::Tensor> outputs(longest_);
+    for (int64_t i = 0; i < longest_; ++i) {
+      const int64_t index = sequence_.reverse ? longest_ - 1 - i : i;
+      outputs[index] = take_step(inputs[index], index);
+    }
+    if (outputs.empty()) outputs.push_back(probe());
+    outputs.resize(std::max(outputs.size(), inputs.size()), at::zeros_like(outputs.back()));
+    const at::Tensor output = at::stack(outputs);
+    return {inputs.empty() ? output.narrow(0, 0, 0) : output, state_.with_constants({})};
+  }
+
+ private:
+  at::Tensor running_at(int64_t index) const {
+    return padded_ ? sequence_.lengths.gt(index)
+                   : at::ones({sequence_.batch()}, sequence_.x.options().dtype(at::kBool));
+  }
+
+  // Each row's first step, for the rows that do not run from the start.
+  void remember_first_steps(const State& state) {
+    const at::Tensor& lengths = sequence_.lengths;
+    const at::Tensor x = sequence_.x.detach();
+    const at::Tensor last = (lengths - 1).clamp_min(0).view({1, -1, 1});
+    seen_input_ = fill_empty_rows(
+        sequence_.reverse ? x.gather(0, last.expand({1, -1, x.size(2)}))[0] : x[0], lengths);
+    seen_state_ = state.detach();
+    for (size_t i = 0; i < state.size(); ++i) {
+      seen_state_[i] = fill_empty_rows(seen_state_[i], lengths);
+    }
+  }
+
+  at::Tensor take_step(at::Tensor x, int64_t index) {
+    State state = state_;
+    for (size_t i = 0; i < state.size() && sequence_.resets.defined(); ++i) {
+      state[i] = state[i].masked_fill(sequence_.resets[index], 0);
+    }
+    const at::Tensor running = index < shortest_ ? at::Tensor() : running_at(index);
+    if (running.defined()) {
+      if (!seen_input_.defined()) remember_first_steps(state);
+      x = detail::in_rows(running, x, seen_input_);
+      state = in_rows(running, state, seen_state_);
+    }
+    if (shortest_ < longest_) {
+      seen_input_ = x.detach();
+      seen_state_ = state.detach();
+    }
+
+    const RunningRows rows([&] { return running_at(index); });
+    const StepHistory history;
+    const Step next = step_(x, state, index);
+    if (sequence_.rows_end_apart()) history.keep_zero_gradients_zero(next);
+    state_ = (running.defined() ? in_rows(running, next.state, state_) : next.state)
+                 .with_constants(sequence_.state.constants());
+    return running.defined() ? zero_outside(running, next.output) : next.output;
+  }
+
+  // Zeros that stay in the autograd graph, so that gradients are zero too and not undefined.
+  at::Tensor probe() const {
+    const at::Tensor& x = sequence_.x;
+    const at::Tensor none = at::zeros({sequence_.batch()}, x.options().dtype(at::kBool));
+    State state = state_;
+    for (size_t i = 0; i < state.size(); ++i) state[i] = zero_outside(none, state[i]);
+    const RunningRows rows([&] { return none; });
+    const at::Tensor zeros = x.narrow(0, 0, 0).sum(0, /*keepdim=*/false, x.scalar_type());
+    const StepHistory history;
+    const Step next = step_(zeros, state, 0);
+    history.drop_nan_gradients(next);
+    return zero_outside(none, next.output);
+  }
+
+  const Sequence& sequence_;
+  StepFunction step_;
+  bool padded_;
+  // Inside the capture of a CUDA graph the lengths cannot be read, and these are only bounds.
+  int64_t shortest_;
+  int64_t longest_;
+  State state_;
+  // What each row last gave the step. Nothing else is sure to be as harmless: zeros have no
+  // logarithm.
+  at::Tensor seen_input_;
+  State seen_state_;
+};
 
 }  // namespace
 
-at::Tensor StepRows::of(const at::Tensor& batch) const {
-  if (!step_) return batch.narrow(0, 0, 0);
-  return index_.defined() ? batch.index_select(0, index_) : batch;
-}
-
-at::Tensor StepRows::of_step(const at::Tensor& sequence) const {
-  return step_ ? of(sequence.select(0, *step_)) : sequence.flatten(0, 1).narrow(0, 0, 0);
-}
-
-std::tuple<at::Tensor, State> step_through(
-    const Sequence& sequence,
-    absl::FunctionRef<Step(const at::Tensor&, const State&, const StepRows&)> step) {
-  const at::Tensor lengths = sequence.lengths.defined() ? sequence.lengths.cpu() : at::Tensor();
-  // Indexing each step instead would make backward quadratic in the length.
-  const std::vector<at::Tensor> inputs = sequence.x.unbind();
-  std::vector<at::Tensor> outputs(inputs.size());
-  State state = sequence.state;
-  at::Tensor some_output;
-  for (int64_t i = 0; i < sequence.steps(); ++i) {
-    const int64_t t = sequence.reverse ? sequence.steps() - 1 - i : i;
-    at::Tensor index;
-    if (lengths.defined()) {
-      index = lengths.gt(t).nonzero().squeeze(1).to(sequence.x.device());
-      if (index.numel() == 0) continue;
-    }
-    const StepRows rows(t, index);
-    const Step next = step(rows.of(inputs[t]), rows_of(state, rows), rows);
-    const auto merged = [&](const at::Tensor& others, const at::Tensor& own) {
-      return others.to(own.scalar_type()).index_copy(0, index, own);
-    };
-    some_output = outputs[t] =
-        index.defined() ? merged(zero_batch_like(next.output, sequence.batch()), next.output)
-                        : next.output;
-    for (size_t k = 0; k < state.size(); ++k) {
-      state[k] = index.defined() ? merged(state[k], next.state[k]) : next.state[k];
-    }
-  }
-
-  if (!some_output.defined()) {
-    const StepRows none(std::nullopt, {});
-    const at::Tensor empty = step(none.of_step(sequence.x), rows_of(state, none), none).output;
-    // The sum is 0, and keeps the output in the autograd graph.
-    some_output = zero_batch_like(empty, sequence.batch()) + empty.sum(0);
-  } else if (lengths.defined()) {
-    some_output = zero_batch_like(some_output, sequence.batch());
-  }
-  if (outputs.empty()) return {some_output.unsqueeze(0).narrow(0, 0, 0), state.with_constants({})};
-  std::ranges::replace_if(outputs, [](const at::Tensor& y) { return !y.defined(); }, some_output);
-  return {at::stack(outputs), state.with_constants({})};
+std::tuple<at::Tensor, State> step_through(const Sequence& sequence, StepFunction step) {
+  return Stepper(sequence, step).run();
 }
 
 }  // namespace tenter::detail

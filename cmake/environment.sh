@@ -50,8 +50,7 @@ use_system() {
       "$venv"/lib/python*/site-packages/torch/share/cmake/Torch/TorchConfigVersion.cmake
     cp "$root/cmake/requirements.txt" "$venv/"
   fi
-  local nvrtc=("$venv"/lib/python*/site-packages/nvidia/cu1[3-9])
-  export PATH=$venv/bin:$PATH CXX=${CXX:-g++} CUDA_HOME=${CUDA_HOME:-${nvrtc[0]}}
+  export PATH=$venv/bin:$PATH CXX=${CXX:-g++}
   export CMAKE_PREFIX_PATH=$venv${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
 }
 

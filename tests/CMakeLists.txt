@@ -1,16 +1,24 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# One binary with one precompiled header, because LibTorch's headers dominate the build time.
-add_executable(tenter_tests support/allocations.cpp support/plain_loop.cpp support/random_cell.cpp
-  examples/text_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/text.cpp)
-target_link_libraries(tenter_tests PRIVATE
-  tenter tenter_options GTest::gmock GTest::gtest_main absl::flat_hash_map hwy::hwy)
-target_compile_options(tenter_tests PRIVATE -O0)
-target_precompile_headers(tenter_tests PRIVATE <gmock/gmock.h> <torch/torch.h> <tenter/tenter.h>)
+add_library(tenter_test_settings INTERFACE)
+target_link_libraries(tenter_test_settings INTERFACE
+  tenter tenter_options GTest::gmock GTest::gtest_main absl::flat_hash_map absl::strings hwy::hwy)
+target_compile_options(tenter_test_settings INTERFACE -O0)
 if(TARGET torch_cuda)
-  target_compile_definitions(tenter_tests PRIVATE TENTER_LIBTORCH_HAS_CUDA)
+  target_compile_definitions(tenter_test_settings INTERFACE TENTER_LIBTORCH_HAS_CUDA)
 endif()
+
+# What the tests of the CUDA driver share with the rest, and the one precompiled header.
+add_library(tenter_device_tests OBJECT support/plain_loop.cpp support/random_cell.cpp)
+target_link_libraries(tenter_device_tests PRIVATE tenter_test_settings)
+target_precompile_headers(tenter_device_tests PRIVATE <gmock/gmock.h> <torch/torch.h> <tenter/tenter.h>)
+
+# One binary, because LibTorch's headers dominate the build time.
+add_executable(tenter_tests support/allocations.cpp
+  examples/text_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/text.cpp)
+target_link_libraries(tenter_tests PRIVATE tenter_device_tests tenter_test_settings)
+target_precompile_headers(tenter_tests REUSE_FROM tenter_device_tests)
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES)
 gtest_discover_tests(tenter_tests ${discovery} TEST_FILTER "-Cuda*")
 gtest_discover_tests(tenter_tests ${discovery} TEST_FILTER "Cuda*" PROPERTIES LABELS cuda)
@@ -67,4 +75,5 @@ add_subdirectory(lifetime)
 add_subdirectory(cells)
 add_subdirectory(cuda)
 add_subdirectory(examples)
+tenter_compile_by_folder(tenter_device_tests)
 tenter_compile_by_folder(tenter_tests)

@@ -2,17 +2,24 @@ tenter_part(tenter_cuda
   SOURCES executable.cpp launcher.cpp loop_layout.cpp lower.cpp row_program.cpp row_source.cpp
           source.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::str_format absl::strings)
-target_sources(tenter_cells PRIVATE loop.cpp run.cpp target.cpp)
+target_sources(tenter_cells PRIVATE first_use_check.cpp loop.cpp made_up_call.cpp multiply.cpp
+                                    reference.cpp run.cpp runner.cpp target.cpp)
 
-# Not FindCUDAToolkit, which wants nvcc.
+# Only headers are needed: the libraries are opened at run time. Not FindCUDAToolkit, which wants
+# nvcc. A PyTorch wheel brings them in packages beside it.
 if(TENTER_CUDA)
-  set(toolkit HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME PATHS /usr/local/cuda)
+  set(wheels ${TORCH_INSTALL_PREFIX}/../nvidia)
   set(target targets/${CMAKE_SYSTEM_PROCESSOR}-linux)
-  find_path(TENTER_NVRTC_INCLUDE_DIR nvrtc.h ${toolkit} PATH_SUFFIXES include ${target}/include ../${target}/include)
-  find_library(TENTER_NVRTC_LIBRARY NAMES nvrtc libnvrtc.so.13 libnvrtc.so.12 ${toolkit} PATH_SUFFIXES lib lib64)
+  set(toolkit HINTS ${CUDAToolkit_ROOT} ${wheels}/cu13 ${wheels}/cuda_nvrtc ${wheels}/cuda_runtime
+              ENV CUDA_HOME PATHS /usr/local/cuda)
+  set(includes PATH_SUFFIXES include ${target}/include ../${target}/include)
+  find_path(TENTER_NVRTC_INCLUDE_DIR nvrtc.h ${toolkit} ${includes})
+  find_path(TENTER_CUDA_INCLUDE_DIR cuda.h ${toolkit} ${includes})
+  find_library(TENTER_NVRTC_LIBRARY NAMES libnvrtc.so.13 libnvrtc.so.12 NAMES_PER_DIR ${toolkit}
+               PATH_SUFFIXES lib lib64)
 endif()
-if(NOT TENTER_CUDA OR NOT TENTER_NVRTC_INCLUDE_DIR OR NOT TENTER_NVRTC_LIBRARY)
-  message(STATUS "tenter: without NVRTC, so cells on CUDA tensors will run stepwise")
+if(NOT TENTER_CUDA OR NOT TENTER_NVRTC_INCLUDE_DIR OR NOT TENTER_CUDA_INCLUDE_DIR)
+  message(STATUS "tenter: without CUDA's headers, so cells on CUDA tensors will run stepwise")
   target_sources(tenter_cells PRIVATE no_toolkit.cpp)
   return()
 endif()
@@ -32,9 +39,17 @@ endforeach()
 file(CONFIGURE OUTPUT kernel_headers.inc @ONLY CONTENT
   "constexpr std::array kHeaderNames{\n@names@};\nconstexpr std::array kHeaderTexts{\n@texts@};\n")
 
+add_library(tenter_cuda_headers INTERFACE)
+target_include_directories(tenter_cuda_headers SYSTEM INTERFACE
+  ${TENTER_NVRTC_INCLUDE_DIR} ${TENTER_CUDA_INCLUDE_DIR})
+target_compile_definitions(tenter_cuda_headers INTERFACE
+  TENTER_NVRTC_OF_THE_BUILD="${TENTER_NVRTC_LIBRARY}")
+
 tenter_part(tenter_cuda_driver
-  SOURCES driver/api.cpp driver/compiler.cpp driver/disk_cache.cpp driver/gpu.cpp driver/replay.cpp
-  LINK tenter_cells_headers absl::cleanup absl::flat_hash_map absl::strings ${TENTER_NVRTC_LIBRARY}
+  SOURCES driver/api.cpp driver/card.cpp driver/compiler.cpp driver/disk_cache.cpp driver/gpu.cpp
+          driver/gpu_kernels.cpp driver/libtorch_cuda.cpp driver/nvrtc.cpp
+  LINK tenter_cells_headers tenter_cuda_headers absl::cleanup absl::flat_hash_map absl::strings
        ${CMAKE_DL_LIBS})
-target_include_directories(tenter_cuda_driver SYSTEM PRIVATE
-  ${TENTER_NVRTC_INCLUDE_DIR} ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(tenter_cuda_driver SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(tenter_cuda_driver PRIVATE TENTER_VERSION="${PROJECT_VERSION}")
+tenter_compile_by_folder(tenter_cuda_driver)

@@ -5,30 +5,44 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <variant>
 
 #include "cells/cuda/loop_layout.h"
 
 namespace tenter::cuda {
 
+// One variant on one device.
+struct Loaded {
+  Kernels* kernels;
+  Variant variant;
+  LoopLayout layout;
+  std::map<int, int> capacity;  // See LoopLayout::launch. Empty unless the loop is one kernel.
+};
+
 class Executable {
  public:
-  struct Loaded {
-    Kernels* kernels;
-    LoopLayout layout;
-    std::map<int, int> capacity;  // See LoopLayout::launch.
-  };
-
   // Throws TooLarge.
-  explicit Executable(const graph::Graph& graph) : program_(lower(graph)) {}
+  explicit Executable(graph::Graph graph) : graph_(std::move(graph)), program_(lower(graph_)) {}
 
+  const graph::Graph& graph() const { return graph_; }
   const Program& program() const { return program_; }
-  // Compiles on first use.
-  const Loaded& load(const std::shared_ptr<Device>& device, const Variant& variant);
+
+  // Compiles and checks on first use. Throws Unavailable unless the kernels have passed.
+  std::shared_ptr<const Loaded> load(const std::shared_ptr<Device>& device, const Variant& variant,
+                                     absl::FunctionRef<Trial(const Loaded&)> make_trial);
+  // Makes every later load() of these kernels throw this.
+  void retire(const std::shared_ptr<Device>& device, const Variant& variant,
+              const Unavailable& reason);
 
  private:
+  std::shared_ptr<const Loaded> compile(Device& device, const Variant& variant) const;
+
+  graph::Graph graph_;
   Program program_;
   std::mutex mutex_;
-  std::map<std::pair<std::shared_ptr<Device>, Variant>, Loaded> loaded_;
+  std::map<std::pair<std::shared_ptr<Device>, Variant>,
+           std::variant<std::shared_ptr<const Loaded>, Unavailable>>
+      loaded_;
 };
 
 // The schedule for all of `programs`: `wanted`, unless that is kAuto. Nothing if it does not fit.

@@ -10,7 +10,7 @@ namespace tenter::cuda {
 
 // `weights` are those of the loop's products, in order. `bytes` describes where to allocate.
 void run_per_step(const Program& program, const LoopLayout& layout, at::TensorList weights,
-                  Device& device, Launcher& launcher, const at::TensorOptions& bytes);
+                  const Target& target, Launcher& launcher, const at::TensorOptions& bytes);
 
 void run_in_one_kernel(const LoopLaunch& launch, const LoopLayout& layout, Launcher& launcher,
                        const at::TensorOptions& bytes);

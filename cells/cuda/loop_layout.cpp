@@ -103,6 +103,10 @@ int64_t LoopLayout::most_rows(int cluster) const {
   return std::max<int64_t>(0, device_.shared_bytes - weight_bytes(cluster)) / row_bytes_;
 }
 
+bool LoopLayout::can_use(int cluster, int blocks) const {
+  return blocks >= cluster && most_rows(cluster) > 0 && (cluster == 1 || !weights_.empty());
+}
+
 int64_t LoopLayout::grid_blocks() const {
   int64_t most = weights_.empty() ? device_.multiprocessors : 1;
   for (const Units& units : weights_) most = std::max(most, units.count);
@@ -146,20 +150,27 @@ std::optional<LoopLaunch> LoopLayout::launch(int64_t batch,
   std::optional<LoopLaunch> best;
   int64_t fewest_cycles = std::numeric_limits<int64_t>::max();
   for (const auto& [cluster, blocks] : capacity) {
+    if (!can_use(cluster, blocks)) continue;
     const int64_t teams = blocks / cluster;
-    if (teams == 0 || most_rows(cluster) == 0 || (cluster > 1 && weights_.empty())) continue;
     const int64_t waves = divide_up(batch, teams * most_rows(cluster));
     const int64_t rows = divide_up(batch, teams * waves);
     const int64_t cycles = waves * cycles_per_step(cluster, rows);
     if (cycles >= fewest_cycles) continue;
     fewest_cycles = cycles;
-    best = {{.blocks = divide_up(batch, rows) * cluster,
-             .threads = threads_,
-             .cluster = cluster,
-             .shared_bytes = (rows * row_bytes_) + weight_bytes(cluster)},
-            static_cast<int>(rows)};
+    best = launch_in_clusters(batch, cluster, rows, capacity);
   }
   return best;
+}
+
+std::optional<LoopLaunch> LoopLayout::launch_in_clusters(int64_t batch, int cluster, int64_t rows,
+                                                         const std::map<int, int>& capacity) const {
+  if (!can_use(cluster, capacity.at(cluster))) return std::nullopt;
+  rows = std::min(rows, most_rows(cluster));
+  return LoopLaunch{{.blocks = divide_up(batch, rows) * cluster,
+                     .threads = threads_,
+                     .cluster = cluster,
+                     .shared_bytes = (rows * row_bytes_) + weight_bytes(cluster)},
+                    static_cast<int>(rows)};
 }
 
 }  // namespace tenter::cuda

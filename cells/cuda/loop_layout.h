@@ -41,6 +41,10 @@ class LoopLayout {
 
   // `capacity` has the blocks that can run at once, for each size of cluster. Nothing if none can.
   std::optional<LoopLaunch> launch(int64_t batch, const std::map<int, int>& capacity) const;
+  // The resident schedule in clusters of one size, each with as many of `rows` as it can hold.
+  // Nothing if launch() would never choose that size.
+  std::optional<LoopLaunch> launch_in_clusters(int64_t batch, int cluster, int64_t rows,
+                                               const std::map<int, int>& capacity) const;
 
  private:
   struct Units {
@@ -51,6 +55,7 @@ class LoopLayout {
   void split(const Program& program, const MatrixProduct& product);
   int64_t weight_bytes(int64_t team) const;
   int64_t most_rows(int cluster) const;
+  bool can_use(int cluster, int blocks) const;
   int64_t grid_blocks() const;
   int64_t cycles_per_step(int cluster, int64_t rows) const;
 

@@ -80,8 +80,8 @@ class Lowering {
     return static_cast<int>(program_.arrays.size()) - 1;
   }
 
-  Access slot(int index, int width, bool per_step) {
-    return {.index = add_array({.slot = index, .width = width, .per_step = per_step})};
+  Access slot(int index, int width, bool per_step, bool written = false) {
+    return {.index = add_array({index, width, per_step, written})};
   }
 
   Access add_local(LocalValue::Role role, int width) {
@@ -132,7 +132,8 @@ class Lowering {
       states_.push_back(id);
       targets_[times_[id]].push_back({node.inputs[0], later(*homes_[node.inputs[1]], 1)});
     } else if (node.op == Op::kStore) {
-      targets_[times_[id]].push_back({node.inputs[0], slot(node.index, node.width, true)});
+      targets_[times_[id]].push_back(
+          {node.inputs[0], slot(node.index, node.width, true, /*written=*/true)});
     } else if (node.op == Op::kAddOuter) {
       program_.outer_sums.push_back(
           {kept(node.inputs[0], true), kept(node.inputs[1], true), graph_.weights[node.index]});
@@ -230,7 +231,7 @@ class Lowering {
       const Node& state = graph_[graph_[id].inputs[1]];
       const int local = number(*homes_[graph_[id].inputs[1]]);
       const int first = number(slot(state.index, state.width, false));
-      const int last = number(slot(graph_[id].index, state.width, false));
+      const int last = number(slot(graph_[id].index, state.width, false, /*written=*/true));
       const auto move = [&](Builder& builder, int from, int to) {
         builder.sink(Op::kStore, {builder.source(Op::kInput, state.width, from)}, to);
       };

@@ -4,7 +4,8 @@ namespace tenter::cuda {
 
 std::shared_ptr<Device> open_gpu(int /*index*/) {
   throw Unavailable(
-      "tenter was built without the CUDA toolkit; build it where CMake finds NVRTC 12.1 or later");
+      "tenter was built without CUDA; build it with TENTER_CUDA on, where CMake finds cuda.h and "
+      "nvrtc.h");
 }
 
 }  // namespace tenter::cuda

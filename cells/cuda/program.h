@@ -17,6 +17,7 @@ struct Array {
   int slot = kScratch;
   int width = 0;
   bool per_step = true;
+  bool written = false;      // A slot that the kernels store to.
   bool for_product = false;  // Scratch in the weights' dtype. Other scratch has full precision.
 };
 

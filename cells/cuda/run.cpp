@@ -1,174 +1,52 @@
 #include "cells/cuda/run.h"
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/mm.h>
-#include <c10/core/DeviceGuard.h>
-
-#include <algorithm>
-
-#include "cells/cuda/loop.h"
-#include "cells/graph/arithmetic.h"
+#include "cells/cuda/first_use_check.h"
+#include "cells/cuda/multiply.h"
+#include "cells/cuda/runner.h"
 
 namespace tenter::cuda {
-namespace {
 
-// Kernels count the steps of a chunk in an int.
-constexpr int64_t kMaxChunkSteps = int64_t{1} << 30U;
-
-class Runner {
- public:
-  Runner(Executable& executable, const Target& target, const SlotTensors& slots,
-         std::span<const double> scalars)
-      : program_(executable.program()),
-        target_(target),
-        slots_(slots),
-        scalars_(scalars.first(program_.scalars)),
-        variant_{target.schedule, target.product} {
-    for (const Array& array : program_.arrays) {
-      const bool dense =
-          array.slot == Array::kScratch || array.width == 1 || slot(array.slot).stride(-1) == 1;
-      variant_.arrays.push_back({format_of(array), dense});
-    }
-    loaded_ = &executable.load(target.device, variant_);
-    if (variant_.schedule == Schedule::kPerStep || program_.loop.stages.empty()) return;
-    one_kernel_ = loaded_->layout.launch(slots.batch, loaded_->capacity);
-    if (one_kernel_) return;
-    // Less of the GPU is ours than its properties said, as under a share of MPS.
-    variant_.schedule = Schedule::kPerStep;
-    loaded_ = &executable.load(target.device, variant_);
-  }
-
-  void run(Steps steps) {
-    for (const auto* stages : {&program_.before, &program_.loop.stages, &program_.after}) {
-      for (const Stage& stage : *stages) {
-        for (const MatrixProduct& product : stage.products) {
-          weights_[stages].push_back(matrix_of(product.weight));
-        }
-      }
-    }
-    int64_t step_bytes = 1;
-    for (size_t i = 0; i < program_.arrays.size(); ++i) {
-      if (program_.arrays[i].slot != Array::kScratch) continue;
-      step_bytes += slots_.batch * program_.arrays[i].width * bytes_of(variant_.arrays[i].format);
-    }
-    const int64_t most = std::clamp<int64_t>(target_.chunk_bytes / step_bytes, 1, kMaxChunkSteps);
-    const int64_t chunk = graph::divide_up(steps.count(), graph::divide_up(steps.count(), most));
-    for (int64_t done = 0; done < steps.count(); done += chunk) {
-      run_chunk(steps.part(done, std::min(chunk, steps.count() - done)), done > 0);
+std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& target,
+                                      at::Device device, std::span<const at::ScalarType> dtypes,
+                                      std::span<const double> scalars) {
+  const RawAccess raw(device);
+  Variant variant{target.schedule, target.product};
+  for (const Array& array : executable.program().arrays) {
+    if (array.slot != Array::kScratch) {
+      variant.arrays.push_back(format_of(dtypes[array.slot]));
+    } else {
+      variant.arrays.push_back((array.for_product ? tensor_format : real_format)(target.product));
     }
   }
-
- private:
-  Format format_of(const Array& array) const {
-    if (array.slot != Array::kScratch) return cuda::format_of(slot(array.slot).scalar_type());
-    return array.for_product ? tensor_format(target_.product) : real_format(target_.product);
+  try {
+    return executable.load(target.device, variant, [&](const Loaded& loaded) {
+      return make_trial(executable, loaded, target, device, dtypes, scalars);
+    });
+  } catch (const c10::OutOfMemoryError&) {
+    throw UnavailableNow("the GPU has too little free memory to check its kernels");
   }
-
-  const at::Tensor& slot(int index) const { return slots_.tensors[index]; }
-  at::TensorOptions options(at::ScalarType dtype) const {
-    return at::device(slots_.device).dtype(dtype);
-  }
-
-  // A view if there is one block: cuBLAS takes either order of its axes as it is.
-  at::Tensor matrix_of(const graph::Weight& weight) const {
-    std::vector<at::Tensor> blocks;
-    blocks.reserve(weight.blocks.size());
-    for (const graph::Weight::Block& block : weight.blocks) {
-      blocks.push_back(slot(block.slot).narrow(0, block.first_row, weight.rows));
-    }
-    const at::Tensor matrix = blocks.size() == 1 ? blocks[0] : at::cat(blocks, 1);
-    return weight.transposed ? matrix.t() : matrix;
-  }
-
-  // All rows of the chunk, in the weights' dtype.
-  at::Tensor rows_of(int array) const {
-    return arrays_[array].to(dtype_of(target_.product)).flatten(0, 1);
-  }
-
-  void run_chunk(Steps steps, bool resumes) {
-    arrays_.clear();
-    std::vector<graph::Strided> views;
-    for (const Array& array : program_.arrays) {
-      if (array.slot == Array::kScratch) {
-        arrays_.push_back(at::empty({steps.count(), slots_.batch, array.width},
-                                    options(dtype_of(format_of(array)))));
-      } else {
-        const at::Tensor& whole = slot(array.slot);
-        arrays_.push_back(array.per_step ? whole.narrow(0, steps.begin, steps.count()) : whole);
-      }
-      views.push_back(strided(arrays_.back(), {0, steps.count(), steps.reverse}));
-    }
-    const std::vector<at::Tensor>& loop_weights = weights_[&program_.loop.stages];
-    for (const at::Tensor& weight : loop_weights) views.push_back(strided(weight));
-    Launcher launcher(*loaded_->kernels,
-                      {.batch = slots_.batch,
-                       .steps = static_cast<int>(steps.count()),
-                       .resumes = resumes ? 1 : 0},
-                      views, scalars_);
-
-    run_stages("before", program_.before, launcher);
-    if (one_kernel_) {
-      run_in_one_kernel(*one_kernel_, loaded_->layout, launcher, options(at::kByte));
-    } else if (!program_.loop.stages.empty()) {
-      run_per_step(program_, loaded_->layout, loop_weights, *target_.device, launcher,
-                   options(at::kByte));
-    }
-    run_stages("after", program_.after, launcher);
-    add_gradients();
-  }
-
-  void run_stages(const char* phase, const std::vector<Stage>& stages, Launcher& launcher) {
-    const at::Tensor* weight = weights_[&stages].data();
-    for (size_t i = 0; i < stages.size(); ++i) {
-      for (const MatrixProduct& product : stages[i].products) {
-        at::Tensor result = arrays_[product.result].flatten(0, 1);
-        at::mm_out(result, rows_of(product.operand), *weight++);
-      }
-      launcher.launch_rows(phase + std::to_string(i), stages[i].rows, launcher.call().steps);
-    }
-  }
-
-  void add_gradients() const {
-    for (const OuterSum& sum : program_.outer_sums) {
-      matrix_of(sum.weight).addmm_(rows_of(sum.left).t(), rows_of(sum.right));
-    }
-    const at::ScalarType real = dtype_of(real_format(target_.product));
-    std::map<std::pair<int, int64_t>, at::Tensor> totals;  // Two biases often share one.
-    for (const RowSum& sum : program_.row_sums) {
-      const at::Tensor& gradient = slot(sum.slot);
-      const at::Tensor& terms = arrays_[sum.array];
-      at::Tensor& total = totals[{sum.array, gradient.dim()}];
-      if (!total.defined()) {
-        const auto axes =
-            gradient.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
-        total = terms.sum(axes, /*keepdim=*/false, real);
-      }
-      gradient.add_(total);
-    }
-  }
-
-  const Program& program_;
-  const Target& target_;
-  const SlotTensors& slots_;
-  std::span<const double> scalars_;
-  Variant variant_;
-  const Executable::Loaded* loaded_ = nullptr;
-  std::optional<LoopLaunch> one_kernel_;
-  std::map<const std::vector<Stage>*, std::vector<at::Tensor>> weights_;
-  std::vector<at::Tensor> arrays_;
-};
-
-}  // namespace
+}
 
 void run(Executable& executable, const Target& target, const SlotTensors& slots,
          std::span<const double> scalars, Steps steps) {
   if (slots.batch == 0 || steps.count() == 0) return;
-  const c10::DeviceGuard on_device(slots.device);
-  const at::AutoDispatchBelowADInplaceOrView no_autograd;
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  Runner(executable, target, slots, scalars).run(steps);
+  std::vector<at::ScalarType> dtypes;
+  dtypes.reserve(slots.tensors.size());
+  for (const at::Tensor& tensor : slots.tensors) dtypes.push_back(tensor.scalar_type());
+  const std::shared_ptr<const Loaded> loaded =
+      prepare(executable, target, slots.device, dtypes, scalars);
+
+  const RawAccess raw(slots.device);
+  std::optional<LoopLaunch> one_kernel;
+  if (!loaded->capacity.empty()) one_kernel = loaded->layout.launch(slots.batch, loaded->capacity);
+  try {
+    run_loaded(executable.program(), *loaded, one_kernel, target, slots, scalars, steps);
+  } catch (const UnavailableNow&) {
+    throw;
+  } catch (const Unavailable& refusal) {
+    executable.retire(target.device, loaded->variant, refusal);
+    throw;
+  }
 }
 
 }  // namespace tenter::cuda

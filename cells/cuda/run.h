@@ -1,4 +1,5 @@
-// Runs a program over a sequence, on LibTorch's current stream and without waiting for it.
+// Runs a program with kernels that have passed their first-use check. Both functions throw
+// Unavailable if there are no such kernels for the target's schedule.
 #pragma once
 
 #include <span>
@@ -9,6 +10,13 @@
 
 namespace tenter::cuda {
 
+// Compiles and checks what run() will need for slots of these dtypes. Only that makes the host
+// wait.
+std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& target,
+                                      at::Device device, std::span<const at::ScalarType> dtypes,
+                                      std::span<const double> scalars);
+
+// On LibTorch's current stream.
 void run(Executable& executable, const Target& target, const SlotTensors& slots,
          std::span<const double> scalars, Steps steps);
 

@@ -52,8 +52,7 @@ class Generator {
     StrAppendFormat(&text_, "struct Params { Call call; View views[%d]; double scalars[%d]; };\n",
                     views + 1, program_.scalars + 1);  // C++ has no empty arrays.
     for (size_t i = 0; i < variant_.arrays.size(); ++i) {
-      StrAppendFormat(&text_, "using Array%d = Global<%s, %d>;\n", i,
-                      type_of(variant_.arrays[i].format), variant_.arrays[i].dense);
+      StrAppendFormat(&text_, "using Array%d = Global<%s>;\n", i, type_of(variant_.arrays[i]));
     }
     for (int i = 0; const LocalLayout& local : layout_.locals()) {
       StrAppendFormat(&text_, "using Local%d = Local<%s, %d, %d, %d, %d, %d>;\n", i++,
@@ -99,13 +98,9 @@ class Generator {
     for (const std::string& name : names) {
       StrAppendFormat(&text_,
                       "TENTER_KERNEL(%1$s, kRowThreads) {\n"
-                      "  run_%1$s(p, whole_batch(p.call, kRowThreads, load(p.call.counter) + "
-                      "p.call.step));\n}\n",
+                      "  run_%1$s(p, whole_batch(p.call, kRowThreads, p.call.step));\n}\n",
                       name);
     }
-    StrAppendFormat(
-        &text_, "TENTER_KERNEL(advance, 1) { store(p.call.counter, load(p.call.counter) + %d); }\n",
-        kStepsPerGraph);
   }
 
   void loop_kernel() {
@@ -117,7 +112,7 @@ class Generator {
       for (const MatrixProduct& product : stages[i].products) {
         StrAppendFormat(&weights,
                         "  const Product<Local%1$d, Local%2$d, %3$d, %4$d, %5$d> weight%6$d(team, "
-                        "Global<%7$s>{p.views[%6$d]});\n",
+                        "Global<%7$s, false>{p.views[%6$d]});\n",
                         product.operand, product.result, product.weight.width_in(),
                         product.weight.width_out(), tensor_cores_, view,
                         type_of(tensor_format(variant_.product)));

@@ -1,7 +1,7 @@
 // The CUDA source of a program. It includes only the headers in kernels/, and holds no user's text.
 //
 // Its kernels are before0..., after0..., and for the loop either `loop`, or per step: enter, head,
-// stage0..., turn, leave and advance. Their views are the arrays, then the loop's weights.
+// stage0..., turn and leave. Their views are the arrays, then the loop's weights.
 #pragma once
 
 #include <string>
@@ -9,9 +9,6 @@
 #include "cells/cuda/loop_layout.h"
 
 namespace tenter::cuda {
-
-// The steps in one CUDA graph. More would take longer to capture than they save in launches.
-inline constexpr int kStepsPerGraph = 8;
 
 std::string generate_source(const Program& program, const Variant& variant,
                             const Properties& device);

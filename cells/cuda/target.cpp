@@ -1,7 +1,5 @@
 #include "cells/cuda/target.h"
 
-#include <ATen/Context.h>
-
 #include <algorithm>
 #include <array>
 #include <ostream>
@@ -23,18 +21,27 @@ constexpr int kMinCapability = 75;
 // By Format.
 constexpr std::array kDtypes{at::kFloat, at::kDouble, at::kHalf, at::kBFloat16, at::kFloat};
 
-bool allows_tf32() {
-  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-         at::Float32Precision::TF32;
-}
-
 }  // namespace
+
+bool allows_tf32(at::Float32Op op) {
+  const at::Context& context = at::globalContext();
+  // Without cuDNN, the stock layers are made of matrix products.
+  if (!context.userEnabledCuDNN()) op = at::Float32Op::MATMUL;
+  if (op == at::Float32Op::MATMUL && at::NoTF32Guard::should_disable_tf32()) return false;
+  return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+}
 
 bool serves(c10::Device device) {
   return device.is_cuda() || (device.is_cpu() && stand_in != nullptr);
 }
 
-Target find_target(c10::Device device, at::ScalarType dtype) {
+bool is_capturing(c10::Device device) try {
+  return device.is_cuda() && open_gpu(device.index())->is_capturing();
+} catch (const Unavailable&) {
+  return false;
+}
+
+Target find_target(c10::Device device, at::ScalarType dtype, at::Float32Op op) {
   Target target = device.is_cuda() ? Target{open_gpu(device.index())} : *stand_in;
   const int capability = target.device->properties().capability;
   if (capability < kMinCapability) {
@@ -42,7 +49,7 @@ Target find_target(c10::Device device, at::ScalarType dtype) {
                                capability % 10, ", and fusion needs 7.5"));
   }
   target.product =
-      dtype == at::kFloat && capability >= 80 && allows_tf32() ? Format::kTf32 : format_of(dtype);
+      dtype == at::kFloat && capability >= 80 && allows_tf32(op) ? Format::kTf32 : format_of(dtype);
   return target;
 }
 

@@ -1,11 +1,11 @@
 // Which GPU a call runs on, and how.
 #pragma once
 
+#include <ATen/Context.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
 #include <memory>
-#include <stdexcept>
 
 #include "cells/cuda/device.h"
 #include "cells/cuda/variant.h"
@@ -20,15 +20,14 @@ struct Target {
   int64_t chunk_bytes = int64_t{256} << 20U;
 };
 
-// Why a GPU cannot be used.
-struct Unavailable : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
 // Whether tensors on `device` go to this back end.
 bool serves(c10::Device device);
-// For weights of `dtype`. Throws Unavailable.
-Target find_target(c10::Device device, at::ScalarType dtype);
+// Whether LibTorch's current stream there is being captured, so that the host must not wait for it.
+bool is_capturing(c10::Device device);
+// For weights of `dtype`, and the TF32 setting of `op`: MATMUL or RNN. Throws Unavailable.
+Target find_target(c10::Device device, at::ScalarType dtype, at::Float32Op op);
+// Whether LibTorch's own `op` would multiply float32 in TF32, on a card that can.
+bool allows_tf32(at::Float32Op op);
 
 Format format_of(at::ScalarType dtype);
 at::ScalarType dtype_of(Format format);

@@ -26,16 +26,10 @@ constexpr Format tensor_format(Format product) {
   return product == Format::kTf32 ? Format::kFloat : product;
 }
 
-struct ArrayForm {
-  Format format;
-  bool dense;  // Its columns are neighbours.
-  auto operator<=>(const ArrayForm&) const = default;
-};
-
 struct Variant {
   Schedule schedule = Schedule::kPerStep;
   Format product = Format::kFloat;
-  std::vector<ArrayForm> arrays;
+  std::vector<Format> arrays;
 
   auto operator<=>(const Variant&) const = default;
 };

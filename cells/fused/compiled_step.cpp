@@ -54,12 +54,12 @@ const CompiledStep::Forward& CompiledStep::forward(const graph::SlotSet& wanted)
 }
 
 const CompiledStep::Backward& CompiledStep::backward(const graph::SlotSet& wanted,
-                                                     const graph::SlotSet& given) {
+                                                     const graph::SlotSet& given, bool keep_zeros) {
   const std::vector<graph::SavedValue>& saved = forward(wanted).saved;
   const std::scoped_lock lock(mutex_);
-  std::unique_ptr<Backward>& backward = backwards_[{wanted, given}];
+  std::unique_ptr<Backward>& backward = backwards_[{wanted, given, keep_zeros}];
   if (backward) return *backward;
-  const graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, given);
+  const graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, given, keep_zeros);
   // NOLINTNEXTLINE(*-make-unique)
   backward.reset(new Backward{{graph::backward_from_saved(derivative, slots_, saved), slots_},
                               derivative.reached,

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <tuple>
 
 #include "cells/fused/pass.h"
 #include "cells/graph/saving.h"
@@ -37,7 +38,8 @@ class CompiledStep {
 
   // With no gradient wanted, it saves nothing. See graph::derive for the arguments.
   const Forward& forward(const graph::SlotSet& wanted);
-  const Backward& backward(const graph::SlotSet& wanted, const graph::SlotSet& given);
+  const Backward& backward(const graph::SlotSet& wanted, const graph::SlotSet& given,
+                           bool keep_zeros = false);
 
  private:
   graph::Graph recorded_;
@@ -47,7 +49,7 @@ class CompiledStep {
 
   std::mutex mutex_;
   std::map<graph::SlotSet, std::unique_ptr<Forward>> forwards_;
-  std::map<std::pair<graph::SlotSet, graph::SlotSet>, std::unique_ptr<Backward>> backwards_;
+  std::map<std::tuple<graph::SlotSet, graph::SlotSet, bool>, std::unique_ptr<Backward>> backwards_;
 };
 
 }  // namespace tenter::fused

@@ -3,14 +3,13 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <ATen/ops/zeros.h>
 
 #include <algorithm>
 
 #include "cells/cpu/memory.h"
 #include "cells/cpu/run.h"
 #include "cells/cuda/run.h"
-#include "cells/sequence.h"
+#include "cells/padding.h"
 
 namespace tenter::fused {
 namespace {
@@ -85,33 +84,64 @@ struct Stretch {
   int64_t steps;
 };
 
+const CompiledStep::Backward& backward_of(const Launch& launch, const SlotSet& given) {
+  return launch.step->backward(launch.wanted, given, launch.rows_end_apart);
+}
+
 // The last steps may lack gradients that the earlier ones get through the state. A zero can stand
 // in for those only if it is merely added to other gradients: else it could meet an infinity, and
 // make a NaN that a plain loop does not have. Where it cannot, one step runs on its own. With
-// lengths, any step may be a row's last, and zeros stand in as they do stepwise.
+// lengths, any step may be a row's last, and the pass itself keeps such zeros zero.
 Stretch next_stretch(const Launch& launch, SlotSet given, int64_t steps_left) {
-  CompiledStep& step = *launch.step;
+  const Slots& slots = launch.step->slots();
   const auto passed_on = [&](const SlotSet& from, bool keep) {
-    const SlotSet& arguments = step.backward(launch.wanted, from).arguments;
+    const SlotSet& arguments = backward_of(launch, from).arguments;
     SlotSet to = from;
-    for (int i = 0; i < step.slots().states; ++i) {
+    for (int i = 0; i < slots.states; ++i) {
       const int last = Slots::last_state(i);
-      to[last] = arguments[step.slots().first_state(i)] || (keep && from[last]);
+      to[last] = arguments[slots.first_state(i)] || (keep && from[last]);
     }
     return to;
   };
   if (launch.lengths.defined()) {
-    for (int i = 0; i < step.slots().states; ++i) given = passed_on(given, true);
-    return {&step.backward(launch.wanted, given), steps_left};
+    for (int i = 0; i < slots.states; ++i) given = passed_on(given, true);
+    return {&backward_of(launch, given), steps_left};
   }
-  const CompiledStep::Backward& last = step.backward(launch.wanted, given);
-  if (step.backward(launch.wanted, passed_on(given, false)).reached != last.reached) {
-    return {&last, 1};
-  }
-  return {&step.backward(launch.wanted, passed_on(given, true)), steps_left};
+  const CompiledStep::Backward& last = backward_of(launch, given);
+  if (backward_of(launch, passed_on(given, false)).reached != last.reached) return {&last, 1};
+  return {&backward_of(launch, passed_on(given, true)), steps_left};
 }
 
 }  // namespace
+
+std::vector<cuda::Executable*> likely_gpu_passes(const Launch& launch) {
+  CompiledStep& step = *launch.step;
+  const bool padded = launch.lengths.defined();
+  std::vector passes{&step.forward(launch.wanted).pass.on_gpu(padded)};
+  if (launch.trains()) {
+    const SlotSet every_result(step.slots().results(), true);
+    passes.push_back(&backward_of(launch, every_result).pass.on_gpu(padded));
+  }
+  return passes;
+}
+
+void prepare_gpu(const Launch& launch, at::TensorList arguments) {
+  const Slots& slots = launch.step->slots();
+  const at::Tensor& x = arguments[0];
+  const auto saved = static_cast<int>(launch.step->forward(launch.wanted).saved.size());
+  // Noise and saved values have full precision.
+  std::vector dtypes(slots.saved(2 * saved), at::toOpMathType(x.scalar_type()));
+  std::ranges::copy(launch.result_dtypes, dtypes.begin());
+  for (int slot = slots.input(); const at::Tensor& argument : arguments) {
+    if (argument.defined()) dtypes[slot] = argument.scalar_type();
+    ++slot;
+  }
+  std::copy_n(dtypes.begin(), slots.end_of_arguments(), dtypes.begin() + slots.gradient(0));
+  dtypes[slots.valid()] = x.scalar_type();
+  for (cuda::Executable* pass : likely_gpu_passes(launch)) {
+    cuda::prepare(*pass, *launch.gpu, x.device(), dtypes, launch.scalars);
+  }
+}
 
 ForwardPass launch_forward(const Launch& launch, at::TensorList arguments) {
   CompiledStep& step = *launch.step;
@@ -162,7 +192,7 @@ std::vector<at::Tensor> launch_backward(const Launch& launch, at::TensorList arg
 
     for (int i = 1; i < slots.results(); ++i) {
       const at::Tensor& state = arguments[i];
-      if (!given[i]) incoming[i] = at::zeros(state.sizes(), state.options());
+      if (!given[i]) incoming[i] = state.new_zeros(state.sizes(), launch.result_dtypes[i]);
       outgoing[i] = at::empty(state.sizes(), state.options());
     }
     for (int slot = 0; slot < slots.results(); ++slot) {

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -21,12 +22,25 @@ struct Launch {
   // As in detail::Sequence.
   at::Tensor lengths;
   bool reverse = false;
+  bool rows_end_apart = false;
+  bool must_fuse = false;  // Fusion::kRequired
+  at::Float32Op tf32_setting = at::Float32Op::MATMUL;
+
+  bool trains() const { return std::ranges::find(wanted, true) != wanted.end(); }
 };
 
 struct ForwardPass {
   std::vector<at::Tensor> results;
   std::vector<at::Tensor> saved;
 };
+
+// The passes that a call is likely to run on a GPU: forward, and if it trains, backward from all
+// results. Throws cuda::TooLarge.
+std::vector<cuda::Executable*> likely_gpu_passes(const Launch& launch);
+
+// Compiles and checks those, for `arguments` as below. Noise may still be undefined. This and the
+// next two throw cuda::Unavailable.
+void prepare_gpu(const Launch& launch, at::TensorList arguments);
 
 // `arguments` are the input, the state and the captured tensors.
 ForwardPass launch_forward(const Launch& launch, at::TensorList arguments);

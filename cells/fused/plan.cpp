@@ -27,13 +27,9 @@ std::optional<std::string> unsupported_input(const at::Tensor& x, bool on_gpu) {
 
 // One schedule for both passes, so that backward cannot be the first to find that it does not fit.
 std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted, int64_t batch) {
-  CompiledStep& step = *launch.step;
-  const bool padded = launch.lengths.defined();
-  std::vector programs{&step.forward(launch.wanted).pass.on_gpu(padded).program()};
-  if (std::ranges::count(launch.wanted, true) > 0) {
-    const graph::SlotSet every_result(step.slots().results(), true);
-    programs.push_back(&step.backward(launch.wanted, every_result).pass.on_gpu(padded).program());
-  }
+  std::vector<const cuda::Program*> programs;
+  for (const cuda::Executable* pass : likely_gpu_passes(launch))
+    programs.push_back(&pass->program());
   return cuda::choose_schedule(programs, wanted, launch.gpu->product,
                                launch.gpu->device->properties(), batch);
 }
@@ -44,7 +40,8 @@ CallPlan from_recording(record::Recording recording, const detail::Sequence& seq
                            .wanted = graph::SlotSet(recording.slots.results()),
                            .result_dtypes = std::move(recording.result_dtypes),
                            .lengths = sequence.lengths,
-                           .reverse = sequence.reverse},
+                           .reverse = sequence.reverse,
+                           .rows_end_apart = sequence.rows_end_apart()},
                 .arguments = {sequence.x},
                 .noise = std::move(recording.noise)};
   std::ranges::copy(sequence.state, std::back_inserter(plan.arguments));
@@ -58,8 +55,16 @@ CallPlan from_recording(record::Recording recording, const detail::Sequence& seq
 
 }  // namespace
 
-CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, Schedule schedule,
-                   std::atomic<size_t>& repeatable) {
+void CallPlan::try_on_gpu(absl::FunctionRef<void()> attempt) {
+  Fallback outcome = try_schedules(*launch.gpu, attempt);
+  if (outcome.trouble.empty()) return;
+  fallback = std::move(outcome);
+  // The fallback has its own warning.
+  if (fallback.stepwise) obstacle = {.reason = fallback.trouble, .expected = true};
+}
+
+CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const RecurrentOptions& options,
+                   at::Float32Op tf32_setting, std::atomic<size_t>& repeatable) {
   if (auto obstacle = record::hooks_on(cell)) return {.obstacle = std::move(obstacle)};
   const at::Tensor& x = sequence.x;
   const bool on_gpu = cuda::serves(x.device());
@@ -75,15 +80,19 @@ CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, Schedule schedu
     repeatable.store(hash);
   }
   CallPlan plan = from_recording(std::move(recording), sequence);
+  plan.launch.must_fuse = options.fusion == Fusion::kRequired;
+  plan.launch.tf32_setting = tf32_setting;
   if (!on_gpu) return plan;
 
   try {
-    plan.launch.gpu = cuda::find_target(x.device(), dtype);
-    const std::optional<Schedule> chosen = choose_schedule(plan.launch, schedule, sequence.batch());
-    TORCH_CHECK_VALUE(chosen, "tenter: the ", schedule, " schedule was asked for, but ", x.device(),
-                      " cannot hold the loop of ", cell.name(),
+    plan.launch.gpu = cuda::find_target(x.device(), dtype, tf32_setting);
+    const std::optional<Schedule> chosen =
+        choose_schedule(plan.launch, options.schedule, sequence.batch());
+    TORCH_CHECK_VALUE(chosen, "tenter: the ", options.schedule, " schedule was asked for, but ",
+                      x.device(), " cannot hold the loop of ", cell.name(),
                       " that way. Use Schedule::kAuto, which always fits.");
     plan.launch.gpu->schedule = *chosen;
+    plan.try_on_gpu([&] { prepare_gpu(plan.launch, plan.arguments); });
     return plan;
   } catch (const cuda::Unavailable& error) {
     return stepwise(error.what());

@@ -1,26 +1,32 @@
 // Decides whether and how one call is fused.
 #pragma once
 
-#include <tenter/schedule.h>
+#include <tenter/recurrent.h>
 
 #include <atomic>
 #include <optional>
 #include <vector>
 
+#include "cells/fused/fallback.h"
 #include "cells/fused/launch.h"
 #include "cells/record/recording.h"
 
 namespace tenter::fused {
 
 struct CallPlan {
-  std::optional<record::Obstacle> obstacle;  // If there is one, the rest is empty.
+  std::optional<record::Obstacle> obstacle;  // If there is one, the call runs stepwise.
   Launch launch;
   std::vector<at::Tensor> arguments;  // Undefined where noise is still to be drawn.
   std::vector<record::Noise> noise;
+  Fallback fallback;
+
+  // Calls `attempt` as try_schedules() does, and notes the outcome.
+  void try_on_gpu(absl::FunctionRef<void()> attempt);
 };
 
-// `repeatable` is the hash of the cell's last recording that was shown to repeat.
-CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, Schedule schedule,
-                   std::atomic<size_t>& repeatable);
+// On a GPU, this compiles and checks the kernels of both passes. `repeatable` is the hash of the
+// cell's last recording that was shown to repeat.
+CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const RecurrentOptions& options,
+                   at::Float32Op tf32_setting, std::atomic<size_t>& repeatable);
 
 }  // namespace tenter::fused

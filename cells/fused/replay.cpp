@@ -4,6 +4,10 @@
 #include <ATen/OpMathType.h>
 #include <torch/csrc/autograd/autograd.h>
 
+#include "cells/absent_gradients.h"
+#include "cells/cuda/multiply.h"
+#include "cells/elementwise.h"
+#include "cells/padding.h"
 #include "cells/stepping.h"
 
 namespace tenter::fused {
@@ -12,22 +16,9 @@ namespace {
 using graph::Node;
 using graph::Op;
 
-at::Tensor apply_elementwise(Op op, const at::Tensor& a, const at::Tensor& b, const at::Tensor& c) {
-  // NOLINTBEGIN(bugprone-branch-clone)
-  switch (op) {
-#define TENTER_OP(Name, arity, aten_name, aten, ...) \
-  case Op::k##Name:                                  \
-    return (aten).to(a.scalar_type());
-#include "cells/graph/ops.def"
-    default:
-      TORCH_INTERNAL_ASSERT(false, "not in a recorded graph: ", static_cast<int>(op));
-  }
-  // NOLINTEND(bugprone-branch-clone)
-}
-
 // `slots` holds this step's input and state.
 at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at::Tensor>& slots,
-                    const std::vector<at::Tensor>& values, const detail::StepRows& rows) {
+                    const std::vector<at::Tensor>& values, int64_t step) {
   const at::Tensor& x = slots[launch.step->slots().input()];
   const auto input = [&](size_t i) {
     return i < node.inputs.size() ? values[node.inputs[i]] : at::Tensor();
@@ -37,9 +28,12 @@ at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at
   };
   switch (node.op) {
     case Op::kInput:
-      return node.index == launch.step->slots().input() ? x : rows.of_step(slots[node.index]);
+      if (node.index == launch.step->slots().input()) return x;
+      // Without steps there is one call, on zeros.
+      return slots[node.index].size(0) == 0 ? slots[node.index].sum(0) : slots[node.index][step];
     case Op::kConstant:
-      return rows.of(slots[node.index]);
+      return launch.lengths.defined() ? detail::fill_empty_rows(slots[node.index], launch.lengths)
+                                      : slots[node.index];
     case Op::kState:
     case Op::kVector:
       return for_each_row(slots[node.index]);
@@ -48,7 +42,9 @@ at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at
     case Op::kLiteral:
       return for_each_row(at::scalar_tensor(node.literal, x.options()));
     case Op::kProduct:
-      return at::mm(input(0), slots[launch.step->recorded().weights[node.index].blocks[0].slot]);
+      return cuda::mm_with_setting_of(
+          launch.tf32_setting, input(0),
+          slots[launch.step->recorded().weights[node.index].blocks[0].slot]);
     case Op::kSlice:
       return input(0).narrow(1, node.index, node.width);
     case Op::kDetach:
@@ -73,17 +69,21 @@ std::vector<at::Tensor> replay_forward(const Launch& launch, at::TensorList argu
   std::vector<at::Tensor> slots(layout.results());
   slots.insert(slots.end(), arguments.begin(), arguments.end());
   std::vector<at::Tensor> values(graph.size());
-  const auto step = [&](const at::Tensor& x, const State& state, const detail::StepRows& rows) {
+  const auto step = [&](const at::Tensor& x, const State& state, int64_t index) {
+    const detail::StepHistory history;
     slots[layout.input()] = x;
     std::ranges::copy(state, slots.begin() + layout.first_state(0));
     for (graph::NodeId id = 0; id < graph.size(); ++id) {
       if (is_sink(graph[id].op)) {
         slots[graph[id].index] = values[graph[id].inputs[0]];
       } else {
-        values[id] = evaluate(graph[id], launch, slots, values, rows);
+        values[id] = evaluate(graph[id], launch, slots, values, index);
       }
     }
-    return Step{slots[0], State(std::vector(slots.begin() + 1, slots.begin() + layout.results()))};
+    Step next{slots[0], State(std::vector(slots.begin() + 1, slots.begin() + layout.results()))};
+    // The resets are part of the graph, so step_through() does not know of them.
+    if (launch.rows_end_apart && !launch.lengths.defined()) history.keep_zero_gradients_zero(next);
+    return next;
   };
   const auto [output, last] =
       detail::step_through({.x = arguments[0],

@@ -19,6 +19,19 @@ struct KeptLaunch : torch::CustomClassHolder {
   Launch launch;
 };
 
+// The gradients that come may call for other kernels than the plan has checked.
+variable_list backward_on_gpu(Launch launch, at::TensorList arguments, at::TensorList saved,
+                              at::TensorList gradients) {
+  variable_list result;
+  const Fallback fallback = try_schedules(
+      *launch.gpu, [&] { result = launch_backward(launch, arguments, saved, gradients); });
+  TORCH_CHECK(!fallback.stepwise || !launch.must_fuse,
+              "tenter: Fusion::kRequired is set, but this backward pass cannot be fused: ",
+              fallback.trouble, ". Remove the cause, or use Fusion::kAuto.");
+  warn_of(fallback, *launch.gpu, "the backward pass of a cell");
+  return fallback.stepwise ? replay_backward(launch, arguments, gradients) : result;
+}
+
 struct FusedSequence : torch::autograd::Function<FusedSequence> {
   static variable_list forward(AutogradContext* context, at::TensorList arguments,
                                const Launch& launch) {
@@ -43,10 +56,14 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
     const auto kernels_can_read = [](const at::Tensor& g) {
       return !g.defined() || record::is_plain(g);
     };
-    variable_list result =
-        !at::GradMode::is_enabled() && std::ranges::all_of(gradients, kernels_can_read)
-            ? launch_backward(kept->launch, arguments, saved, gradients)
-            : replay_backward(kept->launch, arguments, gradients);
+    variable_list result;
+    if (at::GradMode::is_enabled() || !std::ranges::all_of(gradients, kernels_can_read)) {
+      result = replay_backward(kept->launch, arguments, gradients);
+    } else if (kept->launch.gpu) {
+      result = backward_on_gpu(kept->launch, arguments, saved, gradients);
+    } else {
+      result = launch_backward(kept->launch, arguments, saved, gradients);
+    }
     result.emplace_back();  // For the Launch.
     return result;
   }
@@ -54,7 +71,7 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
 
 }  // namespace
 
-std::tuple<at::Tensor, State> run_sequence(CallPlan plan) {
+std::optional<std::tuple<at::Tensor, State>> run_sequence(CallPlan& plan) {
   const Launch& launch = plan.launch;
   std::vector<at::Tensor>& arguments = plan.arguments;
   const at::Tensor x = arguments[0];
@@ -65,10 +82,14 @@ std::tuple<at::Tensor, State> run_sequence(CallPlan plan) {
     noise.fill(drawn);
   }
 
-  const bool trains = std::ranges::find(launch.wanted, true) != launch.wanted.end();
-  const variable_list results = trains ? FusedSequence::apply(at::TensorList(arguments), launch)
-                                       : launch_forward(launch, arguments).results;
-  return {results[0], State(variable_list(results.begin() + 1, results.end()))};
+  variable_list results;
+  const auto run = [&] {
+    results = launch.trains() ? FusedSequence::apply(at::TensorList(arguments), launch)
+                              : launch_forward(launch, arguments).results;
+  };
+  launch.gpu ? plan.try_on_gpu(run) : run();
+  if (plan.obstacle) return std::nullopt;
+  return std::tuple(results[0], State(variable_list(results.begin() + 1, results.end())));
 }
 
 }  // namespace tenter::fused

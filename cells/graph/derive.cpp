@@ -35,6 +35,12 @@ std::array<Expr, 3> elementwise_derivatives(Expr y, Expr g) {
   // NOLINTEND(bugprone-branch-clone)
 }
 
+// Whether a derivative can be infinite where the inputs are finite.
+bool has_singular_points(Op op) {
+  constexpr std::array kOps{Op::kDiv, Op::kSqrt, Op::kRsqrt, Op::kLog, Op::kPow, Op::kPowNumber};
+  return std::ranges::find(kOps, op) != kOps.end();
+}
+
 // The nodes that depend on a wanted argument, in this step or an earlier one.
 std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
   const auto is_wanted = [&](const Weight::Block& block) { return wanted[block.slot]; };
@@ -68,11 +74,13 @@ Graph without_sinks(Graph graph) {
 
 class Deriver {
  public:
-  Deriver(const Graph& forward, const Slots& slots, const SlotSet& wanted, const SlotSet& given)
+  Deriver(const Graph& forward, const Slots& slots, const SlotSet& wanted, const SlotSet& given,
+          bool keep_zeros)
       : forward_(forward),
         slots_(slots),
         wanted_(wanted),
         given_(given),
+        keep_zeros_(keep_zeros),
         active_(find_active(forward, wanted)),
         builder_(without_sinks(forward)),
         terms_(forward.size()),
@@ -228,7 +236,11 @@ class Deriver {
         break;
       default:
         const std::array<Expr, 3> derivatives = elementwise_derivatives(builder_[id], g);
-        for (size_t i = 0; i < node.inputs.size(); ++i) add(node.inputs[i], derivatives[i]);
+        for (size_t i = 0; i < node.inputs.size(); ++i) {
+          const bool guarded = keep_zeros_ && derivatives[i] && has_singular_points(node.op);
+          add(node.inputs[i],
+              guarded ? Where(g, derivatives[i], builder_.literal(0)) : derivatives[i]);
+        }
     }
   }
 
@@ -236,6 +248,7 @@ class Deriver {
   const Slots& slots_;
   const SlotSet& wanted_;
   const SlotSet& given_;
+  bool keep_zeros_;
   std::vector<bool> active_;
   Builder builder_;
   std::vector<std::vector<Term>> terms_;
@@ -245,8 +258,8 @@ class Deriver {
 }  // namespace
 
 Derivative derive(const Graph& forward, const Slots& slots, const SlotSet& wanted,
-                  const SlotSet& given) {
-  return Deriver(forward, slots, wanted, given).run();
+                  const SlotSet& given, bool keep_zeros) {
+  return Deriver(forward, slots, wanted, given, keep_zeros).run();
 }
 
 }  // namespace tenter::graph

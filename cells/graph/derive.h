@@ -21,8 +21,9 @@ struct Derivative {
 };
 
 // `wanted` marks the arguments that require a gradient, and `given` the results that have one. As
-// in autograd, an absent gradient is not a zero: it never meets an infinity.
+// in autograd, an absent gradient is not a zero: it never meets an infinity. Where only some rows
+// lack one, it has to be; with `keep_zeros`, a zero then stays one through a point such as sqrt(0).
 Derivative derive(const Graph& forward, const Slots& slots, const SlotSet& wanted,
-                  const SlotSet& given);
+                  const SlotSet& given, bool keep_zeros = false);
 
 }  // namespace tenter::graph

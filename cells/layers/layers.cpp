@@ -111,17 +111,18 @@ Plan Layers::explain_layers(const at::Tensor& x, const State& state, const Seque
   const CachedParametrizations cached(*this);
   const Batch batch = as_batch(x, state, extra);
   const int64_t inner_width = arrangement().output_width * static_cast<int64_t>(directions_);
-  const at::ScalarType dtype = check_against_parameters(*this, x);
-  const at::Tensor inner =
-      x.new_zeros({}, dtype).expand({batch.x.size(0), batch.x.size(1), inner_width});
-  Plan first;
+  at::Tensor input = batch.x;
+  Plan slowest;
   for (size_t i = 0; i < layers_.size(); ++i) {
-    const Plan plan =
-        layers_[i]->explain(i < directions_ ? batch.x : inner, batch.states[i], batch.extra);
+    const auto [plan, output] = layers_[i]->preview(input, batch.states[i], batch.extra);
     if (!plan.fused) return {.reason = c10::str("in \"", layer_name(i), "\", ", plan.reason)};
-    if (i == 0) first = plan;
+    if (i == 0 || plan.schedule == Schedule::kPerStep) slowest = plan;
+    if ((i + 1) % directions_ != 0) continue;
+    input = x.new_zeros({}, output.dtype())
+                .expand({input.size(0), input.size(1), inner_width})
+                .set_requires_grad(output.requires_grad());
   }
-  return first;
+  return slowest;
 }
 
 Stream Layers::stream(StreamOptions options) {

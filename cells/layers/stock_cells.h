@@ -4,6 +4,8 @@
 #include <ATen/ops/linear.h>
 #include <tenter/cell.h>
 
+#include "cells/cuda/multiply.h"
+
 namespace tenter::detail {
 
 // Its layer registers the weights, so that they have the stock names. Absent ones are undefined.
@@ -13,8 +15,15 @@ struct StockCell : Cell {
   // Archives of stock layers have no entry for it.
   bool is_serializable() const override { return false; }
 
-  at::Tensor from_input(const at::Tensor& x) const { return at::linear(x, weight_ih, bias_ih); }
-  at::Tensor from_state(const at::Tensor& h) const { return at::linear(h, weight_hh, bias_hh); }
+  // The stock layers follow the TF32 setting for RNNs, and not the one for matmul.
+  static at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+    if (!cuda::differs_from_matmul(at::Float32Op::RNN, x)) return at::linear(x, weight, bias);
+    const at::Tensor product = cuda::mm_with_setting_of(at::Float32Op::RNN, x, weight.t());
+    return bias.defined() ? product + bias : product;
+  }
+
+  at::Tensor from_input(const at::Tensor& x) const { return linear(x, weight_ih, bias_ih); }
+  at::Tensor from_state(const at::Tensor& h) const { return linear(h, weight_hh, bias_hh); }
 
   at::Tensor weight_ih, weight_hh, bias_ih, bias_hh, weight_hr;
 };
@@ -26,7 +35,7 @@ struct LstmStep final : StockCell {
     const auto gates = (from_input(x) + from_state(state[0])).chunk(4, 1);
     const auto c = gates[1].sigmoid() * state[1] + gates[0].sigmoid() * gates[2].tanh();
     auto h = gates[3].sigmoid() * c.tanh();
-    if (state_widths()[0] != state_widths()[1]) h = at::linear(h, weight_hr);
+    if (state_widths()[0] != state_widths()[1]) h = linear(h, weight_hr, {});
     return {h, {h, c}};
   }
 };

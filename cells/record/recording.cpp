@@ -9,6 +9,7 @@
 #include "cells/record/interception.h"
 #include "cells/record/module_bytes.h"
 #include "cells/record/tracer.h"
+#include "cells/running_rows.h"
 #include "dispatch/hook_barrier.h"
 
 namespace tenter::record {
@@ -58,6 +59,9 @@ void trace(Tracer& tracer, Cell& cell, const detail::Sequence& sequence,
     const auto [symbolic_x, symbolic_state] = tracer.begin(sequence, state_dtypes);
     Step step;
     {
+      // A fused step computes only running rows. As a symbol, this cannot be summed over the batch.
+      const detail::RunningRows rows(
+          [&] { return tracer.make(tracer.builder().literal(1), 1, at::kBool); });
       const Interception interception(tracer);
       step = cell.forward(symbolic_x, symbolic_state);
     }

@@ -15,6 +15,16 @@ TEST(RandomCells, MatchThePlainLoop) {
   }
 }
 
+TEST(RandomCells, MatchOnEveryInstructionSet) {
+  for_each_instruction_set([] {
+    for (unsigned seed = 0; seed < random_cell_count(400) / 8 && !HasFailure(); ++seed) {
+      SCOPED_TRACE(seed);
+      const RandomCase drawn = draw_random_case(seed, seed % 2 == 0 ? torch::kFloat : torch::kDouble, 110);
+      expect_fused_equals_plain_loop(drawn.cell, drawn.x, {}, drawn.comparison);
+    }
+  });
+}
+
 // The rows cannot run alone, because these cells have parameters of the batch's height.
 TEST(RandomCells, WithFullLengthsInReverseMatchTheFlippedLoop) {
   for (unsigned seed = 0; seed < random_cell_count(400) / 4 && !HasFailure(); ++seed) {

@@ -1,12 +1,47 @@
-add_library(tenter_emulator OBJECT emulator/emulator.cpp emulator/memory.cpp emulator/threads.cpp
-                                   fragments_test.cpp)
-target_link_libraries(tenter_emulator PRIVATE tenter_options torch GTest::gtest absl::function_ref)
-target_include_directories(tenter_emulator PRIVATE emulator)
+# LibTorch without its CUDA half, which the stand-in replaces.
+find_library(TENTER_TORCH_CPU torch_cpu HINTS ${TORCH_INSTALL_PREFIX}/lib NO_DEFAULT_PATH REQUIRED)
+find_library(TENTER_C10 c10 HINTS ${TORCH_INSTALL_PREFIX}/lib NO_DEFAULT_PATH REQUIRED)
+add_library(tenter_libtorch_cpu INTERFACE)
+target_link_libraries(tenter_libtorch_cpu INTERFACE ${TENTER_TORCH_CPU} ${TENTER_C10})
+target_include_directories(tenter_libtorch_cpu SYSTEM INTERFACE
+  $<TARGET_PROPERTY:torch,INTERFACE_INCLUDE_DIRECTORIES>)
+
+add_library(tenter_emulator SHARED
+  emulator/emulator.cpp emulator/host_kernels.cpp emulator/memory.cpp emulator/threads.cpp)
+target_link_libraries(tenter_emulator
+  PRIVATE tenter_options tenter_libtorch_cpu ${CMAKE_DL_LIBS} PUBLIC absl::function_ref)
 target_compile_definitions(tenter_emulator PRIVATE
   TENTER_COMPILER="${CMAKE_CXX_COMPILER}" TENTER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-target_link_libraries(tenter_tests PRIVATE tenter_emulator absl::strings ${CMAKE_DL_LIBS})
-target_sources(tenter_tests PRIVATE device_test.cpp emulated_test.cpp kernels_test.cpp)
-if(TARGET tenter_cuda_driver)
-  target_sources(tenter_tests PRIVATE nvrtc_test.cpp)
+add_library(tenter_twin_tests OBJECT fragments_test.cpp)
+target_link_libraries(tenter_twin_tests PRIVATE tenter_options tenter_emulator GTest::gtest)
+target_include_directories(tenter_twin_tests PRIVATE emulator)
+
+target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp)
+target_link_libraries(tenter_tests PRIVATE tenter_emulator tenter_twin_tests)
+target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp users_graph_test.cpp)
+if(NOT TARGET tenter_cuda_driver)
+  return()
 endif()
+target_sources(tenter_tests PRIVATE nvrtc_test.cpp)
+if(NOT TENTER_NVRTC_LIBRARY)
+  return()
+endif()
+
+# A program of its own, because the stand-ins take the place of CUDA for the whole process.
+add_subdirectory(stand_in)
+add_executable(tenter_driver_tests driver/failures_test.cpp driver/launches_test.cpp
+  driver/libtorch_test.cpp driver/verdicts_test.cpp)
+target_link_libraries(tenter_driver_tests PRIVATE
+  tenter_stand_in tenter_emulator tenter_device_tests tenter_test_settings)
+target_precompile_headers(tenter_driver_tests REUSE_FROM tenter_device_tests)
+tenter_compile_by_folder(tenter_driver_tests)
+add_dependencies(tenter_all_tests tenter_driver_tests)
+gtest_discover_tests(tenter_driver_tests ${discovery} TEST_FILTER "CudaDriver.*" PROPERTIES LABELS cuda)
+
+# The device tests themselves, on the card with the least shared memory.
+set(cache ${CMAKE_CURRENT_BINARY_DIR}/cache)
+add_test(NAME CudaDriver.PassesTheDeviceTestsOnAT4
+         COMMAND tenter_driver_tests --gtest_brief=1 --gtest_filter=*/Gpu_resident:-*RandomCells*)
+set_tests_properties(CudaDriver.PassesTheDeviceTestsOnAT4 PROPERTIES
+  LABELS cuda ENVIRONMENT "TENTER_STAND_IN_CARD=T4;XDG_CACHE_HOME=${cache}")

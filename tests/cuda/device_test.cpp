@@ -3,96 +3,60 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/torch.h>
 
-#ifdef TENTER_LIBTORCH_HAS_CUDA
-#include <ATen/cuda/CUDAGraph.h>
-#endif
-
 #include "tests/cuda/fixture.h"
 #include "tests/support/cells.h"
 
 namespace tenter::testing {
 namespace {
 
-class CudaGpu : public ::testing::TestWithParam<Schedule> {
- protected:
-  void SetUp() override {
-    if (!torch::cuda::is_available()) GTEST_SKIP() << "no GPU";
-    torch::manual_seed(5);
-  }
+class OnAGpu : public Kernels {};
+INSTANTIATE_TEST_SUITE_P(Cuda, OnAGpu, on_each_schedule({torch::kCUDA}), name_of_placement);
 
-  static Recurrent lstm(const Tensor& x, int64_t hidden = 64) {
-    return scheduled(std::make_shared<LstmCell>(x.size(2), hidden), GetParam(), x);
-  }
-
-  static c10::Stream side_stream() {
-    return c10::impl::VirtualGuardImpl(torch::kCUDA).getStreamFromGlobalPool({torch::kCUDA, 0});
-  }
-
-  static Tensor train(Recurrent& rnn, const Tensor& x) {
-    return torch::autograd::grad({std::get<0>(rnn(x)).square().sum()}, rnn->parameters())[0];
-  }
-};
-
-INSTANTIATE_TEST_SUITE_P(CudaSchedules, CudaGpu, ::testing::ValuesIn(kSchedules));
-
-TEST_P(CudaGpu, MatchesTheLoopAtTheBenchmarksWidths) {
-  for (const int64_t width : {128, 256}) {
-    for (const int64_t batch : {1, 100}) {
-      const Tensor x = torch::randn({70, batch, width}, torch::kCUDA);
-      Recurrent rnn = lstm(x, width);
-      expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));
-    }
+TEST_P(OnAGpu, MatchesTheLoopAtTheBenchmarksWidthsOrTheMostThatFit) {
+  for (const int64_t batch : {1, 100}) {
+    const Tensor x = torch::randn({50, batch, 128}, torch::kCUDA);
+    Recurrent rnn =
+        batch == 1 ? widest<LstmCell>({128, 64, 32}, x) : widest<LstmCell>({256, 128, 64, 32}, x);
+    expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));
   }
 }
 
-TEST_P(CudaGpu, WaitsForTheCurrentStream) {
+TEST_P(OnAGpu, WaitsForTheCurrentStream) {
   const Tensor x = torch::randn({70, 4, 8}, torch::kCUDA);
-  Recurrent rnn = lstm(x);
-  const Tensor expected = train(rnn, x);
+  Recurrent rnn = widest<LstmCell>({32}, x);
+  const Tensor expected = first_gradient(rnn, x);
   const Tensor late = torch::zeros_like(x);
   torch::cuda::synchronize();
 
-  const c10::StreamGuard on_side(side_stream());
-  const Tensor large = torch::ones({8192, 8192}, torch::kCUDA);
+  const c10::StreamGuard on_side(
+      c10::impl::VirtualGuardImpl(torch::kCUDA).getStreamFromGlobalPool({torch::kCUDA, 0}));
+  const Tensor large = torch::ones({4096, 4096}, torch::kCUDA);
   late.copy_(x + large.mm(large)[0][0] * 0);  // Kernels on another stream would read zeros.
-  EXPECT_TRUE(train(rnn, late).equal(expected));
+  EXPECT_TRUE(first_gradient(rnn, late).equal(expected));
 }
 
-TEST_P(CudaGpu, RunsOnASecondDevice) {
+TEST_P(OnAGpu, RunsOnASecondDevice) {
   if (torch::cuda::device_count() < 2) GTEST_SKIP() << "one GPU";
-  const Tensor x = torch::randn({70, 4, 8}, torch::Device(torch::kCUDA, 1));
-  Recurrent rnn = lstm(x);
+  const Tensor x = torch::randn({9, 4, 8}, torch::Device(torch::kCUDA, 1));
+  Recurrent rnn = widest<LstmCell>({32}, x);
   expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));
 }
 
-TEST_P(CudaGpu, ReachesPastTwoToThe32Elements) {
-  const auto half = torch::dtype(torch::kHalf).device(torch::kCUDA);
-  const int64_t far = (int64_t{1} << 31U) + 64;
-  const Tensor memory = torch::empty({(2 * far) + 64}, half);
-  const Tensor dense = torch::randn({3, 3, 8}, half);
-  Recurrent rnn = lstm(dense);
-  for (const auto& strides : {std::array<int64_t, 3>{far, 8, 1}, {8, far, 1}}) {
-    const Tensor spread = memory.as_strided(dense.sizes(), strides).copy_(dense);
-    EXPECT_TRUE(train(rnn, spread).equal(train(rnn, dense)));
+// By default that is TF32, for which tenter calls cuBLAS itself.
+TEST_P(OnAGpu, TheDropInLayersFollowTheSettingForRnns) {
+  nn::GRU gru(16, 32);
+  gru->set_schedule(schedule());
+  const Tensor x = torch::randn({6, 8, 16});
+  const Tensor exact = first_gradient(gru, x);
+  gru->to(torch::kCUDA);
+  const bool has_tf32 = cuda::open_gpu(0)->properties().capability >= 80;
+  for (const Fusion fusion : {Fusion::kRequired, Fusion::kOff}) {
+    gru->set_fusion(fusion);
+    const auto error =
+        ((first_gradient(gru, x.cuda()).cpu() - exact).norm() / exact.norm()).item<double>();
+    EXPECT_LT(error, has_tf32 ? 4e-3 : 1e-5);
   }
 }
-
-#ifdef TENTER_LIBTORCH_HAS_CUDA
-// A capture fails at any synchronisation with the host.
-TEST_P(CudaGpu, TrainsInsideAUsersGraph) {
-  const c10::StreamGuard on_side(side_stream());
-  const Tensor x = torch::randn({70, 4, 8}, torch::kCUDA);
-  Recurrent rnn = lstm(x);
-  train(rnn, x);
-  at::cuda::CUDAGraph graph;
-  graph.capture_begin();
-  const Tensor gradient = train(rnn, x);
-  graph.capture_end();
-  x.normal_();
-  graph.replay();
-  EXPECT_TRUE(is_close(gradient, train(rnn, x)));
-}
-#endif
 
 }  // namespace
 }  // namespace tenter::testing

@@ -10,8 +10,6 @@
 namespace tenter::testing {
 namespace {
 
-using ::testing::Each;
-using ::testing::Field;
 using ::testing::HasSubstr;
 
 template <class AnyCell>
@@ -23,6 +21,7 @@ void check(int64_t hidden, Schedule schedule, const Tensor& x, bool reverse = fa
 TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
   const Emulation emulation(
       {.capability = 90, .multiprocessors = 132, .shared_bytes = 227 << 10, .cooperative = true});
+  emulation->checks_kernels = false;
   const auto plan = [](int64_t hidden, int64_t batch) {
     return c10::str(
         Recurrent(std::make_shared<LstmCell>(4, hidden))->explain(torch::zeros({2, batch, 4})));
@@ -31,7 +30,6 @@ TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
   EXPECT_EQ(plan(256, 32), "fused: resident");
   EXPECT_EQ(plan(256, 4096), "fused: per step");
   EXPECT_EQ(plan(512, 64), "fused: per step");
-  EXPECT_EQ(emulation->sources_loaded(), 0);
 }
 
 TEST(CudaChoice, AScheduleThatDoesNotFitIsAnError) {
@@ -46,8 +44,13 @@ TEST(CudaChoice, AScheduleThatDoesNotFitIsAnError) {
 TEST(CudaChoice, NoGridUnlessAllItsBlocksCanRun) {
   const Emulation emulation;
   emulation->usable_multiprocessors = 3;
-  check<LstmCell>(20, Schedule::kGrid, torch::randn({3, 2, 4}));
-  EXPECT_THAT(emulation->loop_launches, Each(Field(&cuda::LaunchShape::blocks, ::testing::Le(3))));
+  const Warnings warnings;
+  const Tensor x = torch::randn({3, 2, 4});
+  Recurrent rnn = scheduled(std::make_shared<LstmCell>(4, 20), Schedule::kGrid, x);
+  EXPECT_EQ(rnn->explain(x).schedule, Schedule::kPerStep);
+  expect_equals_rows_alone(rnn, x, {});
+  EXPECT_THAT(emulation->loop_launches, ::testing::IsEmpty());
+  EXPECT_THAT(warnings.messages, ::testing::ElementsAre(HasSubstr("MPS")));
 }
 
 TEST(CudaChoice, ExplainsWhatItCannotFuse) {
@@ -80,6 +83,7 @@ TEST(CudaEmulated, NewLengthsBatchesAndScalarsCompileNothing) {
 
 TEST(CudaEmulated, ClustersOfEachSizeAndSeveralWaves) {
   const Emulation emulation({.capability = 90, .multiprocessors = 8, .shared_bytes = 20 << 10});
+  emulation->checks_kernels = false;
   std::set<int> clusters;
   for (const int64_t hidden : {20, 30, 40, 60}) {
     check<LstmCell>(hidden, Schedule::kResident, torch::randn({3, 7, 2}));
@@ -91,11 +95,31 @@ TEST(CudaEmulated, ClustersOfEachSizeAndSeveralWaves) {
 
 TEST(CudaEmulated, ASequenceInSeveralChunks) {
   const Emulation emulation(kSmallHopper, /*chunk_bytes=*/2000);
+  emulation->checks_kernels = false;
   for (const Schedule schedule : kSchedules) {
     check<LstmCell>(6, schedule, torch::randn({7, 3, 2}, torch::kDouble),
                     schedule == Schedule::kResident);
   }
   EXPECT_GT(emulation->loop_launches.size(), 12);
+}
+
+TEST(CudaEmulated, ReachesPastTwoToThe32Elements) {
+  const Emulation emulation;
+  const int64_t far = (int64_t{1} << 31U) + 64;
+  const Tensor memory = torch::empty({(2 * far) + 64}, torch::kHalf);  // Nearly all untouched.
+  const Tensor dense = torch::randn({3, 3, 8}, torch::kHalf);
+  const auto cell = std::make_shared<LambdaCell>(
+      std::vector<int64_t>{8}, std::vector<std::vector<int64_t>>{{8}},
+      [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+        return Step{state[0], {(x * p[0] + state[0]).tanh()}};
+      });
+  for (const Schedule schedule : kSchedules) {
+    Recurrent rnn = scheduled(cell, schedule, dense);
+    for (const auto& strides : {std::array<int64_t, 3>{far, 8, 1}, {8, far, 1}}) {
+      const Tensor spread = memory.as_strided(dense.sizes(), strides).copy_(dense);
+      EXPECT_TRUE(first_gradient(rnn, spread).equal(first_gradient(rnn, dense)));
+    }
+  }
 }
 
 TEST(CudaEmulated, TuringHasNeitherClustersNorBFloatCores) {
@@ -112,6 +136,7 @@ TEST(CudaEmulated, TuringHasNeitherClustersNorBFloatCores) {
 // Whether a forward pass still matches the loop after `from` has become `to` in its source.
 bool survives(Schedule schedule, const std::string& from, const std::string& to) {
   const Emulation emulation;
+  emulation->checks_kernels = false;
   emulation->tamper = [&](const std::string& source) {
     EXPECT_THAT(source, HasSubstr(from));
     return absl::StrReplaceAll(source, {{from, to}});
@@ -153,41 +178,6 @@ TEST(CudaEmulator, CatchesAnIndexOutOfRangeAndADivergentBarrier) {
                  "if (thread_index() > 0) sync_block();");
       },
       fails("never reach"));
-}
-
-// On a GPU the stock cells call these operators, which have no CPU kernel to compare with.
-TEST(CudaRecording, TheStockCellsFusedGatesMatchTheirCpuForm) {
-  const Tensor x = torch::randn({4, 3, 2}, torch::kDouble);
-  for (const bool lstm : {true, false}) {
-    bool as_on_gpu = true;
-    const auto step = [&](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
-      const Tensor from_x = x.mm(p[0].t());
-      const Tensor from_h = state[0].mm(p[1].t());
-      if (!lstm) {
-        const Tensor h =
-            as_on_gpu ? std::get<0>(at::_thnn_fused_gru_cell(from_x, from_h, state[0], p[2], p[3]))
-                      : at::gru_cell(x, state[0], p[0], p[1], p[2], p[3]);
-        return Step{h, {h, state[1]}};
-      }
-      Tensor h;
-      Tensor c;
-      if (as_on_gpu) {
-        std::tie(h, c, std::ignore) =
-            at::_thnn_fused_lstm_cell(from_x, from_h, state[1], p[2], p[3]);
-      } else {
-        std::tie(h, c) = at::lstm_cell(x, {state[0], state[1]}, p[0], p[1], p[2], p[3]);
-      }
-      return Step{h, {h, c}};
-    };
-    const int64_t gates = lstm ? 20 : 15;
-    const auto cell = std::make_shared<LambdaCell>(
-        std::vector<int64_t>{5, 5},
-        std::vector<std::vector<int64_t>>{{gates, 2}, {gates, 5}, {gates}, {gates}}, step);
-    const State state = random_state(*cell, x);
-    const Tensor y = std::get<0>(scheduled(cell, Schedule::kAuto, x)(x, state));
-    as_on_gpu = false;
-    EXPECT_TRUE(is_close(y, std::get<0>(plain_loop(*cell, x, state))));
-  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <gtest/gtest.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/cuda.h>
 
 #include <optional>
@@ -10,6 +11,7 @@
 #include "cells/cuda/target.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/emulator/memory.h"
+#include "tests/support/expect.h"
 #include "tests/support/plain_loop.h"
 
 namespace tenter::testing {
@@ -49,11 +51,37 @@ Recurrent scheduled(const std::shared_ptr<AnyCell>& cell, Schedule schedule, con
   return rnn;
 }
 
-// The parameter is the device of the tensors: the CPU means the emulator.
-class Kernels : public ::testing::TestWithParam<c10::DeviceType> {
+// That of the first parameter, for a loss on the output.
+torch::Tensor first_gradient(auto& rnn, const torch::Tensor& x) {
+  return torch::autograd::grad({std::get<0>(rnn(x)).square().sum()}, rnn->parameters())[0];
+}
+
+// Whether the device can hold the loop in the schedule that `rnn` asks for.
+inline bool fits(Recurrent& rnn, const torch::Tensor& x) try {
+  rnn->explain(x);
+  return true;
+} catch (const c10::ValueError&) {
+  return false;
+}
+
+// The device of the tensors, where the CPU means the emulator, and a schedule.
+using Placement = std::tuple<c10::DeviceType, Schedule>;
+
+inline auto on_each_schedule(const std::vector<c10::DeviceType>& devices) {
+  return ::testing::Combine(::testing::ValuesIn(devices), ::testing::ValuesIn(kSchedules));
+}
+
+// ./run gpu picks tests by these names.
+inline std::string name_of_placement(const ::testing::TestParamInfo<Placement>& info) {
+  const auto [device, schedule] = info.param;
+  return c10::str(device == torch::kCPU ? "Emulated_" : "Gpu_",
+                  schedule == Schedule::kPerStep ? "per_step" : c10::str(schedule));
+}
+
+class Kernels : public ::testing::TestWithParam<Placement> {
  protected:
   void SetUp() override {
-    if (GetParam() == torch::kCPU) {
+    if (device() == torch::kCPU) {
       emulation.emplace();
     } else if (!torch::cuda::is_available()) {
       GTEST_SKIP() << "no GPU";
@@ -61,20 +89,42 @@ class Kernels : public ::testing::TestWithParam<c10::DeviceType> {
     torch::manual_seed(3);
   }
 
+  // A kernel that fails its first-use check leaves the results right, and shows only here.
+  void TearDown() override {
+    EXPECT_THAT(warnings_.messages,
+                ::testing::Each(::testing::Not(::testing::HasSubstr("tenter"))));
+  }
+
+  static c10::DeviceType device() { return std::get<0>(GetParam()); }
+  static Schedule schedule() { return std::get<1>(GetParam()); }
+
   static torch::Tensor random(at::IntArrayRef sizes, torch::Dtype dtype = torch::kDouble) {
-    return torch::randn(sizes, torch::dtype(dtype).device(GetParam()));
+    return torch::randn(sizes, torch::dtype(dtype).device(device()));
   }
 
   template <class AnyCell>
-  static void check(const std::shared_ptr<AnyCell>& cell, Schedule schedule, const torch::Tensor& x,
-                    const Comparison& comparison = {}) {
-    SCOPED_TRACE(c10::str(cell->name(), ", ", schedule, ", ", x.scalar_type(), x.sizes()));
-    Recurrent rnn = scheduled(cell, schedule, x);
-    ASSERT_EQ(rnn->explain(x).schedule, schedule) << rnn->explain(x);
+  static void check(const std::shared_ptr<AnyCell>& cell, const torch::Tensor& x,
+                    const Comparison& comparison = {}, Schedule wanted = schedule()) {
+    SCOPED_TRACE(c10::str(cell->name(), ", ", x.scalar_type(), x.sizes()));
+    Recurrent rnn = scheduled(cell, wanted, x);
+    ASSERT_EQ(rnn->explain(x.detach().requires_grad_()).schedule, wanted);
     expect_equals_plain_loop(rnn, x, random_state(*cell, x), comparison);
   }
 
+  // With the first of `widths` that the device can hold.
+  template <class AnyCell>
+  static Recurrent widest(std::initializer_list<int64_t> widths, const torch::Tensor& x) {
+    for (const int64_t width : widths) {
+      Recurrent rnn = scheduled(std::make_shared<AnyCell>(x.size(2), width), schedule(), x);
+      if (fits(rnn, x)) return rnn;
+    }
+    throw std::logic_error("the device holds none of these widths");
+  }
+
   std::optional<Emulation> emulation;
+
+ private:
+  Warnings warnings_;
 };
 
 }  // namespace tenter::testing

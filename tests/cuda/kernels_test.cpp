@@ -9,58 +9,56 @@
 namespace tenter::testing {
 namespace {
 
-INSTANTIATE_TEST_SUITE_P(Cuda, Kernels, ::testing::Values(torch::kCPU, torch::kCUDA),
-                         [](const auto& info) { return info.index == 0 ? "Emulated" : "Gpu"; });
+INSTANTIATE_TEST_SUITE_P(Cuda, Kernels, on_each_schedule({torch::kCPU, torch::kCUDA}),
+                         name_of_placement);
 
 TEST_P(Kernels, KnownCellsOnOddSizes) {
-  for (const Schedule schedule : kSchedules) {
-    check(std::make_shared<StarCell>(3, 37), schedule, random({4, 11, 3}));
-    check(std::make_shared<LstmCell>(5, 41), schedule, random({3, 6, 5}, torch::kFloat));
-    check(std::make_shared<GruCell>(19, 21), schedule, random({1, 1, 19}, torch::kFloat));
-    check(std::make_shared<LayerNormLstmCell>(4, 19), schedule, random({3, 9, 4}));
-  }
+  check(std::make_shared<StarCell>(3, 37), random({4, 11, 3}));
+  check(std::make_shared<LstmCell>(5, 41), random({3, 6, 5}, torch::kFloat));
+  check(std::make_shared<GruCell>(19, 21), random({1, 1, 19}, torch::kFloat));
+  check(std::make_shared<LayerNormLstmCell>(4, 19), random({3, 9, 4}));
 }
 
-TEST_P(Kernels, SeveralProductsAStep) {
-  const auto step = [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
-    const Tensor gated = state[0] * (x + state[0].mm(p[0])).sigmoid();
-    const Tensor h = (gated.mm(p[1]).tanh().mm(p[2]) + state[1].mm(p[0])).tanh();
-    return Step{(h.mm(p[1]) + gated.sum(1, true)).relu(), {h, gated}};
-  };
-  for (const Schedule schedule : kSchedules) {
-    check(std::make_shared<LambdaCell>(std::vector<int64_t>{9, 9},
-                                       std::vector<std::vector<int64_t>>{{9, 9}, {9, 20}, {20, 9}},
-                                       step),
-          schedule, random({5, 3, 9}));
-  }
+std::shared_ptr<LambdaCell> cell_of_several_products() {
+  return std::make_shared<LambdaCell>(
+      std::vector<int64_t>{9, 9}, std::vector<std::vector<int64_t>>{{9, 9}, {9, 20}, {20, 9}},
+      [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+        const Tensor gated = state[0] * (x + state[0].mm(p[0])).sigmoid();
+        const Tensor h = (gated.mm(p[1]).tanh().mm(p[2]) + state[1].mm(p[0])).tanh();
+        return Step{(h.mm(p[1]) + gated.sum(1, true)).relu(), {h, gated}};
+      });
 }
 
-TEST_P(Kernels, LongEnoughForSeveralGraphs) {
-  check(std::make_shared<LstmCell>(2, 5), Schedule::kPerStep, random({61, 2, 2}));
-}
+TEST_P(Kernels, SeveralProductsAStep) { check(cell_of_several_products(), random({5, 3, 9})); }
+
+TEST_P(Kernels, ALongSequence) { check(std::make_shared<LstmCell>(2, 5), random({61, 2, 2})); }
 
 TEST_P(Kernels, StridedTensorsAndNan) {
-  for (const Schedule schedule : kSchedules) {
-    const auto cell = std::make_shared<LstmCell>(6, 9);
-    const Tensor x = random({5, 4, 13}).slice(2, 1, 13, 2).transpose(0, 1);
-    Recurrent rnn = scheduled(cell, schedule, x);
-    expect_equals_plain_loop(rnn, x, {random({9}).expand({5, 9}), random({9, 5}).t()});
-    x[2][1][0] = std::numeric_limits<double>::quiet_NaN();
-    x[1][3][2] = std::numeric_limits<double>::infinity();
-    check(cell, schedule, x);
-  }
+  const auto cell = std::make_shared<LstmCell>(6, 9);
+  const Tensor x = random({5, 4, 13}).slice(2, 1, 13, 2).transpose(0, 1);
+  Recurrent rnn = scheduled(cell, schedule(), x);
+  expect_equals_plain_loop(rnn, x, {random({9}).expand({5, 9}), random({9, 5}).t()});
+  x[2][1][0] = std::numeric_limits<double>::quiet_NaN();
+  x[1][3][2] = std::numeric_limits<double>::infinity();
+  check(cell, x);
+
+  // No product stands between this input and the kernels, and its gradient has its strides.
+  const auto scale = [](const Tensor& x, const State& state, const LambdaCell::Parameters& p) {
+    return Step{x * state[0], {(x * p[0] + state[0]).tanh()}};
+  };
+  check(std::make_shared<LambdaCell>(std::vector<int64_t>{6},
+                                     std::vector<std::vector<int64_t>>{{6}}, scale),
+        random({3, 6, 4}).permute({2, 0, 1}));
 }
 
 TEST_P(Kernels, LengthsResetsAndConstantsInBothDirections) {
-  for (const Schedule schedule : kSchedules) {
-    const Tensor x = random({5, 4, 3});
-    for (const bool reverse : {false, true}) {
-      Recurrent rnn = scheduled(std::make_shared<MaskedLstmCell>(3, 6), schedule, x, reverse);
-      expect_equals_rows_alone(rnn, x,
-                               {.lengths = torch::tensor({3, 0, 5, 1}),
-                                .resets = random({5, 4}) > 0.6,
-                                .constants = {random({4, 6})}});
-    }
+  const Tensor x = random({5, 4, 3});
+  for (const bool reverse : {false, true}) {
+    Recurrent rnn = scheduled(std::make_shared<MaskedLstmCell>(3, 6), schedule(), x, reverse);
+    expect_equals_rows_alone(rnn, x,
+                             {.lengths = torch::tensor({3, 0, 5, 1}),
+                              .resets = random({5, 4}) > 0.6,
+                              .constants = {random({4, 6})}});
   }
 }
 
@@ -70,17 +68,18 @@ TEST_P(Kernels, TheDropInLayersEqualTheStockOnes) {
   nn::LSTM ours(options);
   torch::manual_seed(1);
   torch::nn::LSTM stock(options);
-  ours->to(GetParam(), torch::kDouble);
-  stock->to(GetParam(), torch::kDouble);
+  ours->to(device(), torch::kDouble);
+  stock->to(torch::kDouble);
+  ours->set_schedule(schedule());
   ours->set_fusion(Fusion::kRequired);
   const Tensor x = random({4, 2, 3});
-  EXPECT_EQ(ours->explain(x).schedule, Schedule::kResident);
-  const Tensor y = std::get<0>(ours(x));
-  const Tensor expected = std::get<0>(stock(x));
+  EXPECT_EQ(ours->explain(x).schedule, schedule());
+  const Tensor y = std::get<0>(ours(x)).cpu();
+  const Tensor expected = std::get<0>(stock(x.cpu()));
   (y.square().sum() + expected.square().sum()).backward();
   EXPECT_TRUE(is_close(y, expected));
   for (const auto& weight : stock->named_parameters()) {
-    EXPECT_TRUE(is_close(ours->named_parameters()[weight.key()].grad(), weight->grad()))
+    EXPECT_TRUE(is_close(ours->named_parameters()[weight.key()].grad().cpu(), weight->grad()))
         << weight.key();
   }
 }
@@ -93,7 +92,7 @@ TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
   const Tensor y =
       std::get<0>(scheduled(std::make_shared<LambdaCell>(std::vector<int64_t>{1},
                                                          std::vector<std::vector<int64_t>>{}, step),
-                            Schedule::kAuto, x)(x));
+                            schedule(), x)(x));
   y.sum().backward();
   EXPECT_NEAR(y.mean().item<double>(), 1, 0.2);
   EXPECT_FALSE(y[0].equal(y[1]));
@@ -101,29 +100,26 @@ TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
 }
 
 TEST_P(Kernels, RandomCells) {
-  for (unsigned seed = 0; seed < random_cell_count(400) / 16 && !HasFailure(); ++seed) {
+  const unsigned first = std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
+  for (unsigned seed = first; seed < random_cell_count(400) / 16 && !HasFailure(); seed += 3) {
     SCOPED_TRACE(seed);
     const RandomCase drawn = draw_random_case(
-        seed, torch::dtype(seed % 4 == 0 ? torch::kFloat : torch::kDouble).device(GetParam()), 19);
-    const Schedule wanted = kSchedules[seed % 3];
-    Recurrent rnn(drawn.cell);
-    const bool fits =
-        wanted == Schedule::kPerStep || rnn->explain(drawn.x).schedule == Schedule::kResident;
-    check(drawn.cell, fits ? wanted : Schedule::kPerStep, drawn.x, drawn.comparison);
+        seed, torch::dtype(seed % 4 == 0 ? torch::kFloat : torch::kDouble).device(device()), 19);
+    Recurrent rnn = scheduled(drawn.cell, schedule(), drawn.x);
+    check(drawn.cell, drawn.x, drawn.comparison,
+          fits(rnn, drawn.x.detach().requires_grad_()) ? schedule() : Schedule::kPerStep);
   }
 }
 
 TEST_P(Kernels, TheSameSeedGivesTheSameBits) {
-  for (const Schedule schedule : kSchedules) {
-    const Tensor x = random({3, 6, 5}, torch::kFloat);
-    Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 41), schedule, x);
-    const auto run = [&] {
-      const Tensor y = std::get<0>(rnn(x));
-      return torch::cat(
-          {y.flatten(), torch::autograd::grad({y.sum()}, rnn->parameters())[0].flatten()});
-    };
-    EXPECT_TRUE(run().equal(run()));
-  }
+  const Tensor x = random({3, 6, 5}, torch::kFloat);
+  Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 41), schedule(), x);
+  const auto run = [&] {
+    const Tensor y = std::get<0>(rnn(x));
+    return torch::cat(
+        {y.flatten(), torch::autograd::grad({y.sum()}, rnn->parameters())[0].flatten()});
+  };
+  EXPECT_TRUE(run().equal(run()));
 }
 
 // The output, the last state, and the gradients of the input and the parameters.
@@ -156,17 +152,28 @@ void expect_close_to_exact(Recurrent& rnn, const Tensor& x, double epsilon) {
   }
 }
 
+// The first width of each list is too much for one block, so where there are clusters, it takes
+// them.
 TEST_P(Kernels, TensorCoreFormats) {
   for (const auto& [dtype, bits] :
        {std::pair(torch::kHalf, 10), {torch::kBFloat16, 7}, {torch::kFloat, 10}}) {
     const AllowTf32 tf32(dtype == torch::kFloat);
-    for (const Schedule schedule : kSchedules) {
-      SCOPED_TRACE(c10::str(dtype, ", ", schedule));
-      const Tensor x = random({3, 10, 7}, dtype);
-      Recurrent rnn = scheduled(std::make_shared<LstmCell>(7, 67), schedule, x);
-      expect_close_to_exact(rnn, x, std::ldexp(1, -bits));
-    }
+    SCOPED_TRACE(dtype);
+    const Tensor x = random({3, 10, 7}, dtype);
+    Recurrent rnn = emulation ? widest<LstmCell>({67}, x) : widest<LstmCell>({256, 67, 33}, x);
+    expect_close_to_exact(rnn, x, std::ldexp(1, -bits));
   }
+}
+
+// What ./run gpu gives the sanitizers. Its first-use checks add every size of cluster and tile, and
+// a second chunk.
+TEST_P(Kernels, EveryLaunchPath) {
+  const Tensor x = random({7, 19, 9}, torch::kFloat);
+  Recurrent stages = scheduled(cell_of_several_products(), schedule(), x, /*reverse=*/true);
+  expect_equals_rows_alone(stages, x.narrow(1, 0, 3), {.lengths = torch::tensor({7, 0, 4})});
+  const Tensor halves = x.to(torch::kHalf);
+  Recurrent tensor_cores = widest<LstmCell>({33}, halves);
+  expect_close_to_exact(tensor_cores, halves, std::ldexp(1, -10));
 }
 
 class Autocast {
@@ -184,10 +191,10 @@ class Autocast {
 };
 
 TEST_P(Kernels, AutocastGivesTheLoopsDtypes) {
-  const Autocast autocast(GetParam());
+  const Autocast autocast(device());
   const auto check_cell = [&](const auto& cell, int64_t steps) {
     const Tensor x = random({steps, 4, 8}, torch::kFloat);
-    Recurrent rnn = scheduled(cell, Schedule::kAuto, x);
+    Recurrent rnn = scheduled(cell, schedule(), x);
     expect_close_to_exact(rnn, x, std::ldexp(1, -7));
   };
   // The first keeps its state in float, and the others move it to 16 bits or mix the two.

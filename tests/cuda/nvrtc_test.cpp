@@ -32,9 +32,9 @@ int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format forma
   const Recurrent notes_the_cells_size(cell);
   const Tensor x = torch::zeros({2, 2, in});
   std::atomic<size_t> repeatable;
-  const fused::Launch launch =
-      fused::plan_call(*cell, {x, cell->zero_state(2, x.options())}, Schedule::kAuto, repeatable)
-          .launch;
+  const fused::Launch launch = fused::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {},
+                                                at::Float32Op::MATMUL, repeatable)
+                                   .launch;
   fused::CompiledStep& step = *launch.step;
   const graph::SlotSet every_result(step.slots().results(), true);
 
@@ -47,11 +47,11 @@ int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format forma
       const bool is_wide = array.slot == cuda::Array::kScratch
                                ? !array.for_product
                                : array.slot >= step.slots().saved(0);
-      variant.arrays.push_back({is_wide ? real_format(format) : tensor_format(format), true});
+      variant.arrays.push_back(is_wide ? real_format(format) : tensor_format(format));
     }
     const cuda::Compiled compiled =
         cuda::compile(generate_source(program, variant, device), device.capability);
-    EXPECT_THAT(compiled.cubin, ::testing::StartsWith("\177ELF"));
+    EXPECT_THAT(compiled.image, ::testing::StartsWith("\177ELF"));
     EXPECT_THAT(compiled.log, ::testing::Not(::testing::HasSubstr("warning")));
     const std::regex spill("(\\d+) bytes spill stores");
     std::sregex_iterator match(compiled.log.begin(), compiled.log.end(), spill);
@@ -104,8 +104,18 @@ TEST(CudaCompiler, Turing) {
 }
 
 TEST(CudaCompiler, ReportsTheCause) {
-  EXPECT_THAT([] { cuda::compile("int x = y;", 90); }, fails_with("sm_90", "\"y\" is undefined"));
-  EXPECT_THAT([] { cuda::compile("", 12); }, fails_with("sm_12", "gpu-architecture"));
+  const auto is_unavailable = [](const auto&... parts) {
+    return ::testing::ThrowsMessage<cuda::Unavailable>(
+        ::testing::AllOf(::testing::HasSubstr(parts)...));
+  };
+  EXPECT_THAT([] { cuda::compile("int x = y;", 90); },
+              is_unavailable("sm_90", "\"y\" is undefined"));
+  EXPECT_THAT([] { cuda::compile("", 12); }, is_unavailable("NVRTC", "dropped sm_12"));
+}
+
+TEST(CudaCompiler, GivesPtxForACardNewerThanItself) {
+  EXPECT_THAT(cuda::compile("__global__ void kernel() {}", 990).image,
+              ::testing::HasSubstr(".entry"));
 }
 
 class CudaDiskCache : public ::testing::Test {
@@ -165,10 +175,10 @@ TEST_F(CudaDiskCache, ManyWritersAndNoPlaceToWrite) {
   EXPECT_EQ(get("a"), std::string(1000, 'a'));
 }
 
-TEST(CudaDriver, AMachineWithoutOneIsToldWhy) {
+TEST(CudaWithoutADriver, TheMachineIsToldWhy) {
   if (torch::cuda::is_available()) GTEST_SKIP() << "this machine has a GPU";
-  EXPECT_THAT([] { cuda::open_gpu(0); },
-              ::testing::ThrowsMessage<std::exception>(::testing::ContainsRegex("libcuda|cuInit")));
+  EXPECT_THAT([] { cuda::open_gpu(0); }, ::testing::ThrowsMessage<cuda::Unavailable>(
+                                             ::testing::ContainsRegex("libcuda|cuInit")));
 }
 
 }  // namespace

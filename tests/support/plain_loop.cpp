@@ -173,13 +173,16 @@ void expect_equals_rows_alone(Recurrent& rnn, const Tensor& x, const SequenceOpt
 }
 
 void for_each_instruction_set(const std::function<void()>& body) {
+  std::string names;
   // A better instruction set has a lower bit.
   for (int64_t left = hwy::SupportedTargets(); left != 0; left &= left - 1) {
     SCOPED_TRACE(hwy::TargetName(left & -left));
+    names += c10::str(names.empty() ? "" : ", ", hwy::TargetName(left & -left));
     hwy::SetSupportedTargetsForTest(left);
     body();
   }
   hwy::SetSupportedTargetsForTest(0);
+  ::testing::Test::RecordProperty("instruction_sets", names);  // For the report of ./run gpu.
 }
 
 }  // namespace tenter::testing

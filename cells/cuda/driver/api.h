@@ -1,4 +1,4 @@
-// The CUDA driver, opened at run time so that the library also loads where there is none.
+// The CUDA driver.
 #pragma once
 
 #include <cuda.h>
@@ -10,27 +10,22 @@ namespace tenter::cuda {
   X(cuCtxPushCurrent)                            \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
+  X(cuDeviceGetName)                             \
+  X(cuDeviceGetUuid_v2)                          \
   X(cuDevicePrimaryCtxRetain)                    \
-  X(cuEventCreate)                               \
-  X(cuEventRecord)                               \
+  X(cuDriverGetVersion)                          \
   X(cuFuncSetAttribute)                          \
   X(cuGetErrorName)                              \
   X(cuGetErrorString)                            \
-  X(cuGraphDestroy)                              \
-  X(cuGraphExecDestroy)                          \
-  X(cuGraphInstantiateWithFlags)                 \
-  X(cuGraphLaunch)                               \
   X(cuInit)                                      \
   X(cuLaunchKernelEx)                            \
   X(cuModuleGetFunction)                         \
   X(cuModuleLoadData)                            \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuOccupancyMaxActiveClusters)                \
-  X(cuStreamBeginCapture)                        \
-  X(cuStreamCreate)                              \
-  X(cuStreamEndCapture)                          \
   X(cuStreamIsCapturing)                         \
-  X(cuStreamWaitEvent)
+  X(cuStreamSynchronize)                         \
+  X(cuThreadExchangeStreamCaptureMode)
 
 struct Driver {
 #define TENTER_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(*-macro-parentheses)
@@ -38,29 +33,13 @@ struct Driver {
 #undef TENTER_DECLARE
 };
 
-// Throws Unavailable.
+// Both throw Unavailable.
 const Driver& driver();
-
-// LibTorch's current stream on a device.
-CUstream current_stream(int device);
-
-// Makes a stream LibTorch's current one.
-class OnStream {
- public:
-  OnStream(CUstream stream, int device);
-  OnStream(const OnStream&) = delete;
-  OnStream& operator=(const OnStream&) = delete;
-  ~OnStream();
-
- private:
-  void* guard_ = nullptr;
-};
-
-void check(CUresult status, const char* function);
+void expect_success(CUresult status, const char* function);
 // For destructors, which cannot throw.
 void warn_unless_ok(CUresult status, const char* function);
 
-#define TENTER_CUDA(function, ...) check(driver().function(__VA_ARGS__), #function)
+#define TENTER_CUDA(function, ...) expect_success(driver().function(__VA_ARGS__), #function)
 #define TENTER_CUDA_CLEANUP(function, ...) warn_unless_ok(driver().function(__VA_ARGS__), #function)
 
 // LibTorch makes a context current only when it first needs one on a thread.

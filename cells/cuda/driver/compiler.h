@@ -1,4 +1,4 @@
-// NVRTC. It needs neither a GPU nor any file of the toolkit's but its own libraries.
+// From generated source to what the driver loads. Every function throws Unavailable.
 #pragma once
 
 #include <string>
@@ -6,14 +6,17 @@
 namespace tenter::cuda {
 
 struct Compiled {
-  std::string cubin;
-  std::string log;  // With each kernel's registers and spills.
+  // Machine code, or for a card that is newer than NVRTC, PTX for the driver to finish.
+  std::string image;
+  std::string log;  // For machine code, with each kernel's registers and spills.
 };
 
-// Throws with the compiler's messages.
 Compiled compile(const std::string& source, int capability);
 
 // All that the result of compile() depends on.
 std::string compilation_key(const std::string& source, int capability);
+
+// As "NVRTC 12.4".
+std::string compiler_name();
 
 }  // namespace tenter::cuda

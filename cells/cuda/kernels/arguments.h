@@ -15,12 +15,11 @@ struct View {
 struct Call {
   long long batch;
   int steps;
-  int resumes;    // Whether an earlier chunk has left the state in its last slot.
-  int tile_rows;  // Resident: the rows of the batch that a cluster takes.
-  int step;       // Per step: counts on from *counter.
-  char* locals;   // Per step and grid: the loop's own values, row after row.
-  // Starts at zero. Per step: the steps done. Grid: the arrivals at the barrier.
-  unsigned* counter;
+  int resumes;        // Whether an earlier chunk has left the state in its last slot.
+  int tile_rows;      // Resident: the rows of the batch that a cluster takes.
+  int step;           // Per step: the one to run.
+  char* locals;       // Per step and grid: the loop's own values, row after row.
+  unsigned* counter;  // Grid: the arrivals at the barrier, from zero.
 };
 
 inline constexpr int kWarpSize = 32;

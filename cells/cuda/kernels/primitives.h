@@ -9,8 +9,10 @@
 #define TENTER_NO_UNROLL _Pragma("unroll 1")
 #define TENTER_UNROLL_2 _Pragma("unroll 2")
 #define TENTER_UNROLL_4 _Pragma("unroll 4")
-#define TENTER_KERNEL(name, threads) \
-  extern "C" __global__ void __launch_bounds__(threads, 1) name(const __grid_constant__ Params p)
+// The prefix lets a profiler or a sanitizer pick tenter's kernels from LibTorch's.
+#define TENTER_KERNEL(name, threads)                       \
+  extern "C" __global__ void __launch_bounds__(threads, 1) \
+      tenter_##name(const __grid_constant__ Params p)
 
 namespace tenter::cuda {
 

@@ -28,7 +28,7 @@ class Product {
  public:
   // Loads this block's units. Stored is the format of `weight`, which is [kDepth, kWidth].
   template <class Team, class Stored>
-  TENTER_DEVICE Product(Team& team, Global<Stored> weight)
+  TENTER_DEVICE Product(Team& team, Global<Stored, false> weight)
       : packets_(reinterpret_cast<Packet<T>*>(team.free_memory())),
         units_((kUnits - team.rank() + team.size() - 1) / team.size()) {
     team.free_memory() +=

@@ -46,7 +46,7 @@ TENTER_DEVICE Real warp_sum(Real value) {
 
 // A tensor. `ahead` counts steps on from the rows' own. If its columns are known to be neighbours,
 // all gates of a row share one address register.
-template <class T, bool kDense = false>
+template <class T, bool kDense = true>
 struct Global {
   const View& view;
 

@@ -27,6 +27,7 @@
 
 namespace tenter {
 namespace detail {
+class Layers;
 struct Sequence;
 
 // The last place that knows the cell's own type.
@@ -88,7 +89,8 @@ class RecurrentImpl final : public Hookable {
   // An empty `state` means zeros.
   Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
-  // What the same call of forward() would do now. Runs no hook.
+  // What the same call of forward() would do now. Runs no hook. On a GPU it compiles and checks the
+  // kernels, if that call would have to.
   Plan explain(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
   // See stream.h.
@@ -104,6 +106,14 @@ class RecurrentImpl final : public Hookable {
                            {2, torch::nn::AnyValue(SequenceOptions())})
 
  private:
+  friend class detail::Layers;
+
+  struct Preview {
+    Plan plan;
+    at::TensorOptions output;  // If fused: its dtype, and whether it requires a gradient.
+  };
+
+  Preview preview(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   fused::CallPlan plan(const detail::Sequence& sequence);
   std::shared_ptr<Hookable> rebuild() const override;

@@ -20,6 +20,10 @@ struct SequenceOptions {
   std::vector<at::Tensor> constants;
 };
 
+// For a step and the forward hooks inside it, which always see the whole batch: [batch], true for
+// the rows that have not reached their length. Outside any Recurrent it is a single true.
+at::Tensor running_rows();
+
 template <>
 struct Flatten<SequenceOptions> {
   static void visit(SequenceOptions& options, auto&& on_tensor) {

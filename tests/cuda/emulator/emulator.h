@@ -24,12 +24,15 @@ class Emulator final : public cuda::Device {
 
   const cuda::Properties& properties() const override { return properties_; }
   cuda::Kernels& load(const std::string& source) override;
-  void repeat(int64_t count, absl::FunctionRef<void()> launches) override;
+  void multiply_in_tf32(const cuda::Gemm& gemm) override;
+  bool is_capturing() override { return false; }
+  void beside_captures(absl::FunctionRef<void()> work) override { work(); }
 
   size_t sources_loaded() const { return modules_.size(); }
 
   // Changes each source before it is compiled, to plant a fault.
   std::function<std::string(std::string)> tamper = [](std::string source) { return source; };
+  bool checks_kernels = true;  // If not, all pass their first-use check without one.
   int usable_multiprocessors;
   // The launches of the resident and grid kernels so far.
   std::vector<cuda::LaunchShape> loop_launches;
@@ -40,8 +43,6 @@ class Emulator final : public cuda::Device {
   cuda::Properties properties_;
   std::mt19937 random_{1};  // NOLINT(*-random-generator-seed): a test has to repeat.
   std::map<std::string, std::shared_ptr<cuda::Kernels>> modules_;
-  std::string launched_;  // The names and parameters of the launches in a round of repeat().
-  bool repeating_ = false;
 };
 
 }  // namespace tenter::testing

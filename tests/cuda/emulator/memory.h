@@ -18,8 +18,11 @@ class TrackedTensors {
   TrackedTensors& operator=(const TrackedTensors&) = delete;
   ~TrackedTensors();
 
-  // Whether the bytes lie inside one such tensor that is still alive.
-  static bool contain(const void* address, size_t bytes);
+  // Such memory, for a tensor that claims to be on `device`.
+  static c10::DataPtr allocate(size_t bytes, c10::Device device);
+  // Whether the bytes lie inside one such tensor that is still alive, on the device with that
+  // index.
+  static bool contain(const void* address, size_t bytes, int device);
 
  private:
   c10::Allocator* before_;

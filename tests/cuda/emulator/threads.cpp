@@ -55,8 +55,9 @@ struct Block {
 class Gang final : public cuda::Machine {
  public:
   Gang(const cuda::LaunchShape& shape, int members, std::mt19937& random,
-       const std::function<void(cuda::Machine&)>& kernel)
+       const std::function<void(cuda::Machine&)>& kernel, int device)
       : shape_(shape),
+        device_(device),
         random_(random),
         kernel_(kernel),
         blocks_(members),
@@ -120,7 +121,8 @@ class Gang final : public cuda::Machine {
              std::cmp_less_equal(offset + bytes, shape_.shared_bytes);
     };
     const bool shared = shape_.cluster > 1 ? std::ranges::any_of(blocks_, holds) : holds(block());
-    if (!shared && !TrackedTensors::contain(address, bytes)) fail("an address out of range");
+    if (!shared && !TrackedTensors::contain(address, bytes, device_))
+      fail("an address out of range");
   }
 
  private:
@@ -187,6 +189,7 @@ class Gang final : public cuda::Machine {
   }
 
   const cuda::LaunchShape& shape_;
+  int device_;
   std::mt19937& random_;
   const std::function<void(cuda::Machine&)>& kernel_;
   std::vector<Block> blocks_;
@@ -202,13 +205,13 @@ class Gang final : public cuda::Machine {
 }  // namespace
 
 void run_threads(const cuda::LaunchShape& shape, std::mt19937& random,
-                 const std::function<void(cuda::Machine&)>& kernel) {
+                 const std::function<void(cuda::Machine&)>& kernel, int device) {
   const int members = shape.cooperative ? static_cast<int>(shape.blocks) : shape.cluster;
   const int gangs = static_cast<int>(shape.blocks) / members;
   std::vector<int> order(static_cast<size_t>(gangs) * shape.layers);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, random);
-  Gang gang(shape, members, random, kernel);
+  Gang gang(shape, members, random, kernel, device);
   for (const int index : order) gang.run(index % gangs * members, index / gangs);
 }
 

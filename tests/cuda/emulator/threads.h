@@ -11,8 +11,9 @@
 
 namespace tenter::testing {
 
-// Throws std::runtime_error on a bad address, or if the threads can never finish.
+// Throws std::runtime_error on a bad address, or if the threads can never finish. See
+// TrackedTensors::contain for `device`.
 void run_threads(const cuda::LaunchShape& shape, std::mt19937& random,
-                 const std::function<void(cuda::Machine&)>& kernel);
+                 const std::function<void(cuda::Machine&)>& kernel, int device = -1);
 
 }  // namespace tenter::testing

@@ -1,0 +1,116 @@
+#include "cells/cuda/first_use_check.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <array>
+
+#include "cells/cuda/made_up_call.h"
+#include "cells/cuda/reference.h"
+#include "cells/cuda/runner.h"
+
+namespace tenter::cuda {
+namespace {
+
+// The first chunk goes once around the copies of a state, and the last step resumes from it.
+constexpr int64_t kTrialSteps = 5;
+// In tiles of 11 and of 12 rows, this gives products of 8, 3 and 2 rows, and of 8, 4 and 1.
+constexpr int64_t kTrialBatch = 13;
+// The later ones are for steps that have no value on the earlier, such as a logarithm.
+constexpr std::array<std::pair<double, double>, 4> kRanges{
+    {{-1, 1}, {0.1, 0.9}, {-0.9, -0.1}, {10, 200}}};
+
+struct Sample {
+  std::vector<at::Tensor> slots;
+  std::map<int, Bounded> expected;
+};
+
+at::Tensor is_known(const Bounded& x) { return x.value.isfinite() & x.error.isfinite(); }
+
+// One range after the other, as long as some result is mostly NaN.
+std::vector<Sample> make_samples(const graph::Graph& graph, Format product,
+                                 std::span<const at::ScalarType> dtypes,
+                                 std::span<const double> scalars) {
+  std::vector<Sample> samples;
+  std::map<int, double> best_share;
+  bool any_known = false;
+  for (const auto& [low, high] : kRanges) {
+    Sample sample{make_up_call(graph, dtypes, {kTrialSteps, kTrialBatch, low, high})};
+    sample.expected =
+        replay_with_bounds(graph, sample.slots, scalars, kTrialSteps, kTrialBatch, product);
+    for (const auto& [slot, result] : sample.expected) {
+      const auto share = result.value.isfinite().to(at::kDouble).mean().item<double>();
+      best_share[slot] = std::max(best_share[slot], share);
+      any_known |= is_known(result).any().item<bool>();
+    }
+    samples.push_back(std::move(sample));
+    const auto is_covered = [](const auto& item) { return item.second >= 0.9; };
+    if (any_known && std::ranges::all_of(best_share, is_covered)) break;
+  }
+  if (!any_known && !best_share.empty()) {
+    throw Unavailable("its kernels cannot be checked, because made-up data gives only NaN");
+  }
+  return samples;
+}
+
+// Which size of cluster and tile a call gets depends on its batch, so all of them are tried.
+std::vector<std::optional<LoopLaunch>> launches_to_try(const Loaded& loaded) {
+  if (loaded.capacity.empty()) return {std::nullopt};
+  const LoopLayout& layout = loaded.layout;
+  if (loaded.variant.schedule == Schedule::kGrid) {
+    return {layout.launch(kTrialBatch, loaded.capacity)};
+  }
+  std::vector<std::optional<LoopLaunch>> launches;
+  int last_cluster = 1;
+  for (const auto& [cluster, blocks] : loaded.capacity) {
+    if (auto launch = layout.launch_in_clusters(kTrialBatch, cluster, 11, loaded.capacity)) {
+      launches.push_back(launch);
+      last_cluster = cluster;
+    }
+  }
+  launches.push_back(layout.launch_in_clusters(kTrialBatch, last_cluster, 12, loaded.capacity));
+  return launches;
+}
+
+Fault compare(const at::Tensor& actual, const Bounded& expected, int slot) {
+  const at::Tensor got = actual.cpu().to(at::kDouble);
+  const at::Tensor wrong =
+      is_known(expected) & ~(got - expected.value).abs().le(2 * expected.error);
+  const at::Tensor places = wrong.flatten().nonzero();
+  if (places.numel() == 0) return std::nullopt;
+  const auto first = [&](const at::Tensor& x) { return x.take(places[0]).item<double>(); };
+  return c10::str(places.numel(), " numbers of slot ", slot, " ", actual.toString(), actual.sizes(),
+                  " were wrong, and number ", places[0].item<int64_t>(), " was ", first(got),
+                  " instead of ", first(expected.value));
+}
+
+}  // namespace
+
+Trial make_trial(const Executable& executable, const Loaded& loaded, const Target& target,
+                 at::Device device, std::span<const at::ScalarType> dtypes,
+                 std::span<const double> scalars) {
+  return [&executable, &loaded, &target, device, scalars,
+          samples = make_samples(executable.graph(), target.product, dtypes, scalars)]() -> Fault {
+    for (const std::optional<LoopLaunch>& launch : launches_to_try(loaded)) {
+      for (const Sample& sample : samples) {
+        SlotTensors slots{sample.slots, kTrialBatch, device};
+        for (at::Tensor& tensor : slots.tensors) {
+          if (!tensor.defined()) continue;
+          tensor = tensor.to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+        }
+        for (const Steps steps : {Steps{0, kTrialSteps - 1}, {kTrialSteps - 1, kTrialSteps}}) {
+          run_loaded(executable.program(), loaded, launch, target, slots, scalars, steps,
+                     /*resumes=*/steps.begin > 0);
+        }
+        for (const auto& [slot, expected] : sample.expected) {
+          const Fault fault = compare(slots.tensors[slot], expected, slot);
+          if (!fault) continue;
+          return launch ? c10::str(*fault, ", in clusters of ", launch->shape.cluster) : fault;
+        }
+      }
+    }
+    return std::nullopt;
+  };
+}
+
+}  // namespace tenter::cuda

@@ -1,0 +1,164 @@
+#include "cells/cuda/runner.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+
+#include "cells/cuda/loop.h"
+#include "cells/cuda/multiply.h"
+#include "cells/graph/arithmetic.h"
+
+namespace tenter::cuda {
+namespace {
+
+// Kernels count the steps of a chunk in an int.
+constexpr int64_t kMaxChunkSteps = int64_t{1} << 30U;
+
+class Runner {
+ public:
+  Runner(const Program& program, const Loaded& loaded, const std::optional<LoopLaunch>& one_kernel,
+         const Target& target, const SlotTensors& slots, std::span<const double> scalars)
+      : program_(program),
+        loaded_(loaded),
+        one_kernel_(one_kernel),
+        target_(target),
+        slots_(slots),
+        scalars_(scalars.first(program_.scalars)) {}
+
+  void run(Steps steps, bool resumes) {
+    for (const auto* stages : {&program_.before, &program_.loop.stages, &program_.after}) {
+      for (const Stage& stage : *stages) {
+        for (const MatrixProduct& product : stage.products) {
+          weights_[stages].push_back(matrix_of(product.weight));
+        }
+      }
+    }
+    int64_t step_bytes = 1;
+    for (size_t i = 0; i < program_.arrays.size(); ++i) {
+      const Array& array = program_.arrays[i];
+      if (array.slot != Array::kScratch && (!array.per_step || is_dense(slot(array.slot))))
+        continue;
+      step_bytes += slots_.batch * array.width * bytes_of(loaded_.variant.arrays[i]);
+    }
+    const int64_t most = std::clamp<int64_t>(target_.chunk_bytes / step_bytes, 1, kMaxChunkSteps);
+    const int64_t chunk = graph::divide_up(steps.count(), graph::divide_up(steps.count(), most));
+    for (int64_t done = 0; done < steps.count(); done += chunk) {
+      run_chunk(steps.part(done, std::min(chunk, steps.count() - done)), resumes || done > 0);
+    }
+  }
+
+ private:
+  // Kernels take a row's columns to be neighbours, so that one of them serves every layout.
+  static bool is_dense(const at::Tensor& tensor) {
+    return tensor.size(-1) == 1 || tensor.stride(-1) == 1;
+  }
+
+  const at::Tensor& slot(int index) const { return slots_.tensors[index]; }
+  at::TensorOptions options(at::ScalarType dtype) const {
+    return at::device(slots_.device).dtype(dtype);
+  }
+
+  // A view if there is one block: cuBLAS takes either order of its axes as it is.
+  at::Tensor matrix_of(const graph::Weight& weight) const {
+    std::vector<at::Tensor> blocks;
+    blocks.reserve(weight.blocks.size());
+    for (const graph::Weight::Block& block : weight.blocks) {
+      blocks.push_back(slot(block.slot).narrow(0, block.first_row, weight.rows));
+    }
+    const at::Tensor matrix = blocks.size() == 1 ? blocks[0] : at::cat(blocks, 1);
+    return weight.transposed ? matrix.t() : matrix;
+  }
+
+  // All rows of the chunk, in the weights' dtype.
+  at::Tensor rows_of(int array) const {
+    return arrays_[array].to(dtype_of(target_.product)).flatten(0, 1);
+  }
+
+  void run_chunk(Steps steps, bool resumes) {
+    arrays_.clear();
+    std::vector<graph::Strided> views;
+    std::vector<std::pair<at::Tensor, at::Tensor>> to_copy_back;
+    for (const Array& array : program_.arrays) {
+      if (array.slot == Array::kScratch) {
+        arrays_.push_back(at::empty({steps.count(), slots_.batch, array.width},
+                                    options(dtype_of(loaded_.variant.arrays[arrays_.size()]))));
+      } else {
+        const at::Tensor& whole = slot(array.slot);
+        const at::Tensor part =
+            array.per_step ? whole.narrow(0, steps.begin, steps.count()) : whole;
+        arrays_.push_back(is_dense(part) ? part : part.contiguous());
+        if (array.written && !is_dense(part)) to_copy_back.emplace_back(part, arrays_.back());
+      }
+      views.push_back(strided(arrays_.back(), {0, steps.count(), steps.reverse}));
+    }
+    const std::vector<at::Tensor>& loop_weights = weights_[&program_.loop.stages];
+    for (const at::Tensor& weight : loop_weights) views.push_back(strided(weight));
+    Launcher launcher(*loaded_.kernels,
+                      {.batch = slots_.batch,
+                       .steps = static_cast<int>(steps.count()),
+                       .resumes = resumes ? 1 : 0},
+                      views, scalars_);
+
+    run_stages("before", program_.before, launcher);
+    if (one_kernel_) {
+      run_in_one_kernel(*one_kernel_, loaded_.layout, launcher, options(at::kByte));
+    } else if (!program_.loop.stages.empty()) {
+      run_per_step(program_, loaded_.layout, loop_weights, target_, launcher, options(at::kByte));
+    }
+    run_stages("after", program_.after, launcher);
+    add_gradients();
+    for (const auto& [part, dense] : to_copy_back) part.copy_(dense);
+  }
+
+  void run_stages(const char* phase, const std::vector<Stage>& stages, Launcher& launcher) {
+    const at::Tensor* weight = weights_[&stages].data();
+    for (size_t i = 0; i < stages.size(); ++i) {
+      for (const MatrixProduct& product : stages[i].products) {
+        multiply(target_, arrays_[product.result].flatten(0, 1), rows_of(product.operand),
+                 *weight++);
+      }
+      launcher.launch_rows(phase + std::to_string(i), stages[i].rows, launcher.call().steps);
+    }
+  }
+
+  void add_gradients() const {
+    for (const OuterSum& sum : program_.outer_sums) {
+      multiply(target_, matrix_of(sum.weight), rows_of(sum.left).t(), rows_of(sum.right),
+               /*accumulate=*/true);
+    }
+    const at::ScalarType real = dtype_of(real_format(target_.product));
+    std::map<std::pair<int, int64_t>, at::Tensor> totals;  // Two biases often share one.
+    for (const RowSum& sum : program_.row_sums) {
+      const at::Tensor& gradient = slot(sum.slot);
+      const at::Tensor& terms = arrays_[sum.array];
+      at::Tensor& total = totals[{sum.array, gradient.dim()}];
+      if (!total.defined()) {
+        const auto axes =
+            gradient.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
+        total = terms.sum(axes, /*keepdim=*/false, real);
+      }
+      gradient.add_(total);
+    }
+  }
+
+  const Program& program_;
+  const Loaded& loaded_;
+  std::optional<LoopLaunch> one_kernel_;
+  const Target& target_;
+  const SlotTensors& slots_;
+  std::span<const double> scalars_;
+  std::map<const std::vector<Stage>*, std::vector<at::Tensor>> weights_;
+  std::vector<at::Tensor> arrays_;
+};
+
+}  // namespace
+
+void run_loaded(const Program& program, const Loaded& loaded,
+                const std::optional<LoopLaunch>& one_kernel, const Target& target,
+                const SlotTensors& slots, std::span<const double> scalars, Steps steps,
+                bool resumes) {
+  Runner(program, loaded, one_kernel, target, slots, scalars).run(steps, resumes);
+}
+
+}  // namespace tenter::cuda

@@ -1,0 +1,18 @@
+// Keeps what lies in the padding out of values and gradients. Nothing here makes the host wait.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace tenter::detail {
+
+// [steps, batch, 1], bool: false in the padding.
+at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps);
+
+// `chosen` in the rows where `mask`, which is [batch], holds. The result has its dtype.
+at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::Tensor& otherwise);
+
+// A row of length 0 may hold anything, so this gives it the longest row's data, or zeros if all are
+// empty. No gradient flows back from there.
+at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths);
+
+}  // namespace tenter::detail

@@ -1,0 +1,70 @@
+"""Reads what a job left, and says how it went."""
+
+import json
+import re
+from typing import Any
+
+from jobs import Ended, Status
+
+
+def failure(ended: Ended) -> tuple[Status, str] | None:
+    """A warning counts, because a call that falls back still gives right results."""
+    lines = ended.output.splitlines()
+    warnings = [line for line in lines if "Warning: tenter:" in line]
+    if warnings:
+        return "FAILED", warnings[0].partition("Warning: ")[2]
+    if ended.exit_code == 0:
+        return None
+    errors = [line for line in lines if re.search("error|FAILED|ERROR SUMMARY", line)]
+    return "FAILED", f"exit code {ended.exit_code}: {(errors or lines[-1:] or [''])[0]}"
+
+
+def by_exit_code(ended: Ended) -> tuple[Status, str]:
+    return failure(ended) or ("passed", "")
+
+
+def character_model(ended: Ended) -> tuple[Status, str]:
+    if failed := failure(ended):
+        return failed
+    if "on cpu" in ended.output:
+        return "skipped", "no GPU: it trained on the CPU"
+    plan = re.search(r"cuda:0 \((fused: .*?)\)", ended.output)
+    if plan is None:
+        return "FAILED", "it did not run fused"
+    losses = re.findall(r"loss ([\d.]+)", ended.output)
+    times = re.findall(r"([\d.]+) ms", ended.output)
+    return "passed", (
+        f"{plan[1]}; first losses as on the CPU; loss {losses[0]} to {losses[-1]}; "
+        f"{times[0]} ms a batch, {times[1]} ms hooked"
+    )
+
+
+def read_rows(ended: Ended) -> list[dict[str, Any]]:
+    path = ended.folder / "bench.json"
+    return list(json.loads(path.read_text())) if path.exists() else []
+
+
+def benchmark(ended: Ended) -> tuple[Status, str]:
+    """A missed bar, for which the benchmark exits with 1, shows in the table and is no fault."""
+    finished = (ended.folder / "bench.json").exists() and "FAILED" not in ended.output
+    if failed := failure(
+        Ended(0 if finished else ended.exit_code, ended.output, ended.folder)
+    ):
+        return failed
+    return ("passed", "") if read_rows(ended) else ("skipped", "no GPU")
+
+
+def tests(ended: Ended) -> tuple[Status, str]:
+    path = ended.folder / "tests.json"
+    if not path.exists():
+        return failure(ended) or ("FAILED", "it wrote no results")
+    suites = json.loads(path.read_text())["testsuites"]
+    cases = [case for suite in suites for case in suite["testsuite"]]
+    failed = [case["name"] for case in cases if "failures" in case]
+    if failed:
+        return "FAILED", ", ".join(failed)
+    ran = [case for case in cases if case["result"] == "COMPLETED"]
+    if not ran:
+        return "skipped", "no GPU"
+    instruction_sets = {case.get("instruction_sets", "") for case in ran}
+    return failure(ended) or ("passed", max(instruction_sets, key=len))

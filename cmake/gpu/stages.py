@@ -1,0 +1,175 @@
+"""What ./run gpu does. A stage is a list of rounds, and the jobs of a round run side by side."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import judges
+from jobs import Job
+
+ROOT = Path(__file__).resolve().parents[2]
+PACK = ROOT / ".pack"
+BUILD = ROOT / "build" / "gpu"
+# The grid schedule comes last, and apart: if its barrier is wrong, it hangs.
+SCHEDULE_ROUNDS = [["per_step", "resident"], ["grid"]]
+PRECISIONS = ["defaults", "float16", "float32", "tf32", "bfloat16"]
+SHARDS = 6
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+
+
+@dataclass
+class Round:
+    share: int  # Of the time that is left, in proportion to the rounds that are left.
+    jobs: list[Job]
+    reported: bool = True
+
+
+def build(targets: list[str]) -> list[Round]:
+    # Nothing is compiled for the architecture. Without one, LibTorch's CMake looks for a GPU.
+    script = """
+      torch=$("$1" -c 'import torch; print(torch.utils.cmake_prefix_path)')
+      cmake -S "$2" --preset gpu "-DCMAKE_PREFIX_PATH=$3;$torch" -DTORCH_CUDA_ARCH_LIST=9.0 \\
+        "-DCMAKE_CXX_FLAGS=-L$3/lib" "-DCMAKE_BUILD_RPATH=$3/lib"
+      cmake --build "$4" --parallel "$5" --target "${@:6}" -- -k 0
+    """
+    cores = os.environ.get(
+        "CMAKE_BUILD_PARALLEL_LEVEL", str(len(os.sched_getaffinity(0)))
+    )
+    arguments = [sys.executable, str(ROOT), str(PACK), str(BUILD), cores, *targets]
+    command = ["bash", "-ec", script, "build", *arguments]
+    return [Round(450, [Job("build", command, judges.by_exit_code)])]
+
+
+def example() -> list[Round]:
+    text = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    command = [str(path) for path in [BUILD / "examples" / "char_model", *text]]
+    return [Round(40, [Job("character model", command, judges.character_model)])]
+
+
+def benchmark(name: str, pattern: str) -> Job:
+    command = [
+        str(BUILD / "bench" / "tenter_bench"),
+        f"--benchmark_filter=^gpu/{pattern}",
+    ]
+    return Job(name, command, judges.benchmark)
+
+
+def compile_ahead(share: int, patterns: list[str]) -> Round:
+    """Fills the kernel cache on all cores. The times of these runs mean nothing."""
+    return Round(
+        share, [benchmark("compiling", pattern) for pattern in patterns], reported=False
+    )
+
+
+def ratios() -> list[Round]:
+    cases = ["lstm/stream", "lstm/mid", "gru/mid", "lstm/fastrnns"]
+    patterns = [
+        f"{case}/{precision}/" for case in cases for precision in PRECISIONS[:2]
+    ]
+    timed = benchmark("ratios to cuDNN", f"({'|'.join(patterns)})")
+    return [compile_ahead(25, patterns), Round(40, [timed])]
+
+
+def bench() -> list[Round]:
+    layers = [f"(lstm|gru)/[a-z]+/{precision}/" for precision in PRECISIONS]
+    others = "(own_gru|star|layer_norm_lstm|resnet18)/"
+    apart = [
+        pattern.replace("(lstm|gru)", kind)
+        for pattern in layers
+        for kind in ("lstm", "gru")
+    ]
+    return [
+        compile_ahead(60, [*apart, others]),
+        *(Round(45, [benchmark(name, each)]) for name, each in zip(PRECISIONS, layers)),
+        Round(45, [benchmark("own cells and ResNet", others)]),
+        Round(110, [benchmark("grid", "grid/")]),
+    ]
+
+
+def gtest(pattern: str) -> list[str]:
+    program = str(BUILD / "tests" / "tenter_tests")
+    return [program, f"--gtest_filter={pattern}", "--gtest_output=json:tests.json"]
+
+
+def sharded(name: str, pattern: str, threads: dict[str, str]) -> list[Job]:
+    total = {"GTEST_TOTAL_SHARDS": str(SHARDS)} | threads
+    return [
+        Job(
+            name,
+            gtest(pattern),
+            judges.tests,
+            total | {"GTEST_SHARD_INDEX": str(index)},
+        )
+        for index in range(SHARDS)
+    ]
+
+
+def test() -> list[Round]:
+    rounds = [
+        Round(
+            55,
+            [
+                job
+                for s in each
+                for job in sharded(f"tests, {s}", f"*/Gpu_{s}", ONE_THREAD)
+            ],
+        )
+        for each in SCHEDULE_ROUNDS
+    ]
+    rounds[0].jobs.append(
+        Job("tests, CUDA graphs", gtest("CudaGraphsOnGpu.*"), judges.tests)
+    )
+    return rounds
+
+
+def cpu() -> list[Round]:
+    pattern = "KnownCell/*:Math.*:Operations.*:Products.*:RandomCells.*"
+    return [Round(25, sharded("CPU kernels", pattern, {"OMP_NUM_THREADS": "2"}))]
+
+
+def sanitize() -> list[Round]:
+    def job(tool: str, schedule: str) -> Job:
+        flags = [
+            "--tool",
+            tool,
+            "--kernel-name",
+            "kns=tenter_",
+            "--error-exitcode",
+            "1",
+        ]
+        command = [
+            "compute-sanitizer",
+            *flags,
+            *gtest(f"*.EveryLaunchPath/Gpu_{schedule}"),
+        ]
+        # LibTorch's cache would hide an overrun into the next tensor. Without tenter's, the
+        # first-use checks run again, and they reach the most launch paths.
+        uncached = {
+            "PYTORCH_NO_CUDA_MEMORY_CACHING": "1",
+            "XDG_CACHE_HOME": "",
+            "HOME": "",
+        }
+        return Job(f"{tool}, {schedule}", command, judges.tests, uncached | ONE_THREAD)
+
+    tools = ["memcheck", "racecheck", "synccheck"]
+    return [
+        Round(45, [job(tool, s) for s in each for tool in tools])
+        for each in SCHEDULE_ROUNDS
+    ]
+
+
+def plan(names: list[str]) -> list[tuple[str, Round]]:
+    """The named stages, after a build of what they need."""
+    stages = {
+        "example": (example, "char_model"),
+        "ratios": (ratios, "tenter_bench"),
+        "test": (test, "tenter_tests"),
+        "cpu": (cpu, "tenter_tests"),
+        "sanitize": (sanitize, "tenter_tests"),
+        "bench": (bench, "tenter_bench"),
+    }
+    named = [name for name in stages if name in names]
+    targets = sorted({stages[name][1] for name in named or stages})
+    rounds = [(name, each) for name in named for each in stages[name][0]()]
+    return [("build", each) for each in build(targets)] + rounds
