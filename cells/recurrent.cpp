@@ -8,6 +8,7 @@
 #include "cells/layers/stock_cells.h"
 #include "cells/stepping.h"
 #include "cells/stream/engine.h"
+#include "module/tools/uncomputed.h"
 
 namespace tenter {
 namespace {
@@ -37,7 +38,7 @@ fused::CallPlan RecurrentImpl::plan(const detail::Sequence& sequence) {
   }
   const bool is_drop_in = dynamic_cast<detail::StockCell*>(cell_.get()) != nullptr;
   return fused::plan_call(*cell_, sequence, options,
-                          is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL, repeatable_);
+                          is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL);
 }
 
 RecurrentImpl::Result RecurrentImpl::forward(const at::Tensor& x, const State& state,
@@ -52,13 +53,15 @@ Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const Seque
 
 RecurrentImpl::Preview RecurrentImpl::preview(const at::Tensor& x, const State& state,
                                               const SequenceOptions& extra) {
-  const CachedParametrizations cached(*this);
+  const detail::UncomputedParametrizations uncomputed(*this);
   const fused::CallPlan call = plan(detail::check_sequence(*cell_, options, x, state, extra));
   if (call.obstacle) return {{.fused = false, .reason = call.obstacle->reason}};
   const fused::Launch& launch = call.launch;
   return {
       {.fused = true, .schedule = launch.gpu ? std::optional(launch.gpu->schedule) : std::nullopt},
-      at::dtype(launch.result_dtypes[0]).requires_grad(launch.trains())};
+      at::dtype(launch.result_dtypes[0])
+          .requires_grad(
+              launch.is_differentiable(graph::Slots::output(), call.arguments[0].size(0)))};
 }
 
 RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state,
@@ -73,7 +76,7 @@ RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state
               " cannot be fused: ", obstacle->reason, ". Remove the cause, or use Fusion::kAuto.");
   if (call.launch.gpu) fused::warn_of(call.fallback, *call.launch.gpu, cell_->name());
   auto [y, last] = fused ? *std::move(fused) : run_stepwise(*cell_, sequence);
-  if (obstacle && !obstacle->expected && !warned_.exchange(true)) {
+  if (obstacle && !obstacle->expected && !warned_->exchange(true)) {
     TORCH_WARN("tenter: ", cell_->name(), " runs stepwise, which is slower: ", obstacle->reason,
                ". Fusion::kOff silences this warning.");
   }

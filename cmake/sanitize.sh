@@ -1,14 +1,17 @@
 # Sourced by ./run, which sets $root and $task and defines build().
 
-# Everything below cells/. `quick` has only the random and threaded tests, and fewer rounds of them.
+# `quick` has only the random and threaded tests, and fewer rounds of them.
 task_sanitize() {
-  local programs=(tenter_address_quick tenter_thread_quick) program
+  local programs=(tenter_{address,thread}_{quick,cells}) program
   if [[ $* != quick ]]; then
     programs+=(tenter_address_rest)
-    export TENTER_TEST_EFFORT=${TENTER_TEST_EFFORT:-10}
+    export TENTER_TEST_EFFORT=${TENTER_TEST_EFFORT:-10} TENTER_RANDOM_CELLS=${TENTER_RANDOM_CELLS:-2000}
+  else
+    export TENTER_RANDOM_CELLS=${TENTER_RANDOM_CELLS:-120}
   fi
   build "${programs[@]}"
   export TSAN_OPTIONS="halt_on_error=1 ${TSAN_OPTIONS:-}"
+  export OMP_NUM_THREADS=1  # For LibTorch. The kernels of tenter get threads that the sanitizers can follow.
   for program in "${programs[@]}"; do
     "$root/build/release/tests/lifetime/$program" --gtest_brief=1
   done

@@ -10,7 +10,7 @@ if(TARGET torch_cuda)
 endif()
 
 # What the tests of the CUDA driver share with the rest, and the one precompiled header.
-add_library(tenter_device_tests OBJECT support/plain_loop.cpp support/random_cell.cpp)
+add_library(tenter_device_tests OBJECT support/masked_loop.cpp support/plain_loop.cpp support/random_cell.cpp)
 target_link_libraries(tenter_device_tests PRIVATE tenter_test_settings)
 target_precompile_headers(tenter_device_tests PRIVATE <gmock/gmock.h> <torch/torch.h> <tenter/tenter.h>)
 
@@ -57,7 +57,7 @@ target_compile_options(tenter_docs PRIVATE -O0)
 
 # Other projects or configurations build these. This gives clang-tidy their flags.
 add_library(tenter_linted_only OBJECT EXCLUDE_FROM_ALL
-  fuzz/read_files.cpp package/host.cpp package/plugin.cpp ../cells/cuda/no_toolkit.cpp)
+  fuzz/read_files.cpp lifetime/plain_pool.cpp package/host.cpp package/plugin.cpp ../cells/cuda/no_toolkit.cpp)
 target_link_libraries(tenter_linted_only PRIVATE tenter tenter_options absl::function_ref)
 
 find_package(ZLIB)

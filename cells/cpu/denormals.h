@@ -15,7 +15,6 @@ inline constexpr unsigned kFlushBits = 0;
 inline unsigned float_mode() { return 0; }
 inline void set_float_mode(unsigned /*mode*/) {}
 #endif
-inline constexpr bool kFlushesDenormals = kFlushBits != 0;
 
 // Gives this thread a floating-point mode while it lives.
 class InFloatMode {
@@ -29,10 +28,8 @@ class InFloatMode {
   unsigned before_ = float_mode();
 };
 
-// While one lives, this thread takes denormal numbers for zero. A state that decays in silence ends
-// up among them, and x86 processors then take many times as long.
-struct FlushDenormals : InFloatMode {
-  FlushDenormals() : InFloatMode(float_mode() | kFlushBits) {}
-};
+// This thread's mode, and if asked, one that takes denormal numbers for zero. See
+// graph/tiny_numbers.h.
+inline unsigned float_mode_for(bool flush) { return float_mode() | (flush ? kFlushBits : 0); }
 
 }  // namespace tenter::cpu

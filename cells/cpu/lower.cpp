@@ -1,3 +1,5 @@
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
 
 #include "cells/cpu/layout.h"
@@ -29,9 +31,11 @@ class Lowering {
         {.op = Op::kCat, .width = graph_[value].width, .inputs = 1, .out = to, .in = {from}});
   }
 
-  static int append(std::vector<graph::Weight>& list, graph::Weight weight) {
-    list.push_back(std::move(weight));
-    return static_cast<int>(list.size()) - 1;
+  // A weight is packed once, and its gradient summed in one place, however many products use it.
+  int number(std::vector<graph::Weight>& list, const graph::Weight& weight) {
+    const auto [known, is_new] = numbers_.try_emplace(weight, list.size());
+    if (is_new) list.push_back(weight);
+    return known->second;
   }
 
   void lower(const Node& node, Place out) {
@@ -60,12 +64,12 @@ class Lowering {
     if (node.op == Op::kRowSum) {
       instruction.width = graph_[node.inputs[0]].width;
     } else if (node.op == Op::kProduct) {
-      instruction.index = append(program_.weights, graph_.weights[node.index]);
+      instruction.index = number(program_.weights, graph_.weights[node.index]);
     } else if (node.op == Op::kAddOuter) {
-      instruction.index = append(program_.sums, graph_.weights[node.index]);
+      instruction.index = number(program_.sums, graph_.weights[node.index]);
     } else if (node.op == Op::kAddOverRows) {
       instruction.index =
-          append(program_.sums, {.rows = 1, .blocks = {{node.index, 0, node.width}}});
+          number(program_.sums, {.rows = 1, .blocks = {{node.index, 0, node.width}}});
     }
     instructions_.push_back(instruction);
   }
@@ -74,6 +78,7 @@ class Lowering {
   const std::vector<Place>& places_;
   Program& program_;
   std::vector<Instruction> instructions_;
+  absl::flat_hash_map<graph::Weight, int> numbers_;  // Weights and sums have different slots.
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
 // The vocabulary of the formulas in graph/ops.def, on Highway vectors of float or double.
 //
 // Each function takes any input and treats infinities and NaN as <cmath> does. The stated errors
-// are in units of the type's epsilon, relative to the exact result unless marked absolute, and hold
-// where that result is a normal number. tests/cells/math_test.cpp checks them.
+// are in units of the type's epsilon, relative to the exact result, and hold where that result is a
+// normal number. tests/cells/math_test.cpp checks them.
 #if defined(TENTER_CPU_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENTER_CPU_MATH_INL_H
 #undef TENTER_CPU_MATH_INL_H
@@ -13,6 +13,7 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -57,9 +58,10 @@ struct Math {
   // Error 3.
   template <class X>
   static HWY_INLINE X Sigmoid(X a) {
-    // At the bound 2^n is infinite, and so the result exactly 0.
-    const Reduced<X> e = Reduce<-1>(Clamp(a, kIsFloat ? -88.7 : -709.7, 40));
-    return X(K(1)) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(1));
+    // Above and below the line are halved, because 2^n overflows just before e^-a does. At the
+    // bound its half does too, and the result is exactly 0.
+    const Reduced<X> e = Reduce<-1, -1>(Clamp(a, kIsFloat ? -89.5 : -710.6, 40));
+    return X(K(0.5)) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(0.5));
   }
 
   // Error 4.
@@ -81,26 +83,33 @@ struct Math {
   // For 0 <= a <= 1. Error 4.
   static HWY_INLINE V Log1p(V a) { return hn::Log1p(D(), a); }
 
-  // Absolute error 5 for float (Abramowitz and Stegun, formula 7.1.26); <cmath>'s for double.
+  // Error 2. For float, minimax fits: of erf(a) / a - 1 up to 1, and from there of log(erfc(a)).
   static HWY_INLINE V Erf(V a) {
     if constexpr (kIsFloat) {
-      const V t = K(1) / Fma(Magnitude(a), K(0.3275911), K(1));
-      V series = K(1.061405429);
-      for (const double c : {-1.453152027, 1.421413741, -0.284496736, 0.254829592}) {
-        series = Fma(series, t, K(c));
-      }
-      return hn::CopySign(K(1) - (series * t * Exp(K(0) - (a * a))), a);
+      const V near = Polynomial(a * a, {7.85381041e-05, -8.01017956e-04, 5.18832624e-03,
+                                        -2.68538113e-02, 0.112835851, -0.376126258, 0.128379166});
+      const V far = Polynomial(Clamp(Magnitude(a), 1, 4) - K(1),
+                               {1.86380878e-04, -1.82939023e-03, 9.89547114e-03, -4.15035051e-02,
+                                -0.843117605, -2.63896688, -1.84960552});
+      return Select(Magnitude(a) < K(1), Fma(near, a, a), hn::CopySign(K(1) - Exp(far), a));
     } else {
       return ByLane(a, a, [](T x, T /*unused*/) { return std::erf(x); });
     }
   }
 
-  // Error 2 + 4 |b log a|.
+  // Error 1. The exponential magnifies the error of b log a, so floats go through doubles.
   static HWY_INLINE V Pow(V a, V b) {
-    const V exponent = b * Log(a);
-    const auto ordinary = Magnitude(exponent) < K(Limits::infinity());
-    if (hn::AllTrue(D(), ordinary)) return Exp(exponent);
-    return Select(ordinary, Exp(exponent), ByLane(a, b, [](T x, T y) { return std::pow(x, y); }));
+    const auto by_lane = [&]() HWY_ATTR {
+      return ByLane(a, b, [](T x, T y) { return std::pow(x, y); });
+    };
+    if constexpr (kIsFloat && HWY_HAVE_FLOAT64 != 0) {
+      const V infinity = K(Limits::infinity());
+      const auto ordinary = hn::And(hn::And(a > K(0), a < infinity), Magnitude(b) < infinity);
+      const V wide = PowThroughDouble(a, b);
+      return hn::AllTrue(D(), ordinary) ? wide : Select(ordinary, wide, by_lane());
+    } else {
+      return by_lane();
+    }
   }
 
   // Reads only the first lane of b, and takes the shortcuts that ATen takes.
@@ -120,6 +129,32 @@ struct Math {
   // Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits.
   static constexpr double kRounder =
       (1.5 * static_cast<double>(uint64_t{1} << (Limits::digits - 1))) + Limits::max_exponent - 1;
+
+  // The highest power first.
+  static HWY_INLINE V Polynomial(V x, std::initializer_list<double> coefficients) {
+    V sum = K(0);
+    for (const double coefficient : coefficients) sum = Fma(sum, x, K(coefficient));
+    return sum;
+  }
+
+  static HWY_INLINE V PowThroughDouble(V a, V b) {
+    using Wide = Math<std::conditional_t<kIsFloat, double, T>>;
+    const typename Wide::D wide;
+    const hn::Rebind<T, typename Wide::D> narrow;
+    std::array<T, kLanes> x;
+    std::array<T, kLanes> y;
+    hn::StoreU(a, D(), x.data());
+    hn::StoreU(b, D(), y.data());
+    for (int64_t i = 0; i < kLanes; i += Wide::kLanes) {
+      const auto logarithm = Wide::Log(hn::PromoteTo(wide, hn::LoadU(narrow, &x[i])));
+      const auto power = Wide::Exp(hn::PromoteTo(wide, hn::LoadU(narrow, &y[i])) * logarithm);
+      // Some of Highway's own conversions stop at the largest float.
+      std::array<double, Wide::kLanes> lanes;
+      hn::StoreU(power, wide, lanes.data());
+      std::ranges::transform(lanes, &x[i], [](double lane) { return static_cast<T>(lane); });
+    }
+    return hn::LoadU(D(), x.data());
+  }
 
   // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
   static HWY_INLINE V Between(V a, V low, V high) {
@@ -164,18 +199,18 @@ struct Math {
     }
   }
 
-  // e^(kFactor a) = 2^n e^r, and rounded = n + kRounder.
+  // e^(kFactor a) = 2^n e^r, and rounded = n + kShift + kRounder.
   template <class X>
   struct Reduced {
     X rounded, r;
   };
-  template <int kFactor = 1, class X>
+  template <int kFactor = 1, int kShift = 0, class X>
   static HWY_INLINE Reduced<X> Reduce(X a) {
     // NOLINTNEXTLINE(modernize-use-std-numbers)
     constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
     constexpr double kLn2Low = 1.42860682030941723212e-6;
-    const X rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder));
-    const X n = rounded - K(kRounder);
+    const X rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder + kShift));
+    const X n = rounded - K(kRounder + kShift);
     return {rounded, Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)))};
   }
 

@@ -28,6 +28,9 @@ struct Products {
   // A weight this small stays in the L1 cache beside the rows.
   static constexpr int64_t kSmallWeight = (16 << 10) / sizeof(T);
 
+  // A deeper product is summed in blocks, as BLAS does, or its error would grow with its depth.
+  static constexpr int64_t kDepthBlock = 512;
+
   static constexpr int tallest(int vectors) { return std::min(kTallest, kSums / vectors); }
 
   static Strips<T> cut(int64_t rows, int64_t columns, int64_t result_rows) {
@@ -52,18 +55,24 @@ struct Products {
         const auto corner = [&](const Matrix<T>& matrix, int64_t first) {
           return Matrix<T>{matrix.data + (row * matrix.row) + first, matrix.row};
         };
-        Sums tile(product.addend.data != nullptr ? corner(product.addend, column) : Matrix<T>());
-        const Matrix<T> b{weight.data + (column * weight.rows), kWidth};
-        if constexpr (kRows > 3) {
-          // Each tile asks for another of the cache lines that a round takes of the next strip.
-          constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
-          const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
-          tile.add_product(corner(product.a, 0), b, weight.rows,
-                           (product.backwards ? -next : next) + (row / kRows % kLines * kLine));
-        } else {
-          tile.add_product(corner(product.a, 0), b, weight.rows, nullptr);
+        const Matrix<T> out = corner(product.out, column);
+        Matrix<T> addend =
+            product.addend.data != nullptr ? corner(product.addend, column) : Matrix<T>();
+        for (int64_t done = 0; done < weight.rows; done += kDepthBlock, addend = out) {
+          Sums tile;
+          const Matrix<T> b{weight.data + (column * weight.rows) + (done * kWidth), kWidth};
+          const int64_t depth = std::min(kDepthBlock, weight.rows - done);
+          if constexpr (kRows > 3) {
+            // Each tile asks for another of the cache lines that a round takes of the next strip.
+            constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
+            const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
+            tile.add_product(corner(product.a, done), b, depth,
+                             (product.backwards ? -next : next) + (row / kRows % kLines * kLine));
+          } else {
+            tile.add_product(corner(product.a, done), b, depth, nullptr);
+          }
+          tile.store(out, addend);
         }
-        tile.store(corner(product.out, column));
       }
     }
   };
@@ -75,9 +84,9 @@ struct Products {
       for (; count > 0; --count, a = a.at(kRows), sum += kLanes * kVectors * kRows) {
         HWY_UNROLL(24)
         for (int64_t i = 0; i < kLanes * kVectors * kRows; i += kLine) __builtin_prefetch(sum + i);
-        Tile<T, kRows, kVectors> tile({});
+        Tile<T, kRows, kVectors> tile;
         tile.add_product({a.data, a.row}, {b.data, b.row}, depth, nullptr);
-        tile.add_to({sum, kVectors * kLanes});
+        tile.store({sum, kVectors * kLanes}, {sum, kVectors * kLanes});
       }
     }
   };

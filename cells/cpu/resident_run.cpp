@@ -21,7 +21,7 @@ class TypedRun final : public ResidentRun {
   }
 
   void run(int64_t steps) override {
-    const FlushDenormals flush;
+    const InFloatMode mode(float_mode_for(arguments_.flush_denormals));
     arguments_.steps = steps;
     worker_.run(rows_);
   }
@@ -39,7 +39,7 @@ class TypedRun final : public ResidentRun {
 template <class T>
 std::unique_ptr<ResidentRun> ResidentRun::prepare(const Program& program,
                                                   const Arguments& arguments) {
-  const FlushDenormals flush;
+  const InFloatMode mode(float_mode_for(arguments.flush_denormals));
   return std::make_unique<TypedRun<T>>(program, arguments);
 }
 

@@ -89,16 +89,27 @@ struct Rows : Math<T> {
     }
   }
 
+  // In halves, so that the error grows only with the logarithm of the width.
+  // NOLINTNEXTLINE(misc-no-recursion)
+  static V sum_vectors(const T* data, int64_t count) {
+    constexpr int64_t kInOneChain = 16;
+    if (count > kInOneChain) {
+      const int64_t half = count / 2;
+      return sum_vectors(data, half) + sum_vectors(data + (half * kLanes), count - half);
+    }
+    V sum = K(0);
+    for (int64_t i = 0; i < count; ++i) sum = sum + hn::LoadU(D(), data + (i * kLanes));
+    return sum;
+  }
+
   static void row_sum(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
     const Matrix<T> in = frame[instruction.in[0]];
     const Matrix<T> out = frame[instruction.out];
     const int64_t last = (instruction.width - 1) / kLanes * kLanes;
     const auto inside = hn::FirstN(D(), instruction.width - last);
     for (int64_t row = 0; row < rows; ++row) {
-      V sum = hn::IfThenElseZero(inside, hn::LoadU(D(), in.at(row, last).data));
-      for (int64_t column = 0; column < last; column += kLanes) {
-        sum = sum + hn::LoadU(D(), in.at(row, column).data);
-      }
+      const V sum = sum_vectors(in.at(row).data, last / kLanes) +
+                    hn::IfThenElseZero(inside, hn::LoadU(D(), in.at(row, last).data));
       hn::StoreU(hn::SumOfLanes(D(), sum), D(), out.at(row).data);
     }
   }

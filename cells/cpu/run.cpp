@@ -54,7 +54,7 @@ void run_workers(const Program& program, const Arguments& arguments) {
 template <class T>
 void run(const Program& program, const Arguments& arguments) {
   if (arguments.batch == 0 || arguments.steps == 0) return;
-  run_flushed([&] { run_workers<T>(program, arguments); });
+  run_in_float_mode(arguments.flush_denormals, [&] { run_workers<T>(program, arguments); });
 }
 
 template void run<float>(const Program&, const Arguments&);

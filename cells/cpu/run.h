@@ -17,6 +17,7 @@ struct Arguments {
   // last.
   std::span<const int64_t> lengths;
   bool padding_first = false;
+  bool flush_denormals = false;
 };
 
 // T is float or double. Reads the weights afresh: no version counter sees every write to them.

@@ -1,4 +1,4 @@
-// LibTorch's intra-op threads, without its headers.
+// Shares work between the pool's threads.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -6,15 +6,14 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "cells/cpu/pool.h"
+
 namespace tenter::cpu {
 
-// 1 inside a parallel region.
-int available_threads();
+// Flushes denormals in `body` and in its tasks, or not. Only such a body may run tasks.
+void run_in_float_mode(bool flush, absl::FunctionRef<void()> body);
 
-// Flushes denormals in `body` and in its tasks. Only such a body may run tasks.
-void run_flushed(absl::FunctionRef<void()> body);
-
-// Calls task(0) to task(count - 1). They may run one after another, so none may wait for another.
+// As run_on_pool(), in the mode of the body.
 void run_tasks(int count, absl::FunctionRef<void(int)> task);
 
 // Work is counted in multiply-adds. A fork and join takes about as long as half this many.

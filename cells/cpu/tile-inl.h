@@ -29,13 +29,9 @@ class Tile {
  public:
   static constexpr int kUnrolled = 4;  // The rows of b in one round.
 
-  // Starts from `first`, or from zero if that is null.
-  HWY_INLINE explicit Tile(Matrix<T> first) {
+  HWY_INLINE Tile() {
     HWY_UNROLL(24)
     for (int i = 0; i < kSets * kSums; ++i) sums_[i] = hn::Zero(D());
-    if (first.data == nullptr) return;
-    HWY_UNROLL(24)
-    for (int i = 0; i < kSums; ++i) sums_[i] = hn::LoadU(D(), address(first, i));
   }
 
   // Adds a * b. Unless `ahead` is null, asks for the memory that many numbers past b's as it goes.
@@ -60,16 +56,15 @@ class Tile {
     for (int i = kSums; i < kSets * kSums; ++i) sums_[i % kSums] = sums_[i % kSums] + sums_[i];
   }
 
-  HWY_INLINE void store(Matrix<T> out) const {
+  // The addend comes last: a large one would round away part of every term. It may be null, or
+  // `out`.
+  HWY_INLINE void store(Matrix<T> out, Matrix<T> addend) {
+    if (addend.data != nullptr) {
+      HWY_UNROLL(24)
+      for (int i = 0; i < kSums; ++i) sums_[i] = sums_[i] + hn::LoadU(D(), address(addend, i));
+    }
     HWY_UNROLL(24)
     for (int i = 0; i < kSums; ++i) hn::StoreU(sums_[i], D(), address(out, i));
-  }
-
-  HWY_INLINE void add_to(Matrix<T> out) const {
-    HWY_UNROLL(24)
-    for (int i = 0; i < kSums; ++i) {
-      hn::StoreU(sums_[i] + hn::LoadU(D(), address(out, i)), D(), address(out, i));
-    }
   }
 
  private:

@@ -38,6 +38,8 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
       scratch_(scratch_size()),
       turned_(tallest(program.sums) * turned_stride()),
       frame_{.strides = program.columns} {
+  // Kernels also compute on padding, where stray bits would often be slow denormals.
+  if (!arguments.flush_denormals) std::fill_n(scratch_.data(), scratch_size(), T{0});
   T* next = scratch_.data();
   for (size_t scope = 0; scope < kScopes; ++scope) {
     frame_.rows[scope] = next;

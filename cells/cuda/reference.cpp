@@ -103,7 +103,7 @@ at::Tensor spread(Op op, std::span<const Bounded> inputs, const at::Tensor& valu
 Bounded elementwise(Op op, std::span<const Bounded> in, Format format) {
   const auto operand = [&](size_t i) { return i < in.size() ? in[i].value : at::Tensor(); };
   const at::Tensor value = apply_elementwise(op, operand(0), operand(1), operand(2));
-  if (op >= Op::kEq && op <= Op::kGe) {
+  if (is_comparison(op)) {
     return {value, at::zeros_like(value).masked_fill(is_tie(in[0], in[1]), NAN)};
   }
   if (op == Op::kWhere) {

@@ -4,6 +4,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
 #include <array>
 
 namespace tenter::cuda {
@@ -27,6 +28,9 @@ constexpr std::array kFormulas{
 const Formula& formula_of(Op op) {
   return kFormulas[static_cast<size_t>(op) - static_cast<size_t>(Op::kAddOuter) - 1];
 }
+
+// Past this width, a lane adds so many terms in a row that it keeps its sum in a double.
+constexpr int kMaxPlainSum = 4096;
 
 class Printer {
  public:
@@ -59,7 +63,11 @@ class Printer {
       StrAppendFormat(&text, kLoop, loop.width, prefetches(loop), "");
     }
     for (const SumRound& round : rows.sums) {
-      for (const int sum : round.numbers) StrAppendFormat(&text, "    Real sum%d = 0;\n", sum);
+      const bool is_wide = std::ranges::any_of(
+          round.loops, [](const ColumnLoop& loop) { return loop.width > kMaxPlainSum; });
+      for (const int sum : round.numbers) {
+        StrAppendFormat(&text, "    %s sum%d = 0;\n", is_wide ? "double" : "Real", sum);
+      }
       for (const ColumnLoop& loop : round.loops) {
         std::string terms;
         for (const Write& term : loop.writes) {
@@ -68,7 +76,7 @@ class Printer {
         StrAppendFormat(&text, kLoop, loop.width, values(loop), terms);
       }
       for (const int sum : round.numbers) {
-        StrAppendFormat(&text, "    sum%1$d = warp_sum(sum%1$d);\n", sum);
+        StrAppendFormat(&text, "    sum%1$d = warp_sum(static_cast<Real>(sum%1$d));\n", sum);
       }
     }
     for (const ColumnLoop& loop : rows.loops) {
@@ -95,7 +103,7 @@ class Printer {
       case Op::kLiteral:
         return StrFormat("K(%a)", value.literal);
       case Op::kRowSum:
-        return StrFormat("sum%d", value.index);
+        return StrFormat("static_cast<Real>(sum%d)", value.index);
       default:
         return StrFormat("op%s(v%s)", formula_of(value.op).name,
                          absl::StrJoin(value.inputs, ", v"));

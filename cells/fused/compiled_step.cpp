@@ -1,7 +1,5 @@
 #include "cells/fused/compiled_step.h"
 
-#include <absl/container/flat_hash_map.h>
-
 #include <algorithm>
 
 #include "cells/graph/builder.h"
@@ -10,34 +8,29 @@
 namespace tenter::fused {
 namespace {
 
-// Far more kinds of step than a program has at once. Beyond it, the cache starts over.
-constexpr size_t kMaxCachedSteps = 512;
-
-struct Cache {
-  std::mutex mutex;
-  // A graph names every slot of its call, so it determines the Slots too.
-  absl::flat_hash_map<graph::Graph, std::shared_ptr<CompiledStep>> steps;
-};
+// Rounded up from measurements. A pass also has its program, and the recording is the cache's key
+// too.
+constexpr size_t kBytesPerGraph = 4096;
+constexpr size_t kBytesPerRecordedNode = 500;
+constexpr size_t kBytesPerPassNode = 400;
 
 }  // namespace
-
-std::shared_ptr<CompiledStep> CompiledStep::find(const graph::Graph& recorded,
-                                                 const graph::Slots& slots) {
-  static auto* const cache = new Cache;
-  const std::scoped_lock lock(cache->mutex);
-  if (const auto found = cache->steps.find(recorded); found != cache->steps.end()) {
-    return found->second;
-  }
-  if (cache->steps.size() >= kMaxCachedSteps) cache->steps.clear();
-  return cache->steps.emplace(recorded, std::make_shared<CompiledStep>(recorded, slots))
-      .first->second;
-}
 
 CompiledStep::CompiledStep(const graph::Graph& recorded, const graph::Slots& slots)
     : recorded_(graph::prune(recorded)),
       optimized_(graph::optimize_forward(recorded_)),
       slots_(slots),
       output_width_(std::ranges::find(recorded.nodes, graph::Op::kStore, &graph::Node::op)->width) {
+  count_bytes(recorded, kBytesPerRecordedNode);
+}
+
+void CompiledStep::count_bytes(const graph::Graph& graph, size_t per_node) {
+  bytes_ += kBytesPerGraph + (graph.nodes.size() * per_node);
+}
+
+std::atomic<int64_t>& CompiledStep::agreements(const std::type_info& cell) {
+  const std::scoped_lock lock(mutex_);
+  return agreements_[cell];
 }
 
 const CompiledStep::Forward& CompiledStep::forward(const graph::SlotSet& wanted) {
@@ -45,11 +38,17 @@ const CompiledStep::Forward& CompiledStep::forward(const graph::SlotSet& wanted)
   std::unique_ptr<Forward>& forward = forwards_[wanted];
   if (forward) return *forward;
   const graph::SlotSet every_result(slots_.results(), true);
-  const auto saved =
-      graph::choose_saved(optimized_, graph::derive(optimized_, slots_, wanted, every_result));
+  const graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, every_result);
+  const auto saved = graph::choose_saved(optimized_, derivative);
+  graph::Graph pass = graph::forward_with_saving(optimized_, slots_, saved);
+  count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique): a Pass cannot move.
-  forward.reset(
-      new Forward{{graph::forward_with_saving(optimized_, slots_, saved), slots_}, saved});
+  forward.reset(new Forward{
+      {std::move(pass), slots_},
+      saved,
+      graph::active_results(recorded_, slots_, wanted),
+      graph::arguments_read(graph::backward_from_saved(derivative, slots_, saved), slots_),
+      graph::saved_by_products(recorded_, wanted)});
   return *forward;
 }
 
@@ -60,10 +59,10 @@ const CompiledStep::Backward& CompiledStep::backward(const graph::SlotSet& wante
   std::unique_ptr<Backward>& backward = backwards_[{wanted, given, keep_zeros}];
   if (backward) return *backward;
   const graph::Derivative derivative = graph::derive(optimized_, slots_, wanted, given, keep_zeros);
+  graph::Graph pass = graph::backward_from_saved(derivative, slots_, saved);
+  count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique)
-  backward.reset(new Backward{{graph::backward_from_saved(derivative, slots_, saved), slots_},
-                              derivative.reached,
-                              derivative.arguments});
+  backward.reset(new Backward{{std::move(pass), slots_}, derivative.reached, derivative.arguments});
   return *backward;
 }
 

@@ -3,12 +3,14 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
 
 #include "cells/cpu/memory.h"
 #include "cells/cpu/run.h"
 #include "cells/cuda/run.h"
+#include "cells/graph/tiny_numbers.h"
 #include "cells/padding.h"
 
 namespace tenter::fused {
@@ -55,6 +57,8 @@ class SlotTable {
     for (const at::Tensor& tensor : table_.tensors) views.push_back(strided(tensor, steps));
     cpu::Arguments arguments{
         .steps = steps.count(), .batch = table_.batch, .slots = views, .scalars = launch_.scalars};
+    arguments.flush_denormals = !graph::can_tell_tiny_from_zero(launch_.step->recorded(),
+                                                                launch_.scalars, launch_.trains());
     if (lengths.defined()) {
       arguments.lengths = std::span(lengths.const_data_ptr<int64_t>(), lengths.numel());
       arguments.padding_first = steps.reverse;
@@ -113,6 +117,13 @@ Stretch next_stretch(const Launch& launch, SlotSet given, int64_t steps_left) {
 }
 
 }  // namespace
+
+bool Launch::is_differentiable(int slot, int64_t steps) const {
+  // A row without steps keeps its first state.
+  const bool may_be_first = slot != Slots::output() && (steps == 0 || lengths.defined());
+  if (may_be_first && wanted[step->slots().input() + slot]) return true;
+  return (steps > 0 || slot == Slots::output()) && step->forward(wanted).active_results[slot];
+}
 
 std::vector<cuda::Executable*> likely_gpu_passes(const Launch& launch) {
   CompiledStep& step = *launch.step;
@@ -184,6 +195,15 @@ std::vector<at::Tensor> launch_backward(const Launch& launch, at::TensorList arg
   std::vector<at::Tensor> incoming = gradients.vec();
   std::vector<at::Tensor> outgoing(arguments.size());
   std::copy(incoming.begin() + 1, incoming.end(), outgoing.begin() + 1);
+  if (all.count() == 0 && gradients[0].defined()) {
+    SlotSet only_output(slots.results());
+    only_output[Slots::output()] = true;
+    const SlotSet& reached = backward_of(launch, only_output).arguments;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (!outgoing[i].defined() && reached[slots.input() + i])
+        outgoing[i] = at::zeros_like(arguments[i]);
+    }
+  }
 
   for (int64_t done = 0; done < all.count();) {
     SlotSet given;

@@ -27,6 +27,8 @@ struct Launch {
   at::Float32Op tf32_setting = at::Float32Op::MATMUL;
 
   bool trains() const { return std::ranges::find(wanted, true) != wanted.end(); }
+  // Whether result number `slot` requires a gradient, in a call of so many steps.
+  bool is_differentiable(int slot, int64_t steps) const;
 };
 
 struct ForwardPass {

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "cells/fused/step_cache.h"
+#include "cells/fused/trust.h"
+
 namespace tenter::fused {
 namespace {
 
@@ -34,8 +37,9 @@ std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted, i
                                launch.gpu->device->properties(), batch);
 }
 
-CallPlan from_recording(record::Recording recording, const detail::Sequence& sequence) {
-  CallPlan plan{.launch = {.step = CompiledStep::find(recording.graph, recording.slots),
+CallPlan from_recording(record::Recording recording, const std::shared_ptr<CompiledStep>& step,
+                        const detail::Sequence& sequence) {
+  CallPlan plan{.launch = {.step = step,
                            .scalars = std::move(recording.scalars),
                            .wanted = graph::SlotSet(recording.slots.results()),
                            .result_dtypes = std::move(recording.result_dtypes),
@@ -64,7 +68,7 @@ void CallPlan::try_on_gpu(absl::FunctionRef<void()> attempt) {
 }
 
 CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const RecurrentOptions& options,
-                   at::Float32Op tf32_setting, std::atomic<size_t>& repeatable) {
+                   at::Float32Op tf32_setting) {
   if (auto obstacle = record::hooks_on(cell)) return {.obstacle = std::move(obstacle)};
   const at::Tensor& x = sequence.x;
   const bool on_gpu = cuda::serves(x.device());
@@ -74,12 +78,12 @@ CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const Recurrent
       under_autocast(x) ? at::autocast::get_autocast_dtype(x.device().type()) : x.scalar_type();
   record::Recording recording = record::record_step(cell, sequence, dtype);
   if (recording.obstacle) return {.obstacle = std::move(recording.obstacle)};
-  // State outside the cell's own bytes shows as a second recording that differs.
-  if (const size_t hash = recording.hash(); hash != repeatable.load()) {
-    record::check_repeats(cell, recording, record::record_step(cell, sequence, dtype));
-    repeatable.store(hash);
+  const std::shared_ptr<CompiledStep> step = find_compiled_step(recording.graph, recording.slots);
+  const auto record_again = [&] { return record::record_step(cell, sequence, dtype); };
+  if (auto obstacle = vet_step(cell, *step, recording, sequence.steps(), record_again)) {
+    return {.obstacle = std::move(obstacle)};
   }
-  CallPlan plan = from_recording(std::move(recording), sequence);
+  CallPlan plan = from_recording(std::move(recording), step, sequence);
   plan.launch.must_fuse = options.fusion == Fusion::kRequired;
   plan.launch.tf32_setting = tf32_setting;
   if (!on_gpu) return plan;

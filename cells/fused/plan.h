@@ -3,7 +3,6 @@
 
 #include <tenter/recurrent.h>
 
-#include <atomic>
 #include <optional>
 #include <vector>
 
@@ -24,9 +23,8 @@ struct CallPlan {
   void try_on_gpu(absl::FunctionRef<void()> attempt);
 };
 
-// On a GPU, this compiles and checks the kernels of both passes. `repeatable` is the hash of the
-// cell's last recording that was shown to repeat.
+// On a GPU, this compiles and checks the kernels of both passes.
 CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const RecurrentOptions& options,
-                   at::Float32Op tf32_setting, std::atomic<size_t>& repeatable);
+                   at::Float32Op tf32_setting);
 
 }  // namespace tenter::fused

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cells/fused/kept_arguments.h"
 #include "cells/fused/launch.h"
 #include "cells/fused/replay.h"
 
@@ -15,13 +16,21 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 struct KeptLaunch : torch::CustomClassHolder {
-  explicit KeptLaunch(Launch launch) : launch(std::move(launch)) {}
+  KeptLaunch(Launch launch, UnreadArguments unread)
+      : launch(std::move(launch)), unread(std::move(unread)) {}
   Launch launch;
+  UnreadArguments unread;
 };
 
+variable_list replay(const KeptLaunch& kept, at::TensorList arguments, at::TensorList gradients) {
+  kept.unread.expect_unchanged();
+  return replay_backward(kept.launch, arguments, gradients);
+}
+
 // The gradients that come may call for other kernels than the plan has checked.
-variable_list backward_on_gpu(Launch launch, at::TensorList arguments, at::TensorList saved,
-                              at::TensorList gradients) {
+variable_list backward_on_gpu(const KeptLaunch& kept, at::TensorList arguments,
+                              at::TensorList saved, at::TensorList gradients) {
+  Launch launch = kept.launch;
   variable_list result;
   const Fallback fallback = try_schedules(
       *launch.gpu, [&] { result = launch_backward(launch, arguments, saved, gradients); });
@@ -29,19 +38,26 @@ variable_list backward_on_gpu(Launch launch, at::TensorList arguments, at::Tenso
               "tenter: Fusion::kRequired is set, but this backward pass cannot be fused: ",
               fallback.trouble, ". Remove the cause, or use Fusion::kAuto.");
   warn_of(fallback, *launch.gpu, "the backward pass of a cell");
-  return fallback.stepwise ? replay_backward(launch, arguments, gradients) : result;
+  return fallback.stepwise ? replay(kept, arguments, gradients) : result;
 }
 
 struct FusedSequence : torch::autograd::Function<FusedSequence> {
   static variable_list forward(AutogradContext* context, at::TensorList arguments,
-                               const Launch& launch) {
+                               const KeptLaunch& kept) {
+    const Launch& launch = kept.launch;
     ForwardPass pass = launch_forward(launch, arguments);
     // The results are not among these, so the caller may change them in place.
     pass.saved.insert(pass.saved.begin(), arguments.begin(), arguments.end());
     context->save_for_backward(std::move(pass.saved));
     context->saved_data["launch"] =
-        c10::IValue::make_capsule(c10::make_intrusive<KeptLaunch>(launch));
+        c10::IValue::make_capsule(c10::make_intrusive<KeptLaunch>(kept));
     context->set_materialize_grads(false);
+    variable_list constant;
+    for (int slot = 0; slot < std::ssize(pass.results); ++slot) {
+      if (!launch.is_differentiable(slot, arguments[0].size(0)))
+        constant.push_back(pass.results[slot]);
+    }
+    context->mark_non_differentiable(constant);
     return std::move(pass.results);
   }
 
@@ -58,9 +74,9 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
     };
     variable_list result;
     if (at::GradMode::is_enabled() || !std::ranges::all_of(gradients, kernels_can_read)) {
-      result = replay_backward(kept->launch, arguments, gradients);
+      result = replay(*kept, arguments, gradients);
     } else if (kept->launch.gpu) {
-      result = backward_on_gpu(kept->launch, arguments, saved, gradients);
+      result = backward_on_gpu(*kept, arguments, saved, gradients);
     } else {
       result = launch_backward(kept->launch, arguments, saved, gradients);
     }
@@ -82,10 +98,13 @@ std::optional<std::tuple<at::Tensor, State>> run_sequence(CallPlan& plan) {
     noise.fill(drawn);
   }
 
+  const UnreadArguments unread =
+      launch.trains() ? protect_arguments(launch, arguments) : UnreadArguments();
   variable_list results;
   const auto run = [&] {
-    results = launch.trains() ? FusedSequence::apply(at::TensorList(arguments), launch)
-                              : launch_forward(launch, arguments).results;
+    results = launch.trains()
+                  ? FusedSequence::apply(at::TensorList(arguments), KeptLaunch(launch, unread))
+                  : launch_forward(launch, arguments).results;
   };
   launch.gpu ? plan.try_on_gpu(run) : run();
   if (plan.obstacle) return std::nullopt;

@@ -17,6 +17,8 @@ Level level_of_source(Op op) {
 
 Builder::Builder(Graph graph) : graph_(std::move(graph)) {
   for (NodeId id = 0; id < graph_.size(); ++id) known_.try_emplace(graph_[id], id);
+  for (int i = 0; i < std::ssize(graph_.weights); ++i)
+    known_weights_.try_emplace(graph_.weights[i], i);
 }
 
 Expr Builder::append(Node node) {
@@ -46,9 +48,9 @@ Expr Builder::elementwise(Op op, std::initializer_list<Expr> inputs) {
 }
 
 int Builder::intern(const Weight& weight) {
-  const auto index = std::ranges::find(graph_.weights, weight) - graph_.weights.begin();
-  if (index == std::ssize(graph_.weights)) graph_.weights.push_back(weight);
-  return static_cast<int>(index);
+  const auto [known, is_new] = known_weights_.try_emplace(weight, graph_.weights.size());
+  if (is_new) graph_.weights.push_back(weight);
+  return known->second;
 }
 
 Expr Builder::product(Expr rows, const Weight& weight, Expr addend) {

@@ -53,6 +53,7 @@ class Builder {
 
   Graph graph_;
   absl::flat_hash_map<Node, NodeId> known_;
+  absl::flat_hash_map<Weight, int> known_weights_;
 };
 
 inline const Node& Expr::node() const { return builder->graph()[id]; }

@@ -41,30 +41,6 @@ bool has_singular_points(Op op) {
   return std::ranges::find(kOps, op) != kOps.end();
 }
 
-// The nodes that depend on a wanted argument, in this step or an earlier one.
-std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
-  const auto is_wanted = [&](const Weight::Block& block) { return wanted[block.slot]; };
-  std::vector<bool> active(graph.size());
-  for (bool spreading = true; spreading;) {
-    spreading = false;
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      const Node& node = graph[id];
-      if (node.op == Op::kNext) {
-        spreading |= active[node.inputs[0]] && !active[node.inputs[1]];
-        if (active[node.inputs[0]]) active[node.inputs[1]] = true;
-      } else if (node.op <= Op::kState) {
-        if (wanted[node.index]) active[id] = true;
-      } else if (node.op != Op::kDetach) {
-        active[id] =
-            std::ranges::any_of(node.inputs, [&](NodeId input) { return active[input]; }) ||
-            (node.op == Op::kProduct &&
-             std::ranges::any_of(graph.weights[node.index].blocks, is_wanted));
-      }
-    }
-  }
-  return active;
-}
-
 Graph without_sinks(Graph graph) {
   for (Node& node : graph.nodes) {
     if (is_sink(node.op)) node = {.op = Op::kLiteral, .width = 0};  // Equal to no value.

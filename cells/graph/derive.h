@@ -4,12 +4,9 @@
 
 #include <vector>
 
-#include "cells/graph/graph.h"
+#include "cells/graph/activity.h"
 
 namespace tenter::graph {
-
-// One flag for each slot, from slot 0 up to the last that the set could hold.
-using SlotSet = std::vector<bool>;
 
 struct Derivative {
   // The forward nodes under their own numbers, less the sinks, and then the gradient's nodes.

@@ -43,6 +43,7 @@ enum class Op : uint8_t {
 
 constexpr bool is_sink(Op op) { return op >= Op::kNext && op <= Op::kAddOuter; }
 constexpr bool is_elementwise(Op op) { return op > Op::kAddOuter; }
+constexpr bool is_comparison(Op op) { return op >= Op::kEq && op <= Op::kGe; }
 // Whether it only renames columns of its input.
 constexpr bool is_alias(Op op) { return op == Op::kSlice || op == Op::kDetach; }
 

@@ -24,6 +24,10 @@ class FlowNetwork {
     int64_t spare;
   };
 
+  // In edges that have capacity to spare.
+  std::vector<int> distances_to(int sink) const;
+  void fill_downhill_paths(int source, int sink, const std::vector<int>& distances);
+
   std::vector<Edge> edges_;
   std::vector<std::vector<int>> edges_at_;
 };

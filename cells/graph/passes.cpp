@@ -35,18 +35,30 @@ Graph split_products(const Graph& graph) {
   });
 }
 
-// Reorders each sum that holds a product: biases first, then hoisted terms, then recurrent ones.
-// Each product takes the sum so far as its addend.
+// Each product takes the sum so far as its addend. For that, a sum of products, biases and at most
+// one hoisted term is reordered: biases first, recurrent products last. Any other sum keeps its
+// order, because a state that took the terms one by one would gather the rounding of each.
 Graph fold_sums(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
-  const auto is_inner_sum = [&](NodeId id) { return graph[id].op == Op::kAdd && uses[id] == 1; };
   const auto can_take_addend = [&](NodeId id) {
     return graph[id].op == Op::kProduct && graph[id].inputs.size() == 1 && uses[id] == 1;
   };
+  const auto is_inner_sum = [&](NodeId id) { return graph[id].op == Op::kAdd && uses[id] == 1; };
+  // The terms that are neither products nor biases. A recurrent one counts for two.
+  std::vector<int> other_terms(graph.size());
   std::vector<bool> inside_sum(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::kAdd || uses[id] == 0) continue;
-    for (const NodeId input : graph[id].inputs) inside_sum[input] = is_inner_sum(input);
+    for (const NodeId input : graph[id].inputs) {
+      if (is_inner_sum(input)) {
+        other_terms[id] += other_terms[input];
+      } else if (!can_take_addend(input) && graph[input].level != Level::kUniform) {
+        other_terms[id] += is_recurrent(graph[input]) ? 2 : 1;
+      }
+    }
+    for (const NodeId input : graph[id].inputs) {
+      inside_sum[input] = is_inner_sum(input) && other_terms[id] <= 1;
+    }
   }
 
   return Rewriter::run(graph, [&](Rewriter& to, NodeId id) -> Expr {

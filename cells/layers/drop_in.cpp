@@ -1,9 +1,11 @@
+#include <tenter/parametrize.h>
 #include <tenter/rnn.h>
 
+#include <algorithm>
 #include <cmath>
 #include <sstream>
 
-#include "cells/checks.h"
+#include "cells/layers/packed.h"
 #include "cells/layers/stock_cells.h"
 
 namespace tenter::detail {
@@ -48,12 +50,18 @@ Hidden from_state(const State& state) {
 
 State reordered(State state, const at::Tensor& rows) {
   for (size_t i = 0; i < state.size() && rows.defined(); ++i) {
-    TORCH_CHECK_VALUE(state[i].defined() && state[i].dim() == 3 && state[i].size(1) == rows.numel(),
-                      "tenter: expected a state of shape [layers * directions, ", rows.numel(),
-                      ", width], but got ", shape_of(state[i]), ".");
+    check_rows_of_state(state[i], rows.numel());
     state[i] = state[i].index_select(1, rows);
   }
   return state;
+}
+
+// Hooks and observers are promised one call on the whole batch.
+bool is_watched_inside(const torch::nn::Module& layers) {
+  return std::ranges::any_of(layers.modules(/*include_self=*/false), [](const auto& module) {
+    const auto* hookable = module->template as<Hookable>();
+    return hookable != nullptr && !hookable->call_is_plain();
+  });
 }
 
 }  // namespace
@@ -103,32 +111,22 @@ auto DropIn<Stock>::forward_with_packed_input(const Packed& x, const FirstHidden
   return dispatch<std::tuple<Packed, Hidden>>(*this, body, x, hidden);
 }
 
-// pad_packed_sequence copies each length's rows apart, which makes its backward quadratic.
 template <class Stock>
 auto DropIn<Stock>::run_packed(const Packed& x, const FirstHidden& hidden)
     -> std::tuple<Packed, Hidden> {
-  const at::Tensor& data = x.data();
-  const at::Tensor& batch_sizes = x.batch_sizes();
-  TORCH_CHECK_VALUE(
-      data.dim() == 2 && batch_sizes.dim() == 1 && batch_sizes.numel() > 0 &&
-          batch_sizes.sum().item<int64_t>() == data.size(0),
-      "tenter: expected packed data of shape [sum of the batch sizes, features], but got ",
-      data.sizes(), ". Build it with pack_padded_sequence.");
-  const int64_t steps = batch_sizes.size(0);
-  const auto batch = batch_sizes[0].item<int64_t>();
-  const at::Tensor present = at::arange(batch, batch_sizes.options()).lt(batch_sizes.unsqueeze(1));
-  const at::Tensor rows = present.flatten().nonzero().squeeze(1).to(data.device());
   const auto arranged = [&](const at::Tensor& sequence) {
     return options.batch_first() ? sequence.transpose(0, 1) : sequence;
   };
-
-  const at::Tensor padded =
-      data.new_zeros({steps * batch, data.size(1)}).index_copy_(0, rows, data);
+  const auto run_padded = [&](const at::Tensor& input, const State& first,
+                              const at::Tensor& lengths) {
+    const auto [y, last] = run(arranged(input), first, {.lengths = lengths});
+    return std::tuple(arranged(y), last);
+  };
+  const CachedParametrizations cached(*this);
   const auto [y, last] =
-      run(arranged(padded.unflatten(0, {steps, batch})),
-          reordered(to_state(hidden), x.sorted_indices()), {.lengths = present.sum(0)});
-  return {Packed(arranged(y).flatten(0, 1).index_select(0, rows), batch_sizes, x.sorted_indices(),
-                 x.unsorted_indices()),
+      run_packed_data(x.data(), x.batch_sizes(), reordered(to_state(hidden), x.sorted_indices()),
+                      /*one_batch=*/is_watched_inside(*this), run_padded);
+  return {Packed(y, x.batch_sizes(), x.sorted_indices(), x.unsorted_indices()),
           from_state<Hidden>(reordered(last, x.unsorted_indices()))};
 }
 

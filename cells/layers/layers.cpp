@@ -7,6 +7,7 @@
 
 #include "cells/stacked_state.h"
 #include "cells/stream/engine.h"
+#include "module/tools/uncomputed.h"
 
 namespace tenter::detail {
 
@@ -108,7 +109,7 @@ RecurrentImpl::Result Layers::run(const at::Tensor& x, const State& state,
 }
 
 Plan Layers::explain_layers(const at::Tensor& x, const State& state, const SequenceOptions& extra) {
-  const CachedParametrizations cached(*this);
+  const UncomputedParametrizations uncomputed(*this);
   const Batch batch = as_batch(x, state, extra);
   const int64_t inner_width = arrangement().output_width * static_cast<int64_t>(directions_);
   at::Tensor input = batch.x;

@@ -28,7 +28,7 @@ IValue from_table(OperatorCall& call, Op op, size_t arity) {
   if (arity == 1) value = builder.elementwise(op, {a});
   if (arity == 2) value = builder.elementwise(op, {a, b});
   if (arity == 3) value = builder.elementwise(op, {a, b, c});
-  return op >= Op::kEq && op <= Op::kGe ? call.truths(value) : call.numbers(value);
+  return is_comparison(op) ? call.truths(value) : call.numbers(value);
 }
 
 Expr bounded(Expr x, Expr low, Expr high) {

@@ -2,9 +2,11 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "cells/record/rules.h"
 #include "cells/record/tracer.h"
@@ -61,6 +63,13 @@ class Intercepted {
     if (at::GradMode::is_enabled() != tracer_.grad_mode()) {
       refuse("runs in another grad mode, as in a custom autograd::Function or under NoGradGuard");
     }
+    if (torch::autograd::get_current_graph_task_id() != tracer_.graph_task()) {
+      tracer_.refuse(Tracer::kRunsAutograd);
+    }
+    // set_data() asks this before it changes a tensor, and nothing else of it comes here.
+    if (op_.schema().name() == "aten::_has_compatible_shallow_copy_type") {
+      tracer_.refuse("the step calls set_data()");
+    }
     const Tensors inputs = tensors_in(arguments_);
     const auto is_symbol = [&](const at::Tensor& tensor) { return tracer_.is_symbol(tensor); };
     for (const at::Tensor& input : inputs) {
@@ -68,6 +77,7 @@ class Intercepted {
     }
 
     if (op_.hasTag(at::Tag::nondeterministic_seeded)) {
+      note_numbers();
       if (!apply_rule() && !take_apart()) refuse("is random, and has no fused form");
     } else if (std::ranges::none_of(inputs, is_symbol)) {
       run_for_real(inputs);
@@ -118,13 +128,25 @@ class Intercepted {
     return true;
   }
 
+  void note_numbers() {
+    tracer_.note_real_work(reinterpret_cast<uintptr_t>(&op_.schema()));
+    const auto note = [&](const c10::IValue& value) {
+      if (value.isDouble() || value.isInt() || value.isBool()) {
+        tracer_.note_real_work(std::bit_cast<uint64_t>(value.toScalar().toDouble()));
+      }
+    };
+    for (const c10::IValue& argument : arguments_) {
+      note(argument);
+      if (argument.isList()) std::ranges::for_each(argument.toListRef(), note);
+    }
+  }
+
   void run_for_real(const Tensors& inputs) {
     if (!op_.schema().name().starts_with("aten::")) refuse("is not an ATen operator");
+    note_numbers();
+    for (const at::Tensor& input : inputs) tracer_.note_real_tensor(input);
     for (size_t i = 0; i < arguments_.size(); ++i) {
       const c10::Argument& formal = op_.schema().arguments()[i];
-      if (arguments_[i].isDouble() || arguments_[i].isInt()) {
-        tracer_.note_real_argument(arguments_[i].toScalar().toDouble());
-      }
       // The normalisations update their statistics without declaring it.
       const bool written = (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) ||
                            formal.name() == "running_mean";
@@ -139,6 +161,11 @@ class Intercepted {
     for (const at::Tensor& result :
          tensors_in(torch::jit::last(*stack_, op_.schema().returns().size()))) {
       tracer_.real_tensors().note_result(result, inputs);
+      // Or two recordings would differ by what the memory happened to hold.
+      if (op_.schema().name().find("empty") != std::string::npos) {
+        const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
+        result.detach().zero_();
+      }
     }
   }
 
@@ -177,6 +204,8 @@ Interception::~Interception() {
   at::autocast::set_autocast_cache_enabled(autocast_cached_);
   current_tracer = outer_;
 }
+
+bool Interception::is_active() { return current_tracer != nullptr; }
 
 Tracer& Interception::tracer() {
   TORCH_CHECK(

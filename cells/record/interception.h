@@ -19,6 +19,7 @@ class Interception {
   Interception& operator=(const Interception&) = delete;
   ~Interception();
 
+  static bool is_active();
   // This thread's tracer. Throws if there is none: a symbolic tensor has outlived its recording.
   static Tracer& tracer();
 

@@ -40,7 +40,7 @@ Noise::Fill coin(const OperatorCall& call, double p) {
 
 Expr draw(OperatorCall& call, at::IntArrayRef sizes, Noise::Fill fill) {
   if (sizes.empty() || sizes.size() > 2 || sizes[0] != call.tracer().batch()) call.refuse(kShared);
-  return call.tracer().noise(sizes.size() == 2 ? sizes[1] : 1, std::move(fill));
+  return call.tracer().noise(sizes.size() == 2 ? sizes[1] : 1, std::move(fill), generator_of(call));
 }
 
 // For a tensor of the shape of the first argument.

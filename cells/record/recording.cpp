@@ -1,10 +1,6 @@
 #include "cells/record/recording.h"
 
-#include <ATen/ops/allclose.h>
-#include <absl/hash/hash.h>
-
 #include <algorithm>
-#include <bit>
 
 #include "cells/record/interception.h"
 #include "cells/record/module_bytes.h"
@@ -16,10 +12,6 @@ namespace tenter::record {
 namespace {
 
 using Dtypes = std::vector<at::ScalarType>;
-
-constexpr const char* kSideEffectRemedy =
-    " A fused sequence does not call step() at each step. Carry such values in the state, read "
-    "them with a hook, or construct the Recurrent with {.fusion = tenter::Fusion::kOff}.";
 
 // As the Recurrent that holds the cell names it.
 std::string describe(const torch::nn::Module& module, const Cell& cell) {
@@ -75,16 +67,6 @@ void trace(Tracer& tracer, Cell& cell, const detail::Sequence& sequence,
   }
 }
 
-bool same_values(const at::Tensor& a, const at::Tensor& b) {
-  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
-  if (a.sizes() != b.sizes()) return false;
-  if (!a.is_cpu()) return true;  // A look would make the host wait for the GPU.
-  if (a.const_data_ptr() == b.const_data_ptr() && a.strides() == b.strides()) return true;
-  return at::allclose(a.detach(), b.detach(), /*rtol=*/0, /*atol=*/0, /*equal_nan=*/true);
-}
-
-uint64_t bits(double value) { return std::bit_cast<uint64_t>(value); }
-
 Recording record_once(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
                       const Dtypes& state_dtypes) {
   const at::Tensor& x = sequence.x;
@@ -105,13 +87,15 @@ Recording record_once(Cell& cell, const detail::Sequence& sequence, at::ScalarTy
 
 }  // namespace
 
-size_t Recording::hash() const { return absl::HashOf(graph, scalars); }
-
 std::optional<Obstacle> hooks_on(const Cell& cell) {
   return cell.call_is_hooked() ? std::optional(hooked(cell, cell)) : std::nullopt;
 }
 
 Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype) {
+  if (Interception::is_active()) {
+    return {.obstacle = {
+                {.reason = "it is called in a step that is being recorded", .expected = true}}};
+  }
   if (auto reason = unsupported_call(cell, sequence)) return {.obstacle = {{*std::move(reason)}}};
   Dtypes state_dtypes;
   for (const at::Tensor& tensor : sequence.state) state_dtypes.push_back(tensor.scalar_type());
@@ -140,23 +124,15 @@ Fit try_input(Cell& cell, const detail::Sequence& sequence) {
   return {std::move(tracer).recording().obstacle, shortfall};
 }
 
-void check_repeats(const Cell& cell, const Recording& first, const Recording& second) {
-  if (second.obstacle && second.obstacle->expected) return;  // Another thread has added a hook.
-  TORCH_CHECK(first.graph == second.graph &&
-                  std::ranges::equal(first.scalars, second.scalars, {}, bits, bits) &&
-                  std::ranges::equal(first.real_arguments, second.real_arguments, {}, bits, bits) &&
-                  std::ranges::equal(first.captured, second.captured, same_values),
-              "tenter: step() of ", cell.name(),
-              " does something else when it is called again, so it depends on state of its own.",
-              kSideEffectRemedy);
-}
-
-bool is_plain(const at::Tensor& tensor) {
+bool is_strided(const at::Tensor& tensor) {
   const c10::DispatchKeySet keys = tensor.key_set() - c10::autocast_dispatch_keyset -
                                    c10::autograd_dispatch_keyset_with_ADInplaceOrView;
   const c10::DispatchKey key = keys.highestPriorityTypeId();
-  return (key == c10::DispatchKey::CPU || key == c10::DispatchKey::CUDA) && tensor.has_storage() &&
-         !tensor._fw_grad(/*level=*/0).defined();
+  return (key == c10::DispatchKey::CPU || key == c10::DispatchKey::CUDA) && tensor.has_storage();
+}
+
+bool is_plain(const at::Tensor& tensor) {
+  return is_strided(tensor) && !tensor._fw_grad(/*level=*/0).defined();
 }
 
 }  // namespace tenter::record

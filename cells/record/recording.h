@@ -1,6 +1,7 @@
 // Turns a cell's step into a graph by calling it on tensors that hold no data.
 #pragma once
 
+#include <ATen/core/Generator.h>
 #include <tenter/cell.h>
 
 #include <functional>
@@ -19,6 +20,10 @@ struct Obstacle {
   bool expected = false;  // The user asked for it, by a hook or an option.
 };
 
+inline constexpr const char* kSideEffectRemedy =
+    " A fused sequence does not call step() at each step. Carry such values in the state, read "
+    "them with a hook, or construct the Recurrent with {.fusion = tenter::Fusion::kOff}.";
+
 // A captured tensor that is still to be drawn, as [steps, batch, width].
 struct Noise {
   using Fill = std::function<void(const at::Tensor&)>;
@@ -26,6 +31,8 @@ struct Noise {
   int capture;
   int width;
   Fill fill;
+  at::Generator generator;  // The one that `fill` draws from.
+  uint64_t seed;            // Its seed, as the step had left it.
 };
 
 struct Recording {
@@ -36,11 +43,9 @@ struct Recording {
   std::vector<at::Tensor> captured;
   std::vector<Noise> noise;
   std::vector<double> scalars;
-  std::vector<double> real_arguments;  // The numbers that went into the work on weights alone.
+  // A hash of the operators, numbers and tensors that went into the captured tensors and the noise.
+  size_t real_work = 0;
   std::vector<at::ScalarType> result_dtypes;  // The output's, then the last state's.
-
-  // Covers the graph and the scalars.
-  size_t hash() const;
 };
 
 // For products in `dtype`. Runs no hook. Throws if the step has side effects or cannot take the
@@ -58,11 +63,9 @@ Fit try_input(Cell& cell, const detail::Sequence& sequence);
 // The reason for a call that has to run the cell's own hooks or global ones, if it has to.
 std::optional<Obstacle> hooks_on(const Cell& cell);
 
-// Throws unless two recordings of one step agree.
-void check_repeats(const Cell& cell, const Recording& first, const Recording& second);
-
-// Whether a tensor is just numbers at data_ptr(): strided, and with no lazy negation,
-// forward gradient or wrapper.
+// Whether a tensor is just numbers at data_ptr(): strided, and with no lazy negation or wrapper.
+bool is_strided(const at::Tensor& tensor);
+// Whether it also has no forward gradient.
 bool is_plain(const at::Tensor& tensor);
 
 }  // namespace tenter::record

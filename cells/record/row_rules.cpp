@@ -40,13 +40,30 @@ Expr mean_of(Expr x, double correction = 0) {
   return x.builder->row_sum(x) / x.builder->literal(std::max(0.0, x.width() - correction));
 }
 
-Expr variance_of(OperatorCall& call, Expr x) {
-  const Expr centred = x - mean_of(x);
+// The mean is taken twice. What the first has lost to rounding would else pass for variance, which
+// a small eps blows up. The result does not depend on the first, so that needs no gradient.
+Expr centre(Expr x) {
+  const Expr shifted = x - x.builder->detach(mean_of(x));
+  return shifted - mean_of(shifted);
+}
+
+Expr variance_of_centred(OperatorCall& call, Expr centred) {
   const IValue& correction = call["correction"];
   if (correction.isNone()) {
     return mean_of(centred * centred, call["unbiased"].toOptional<bool>().value_or(true) ? 1 : 0);
   }
   return mean_of(centred * centred, correction.toScalar().toDouble());
+}
+
+Expr deviation_of(OperatorCall& call, Expr x) {
+  const auto k = [&](double value) { return call.builder().literal(value); };
+  const Expr centred = centre(x);
+  // The squares of very large or small numbers would leave the range where the result does not.
+  const Expr size = call.builder().detach(mean_of(Abs(centred)));
+  const Expr scale = Where(size, size, k(1));
+  const Expr variance = variance_of_centred(call, centred / scale);
+  // Autograd gives a constant row the gradient 0, where that of sqrt is infinite.
+  return scale * Sqrt(Where(Eq(variance, k(0)), k(0), variance));
 }
 
 Rule reduction(Expr (*reduce)(OperatorCall&, Expr)) {
@@ -69,7 +86,7 @@ IValue layer_norm(OperatorCall& call) {
   if (shape[0] != input.size(1)) call.tracer().reject_width(shape[0], input.size(1), "layer_norm");
   const auto [x, weight, bias, eps] =
       call.read(call["input"], if_defined(call["weight"]), if_defined(call["bias"]), call["eps"]);
-  const Expr centred = x - mean_of(x);
+  const Expr centred = centre(x);
   Expr value = centred * Rsqrt(mean_of(centred * centred) + eps);
   if (weight) value = value * weight;
   if (input.scalar_type() == at::kBool) call.refuse("on bool tensors");
@@ -90,13 +107,9 @@ void add_row_rules(Rules& rules) {
   rules["addmm"] = addmm;
   rules["sum"] = reduction([](OperatorCall& call, Expr x) { return call.builder().row_sum(x); });
   rules["mean"] = reduction([](OperatorCall& /*call*/, Expr x) { return mean_of(x); });
-  rules["var"] = reduction(variance_of);
-  rules["std"] = reduction([](OperatorCall& call, Expr x) {
-    // Autograd gives a constant row the gradient 0, where that of sqrt is infinite.
-    const Expr variance = variance_of(call, x);
-    return Sqrt(
-        Where(Eq(variance, call.builder().literal(0)), call.builder().literal(0), variance));
-  });
+  rules["var"] =
+      reduction([](OperatorCall& call, Expr x) { return variance_of_centred(call, centre(x)); });
+  rules["std"] = reduction(deviation_of);
   rules["layer_norm"] = layer_norm;
 }
 

@@ -6,11 +6,13 @@
 namespace tenter::record {
 namespace {
 
-// The overrides catch the two operations that bypass the dispatcher: data() and set_data().
+// The overrides catch data(), which bypasses the dispatcher.
 class SymbolicImpl final : public c10::TensorImpl {
  public:
   SymbolicImpl(at::ScalarType dtype, at::Device device)
-      : TensorImpl(c10::DispatchKeySet(kRecordingKey), c10::scalarTypeToTypeMeta(dtype), device) {}
+      : TensorImpl(c10::DispatchKeySet(kRecordingKey), c10::scalarTypeToTypeMeta(dtype), device) {
+    set_storage_access_should_throw();
+  }
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& /*version*/,
                                                          bool /*resizable*/) const override {
@@ -20,10 +22,6 @@ class SymbolicImpl final : public c10::TensorImpl {
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
                                                          bool resizable) const override {
     return shallow_copy_and_detach(std::as_const(version), resizable);
-  }
-
-  void shallow_copy_from(const c10::intrusive_ptr<TensorImpl>& /*source*/) override {
-    Interception::tracer().refuse("the step calls set_data()");
   }
 };
 

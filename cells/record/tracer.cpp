@@ -1,7 +1,13 @@
 #include "cells/record/tracer.h"
 
+#include <ATen/Context.h>
+#include <absl/hash/hash.h>
+#include <torch/csrc/autograd/graph_task.h>
+#include <torch/csrc/autograd/variable.h>
+
 #include <algorithm>
 
+#include "cells/cuda/target.h"
 #include "cells/record/symbolic_tensor.h"
 
 namespace tenter::record {
@@ -14,7 +20,28 @@ constexpr const char* kGradientHook = "the step registers a gradient hook on a t
 
 int64_t width_of(const c10::TensorImpl& tensor) { return tensor.dim() == 2 ? tensor.size(1) : 1; }
 
+// Its type depends on the version of LibTorch.
+bool was_ever_set(const auto& weak) {
+  if constexpr (requires { weak._unsafe_get_target(); }) {
+    return weak._unsafe_get_target() != nullptr;
+  } else {
+    return std::remove_cvref_t<decltype(weak)>().owner_before(weak);
+  }
+}
+
+// Symbols have no history, so autograd would find no path between them and say nothing.
+bool autograd_has_asked_for(const at::Tensor& symbol) {
+  const torch::autograd::AutogradMeta* meta = torch::autograd::impl::get_autograd_meta(symbol);
+  return meta != nullptr && was_ever_set(meta->grad_accumulator_);
+}
+
 }  // namespace
+
+Tracer::Tracer(int64_t batch, at::Device device, at::ScalarType dtype)
+    : batch_(batch),
+      device_(device),
+      dtype_(dtype),
+      graph_task_(torch::autograd::get_current_graph_task_id()) {}
 
 void Tracer::note(Obstacle obstacle) {
   if (!recording_.obstacle) recording_.obstacle = std::move(obstacle);
@@ -22,7 +49,7 @@ void Tracer::note(Obstacle obstacle) {
 
 void Tracer::stop(Obstacle obstacle) {
   note(std::move(obstacle));
-  throw Stop{};  // NOLINT(*-exception-baseclass)
+  throw Stop();
 }
 
 void Tracer::reject_input(std::string error) {
@@ -115,6 +142,9 @@ void Tracer::end(const Step& step) {
     if (symbol.tensor.grad_fn()) refuse("the step uses a custom autograd::Function");
     if (has_gradient_hook(symbol.tensor)) refuse(kGradientHook);
   }
+  for (const auto& [impl, symbol] : symbols_) {
+    if (autograd_has_asked_for(symbol.tensor)) refuse(kRunsAutograd);
+  }
 }
 
 bool Tracer::any_symbol_kept() {
@@ -145,8 +175,13 @@ int Tracer::capture(const at::Tensor& real) {
                     ", or has a forward gradient"));
   }
   real_tensors_.freeze(real);
-  recording_.captured.push_back(
-      holds_numbers(real.scalar_type()) ? real : real.to(at::toOpMathType(dtype_)));
+  note_real_tensor(real);
+  const at::ScalarType dtype =
+      holds_numbers(real.scalar_type()) ? real.scalar_type() : at::toOpMathType(dtype_);
+  const bool copy = is_borrowed(real) && !real.requires_grad();
+  recording_.captured.push_back(dtype == real.scalar_type() && !copy
+                                    ? real
+                                    : real.to(dtype, /*non_blocking=*/false, /*copy=*/true));
   return recording_.slots.capture(recording_.slots.captured++);
 }
 
@@ -181,16 +216,41 @@ Expr Tracer::scalar(double value) {
   return builder_.source(Op::kScalar, 1, static_cast<int>(recording_.scalars.size()) - 1);
 }
 
-Expr Tracer::noise(int64_t width, Noise::Fill fill) {
-  recording_.noise.push_back({recording_.slots.captured, checked_width(width), std::move(fill)});
+void Tracer::note_real_work(uint64_t part) {
+  recording_.real_work = absl::HashOf(recording_.real_work, part);
+}
+
+// Two parameters may hold equal numbers, and still each has a gradient of its own.
+void Tracer::note_real_tensor(const at::Tensor& tensor) {
+  const bool is_trained = tensor.requires_grad() && tensor.is_leaf() && tensor.has_storage() &&
+                          !real_tensors_.is_temporary(tensor) && !is_borrowed(tensor);
+  note_real_work(is_trained ? reinterpret_cast<uintptr_t>(tensor.storage().unsafeGetStorageImpl())
+                            : static_cast<uint64_t>(tensor.requires_grad()));
+}
+
+Expr Tracer::noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator) {
+  const at::Generator source = generator && generator->defined()
+                                   ? *generator
+                                   : at::globalContext().defaultGenerator(device_);
+  // A generator cannot be read during a capture.
+  const uint64_t seed = cuda::is_capturing(source.device()) ? 0 : source.current_seed();
+  recording_.noise.push_back(
+      {recording_.slots.captured, checked_width(width), std::move(fill), source, seed});
   recording_.captured.emplace_back();
   return builder_.source(Op::kInput, checked_width(width),
                          recording_.slots.capture(recording_.slots.captured++));
 }
 
 graph::Weight Tracer::weight(const at::Tensor& matrix) {
+  int slot = 0;
+  if (!is_plain(matrix) || is_borrowed(matrix)) {
+    slot = capture(matrix);
+  } else {
+    const auto [known, is_new] = weight_slots_.try_emplace(real_tensors_.identity_of(matrix));
+    slot = is_new ? known->second = capture(matrix) : known->second;
+  }
   return {.rows = checked_width(matrix.size(0)),
-          .blocks = {{capture(matrix), 0, checked_width(matrix.size(1))}}};
+          .blocks = {{slot, 0, checked_width(matrix.size(1))}}};
 }
 
 void Tracer::turn_into_symbol(const at::Tensor& real) {

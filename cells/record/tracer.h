@@ -20,16 +20,17 @@ namespace tenter::record {
 
 class Tracer {
  public:
-  // Unwinds the step. Not a std::exception, which the step might catch.
-  struct Stop {};
+  // Unwinds the step, and any code of LibTorch's that lies between.
+  struct Stop : std::exception {};
+
+  static constexpr const char* kRunsAutograd = "the step calls autograd::grad() or backward()";
 
   // More than any cell has; a step past either limit runs stepwise.
   static constexpr int kMaxNodes = 10'000;
   static constexpr int64_t kMaxWidth = 1 << 20;
 
   // `dtype` is that of the products.
-  Tracer(int64_t batch, at::Device device, at::ScalarType dtype)
-      : batch_(batch), device_(device), dtype_(dtype) {}
+  Tracer(int64_t batch, at::Device device, at::ScalarType dtype);
 
   int64_t batch() const { return batch_; }
   at::Device device() const { return device_; }
@@ -40,6 +41,8 @@ class Tracer {
   }
   bool holds(at::ScalarType dtype) const { return dtype == at::kBool || holds_numbers(dtype); }
   bool grad_mode() const { return grad_mode_; }
+  // The backward pass that the recording began in, if any.
+  int graph_task() const { return graph_task_; }
   graph::Builder& builder() { return builder_; }
   RealTensors& real_tensors() { return real_tensors_; }
 
@@ -68,9 +71,11 @@ class Tracer {
   // A symbol's value, or a real tensor's as it broadcasts against a symbol of rank `rank`.
   graph::Expr read(const at::Tensor& tensor, int64_t rank);
   graph::Expr scalar(double value);
-  graph::Expr noise(int64_t width, Noise::Fill fill);
-  // A number that an operator on real tensors was given.
-  void note_real_argument(double value) { recording_.real_arguments.push_back(value); }
+  graph::Expr noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator);
+  // For Recording::real_work.
+  void note_real_work(uint64_t part);
+  void note_real_tensor(const at::Tensor& tensor);
+  // A matrix that the step uses again gets the same slot.
   graph::Weight weight(const at::Tensor& matrix);
 
   at::Tensor make(graph::Expr value, int64_t rank, at::ScalarType dtype);
@@ -109,6 +114,7 @@ class Tracer {
   at::Device device_;
   at::ScalarType dtype_;
   bool grad_mode_ = at::GradMode::is_enabled();
+  int graph_task_;
   graph::Builder builder_;
   Recording recording_;
   std::string input_error_;
@@ -117,6 +123,7 @@ class Tracer {
   std::vector<Storage> storages_;
   absl::flat_hash_map<const c10::TensorImpl*, Symbol> symbols_;
   RealTensors real_tensors_;
+  absl::flat_hash_map<RealTensors::Identity, int> weight_slots_;
 };
 
 }  // namespace tenter::record

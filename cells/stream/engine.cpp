@@ -4,18 +4,21 @@
 #include <ATen/ops/zeros.h>
 #include <tenter/parametrize.h>
 
+#include <algorithm>
+
 #include "cells/checks.h"
-#include "cells/record/recording.h"
+#include "cells/record/comparison.h"
 #include "cells/slot_tensors.h"
 #include "cells/stacked_state.h"
 
 namespace tenter::detail {
 namespace {
 
-at::ScalarType dtype_of(const Hookable& root, const State& state) {
+std::optional<at::ScalarType> dtype_of(const Hookable& root, const StreamOptions& options) {
   std::vector<at::Tensor> tensors = root.parameters();
   for (const at::Tensor& buffer : root.buffers()) tensors.push_back(buffer);
-  tensors.insert(tensors.end(), state.begin(), state.end());
+  tensors.insert(tensors.end(), options.state.begin(), options.state.end());
+  tensors.insert(tensors.end(), options.constants.begin(), options.constants.end());
   for (const at::Tensor& tensor : tensors) {
     if (!tensor.defined() || !tensor.is_floating_point()) continue;
     const at::ScalarType dtype = tensor.scalar_type();
@@ -24,7 +27,7 @@ at::ScalarType dtype_of(const Hookable& root, const State& state) {
                       " on ", tensor.device(), ". Convert the layer with to().");
     return dtype;
   }
-  return at::kFloat;
+  return std::nullopt;
 }
 
 // The bytes from the first element to the end of the last.
@@ -41,8 +44,7 @@ StreamEngine::StreamEngine(const Source& source, const StreamOptions& options)
     : batch_(options.batch),
       max_steps_(options.max_steps),
       batch_first_(source.batch_first),
-      stacked_state_(source.stacked_state),
-      dtype_(dtype_of(source.root, options.state)) {
+      stacked_state_(source.stacked_state) {
   TORCH_CHECK_VALUE(
       batch_ > 0 && max_steps_ > 0 && options.features >= 0,
       "tenter: expected a stream's batch, max_steps and features to be positive, but got ", batch_,
@@ -50,33 +52,59 @@ StreamEngine::StreamEngine(const Source& source, const StreamOptions& options)
   const at::NoGradGuard no_grad;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const CachedParametrizations cached(source.root);
+  const std::optional<at::ScalarType> dtype = dtype_of(source.root, options);
+  std::exception_ptr first_error;
+  for (const at::ScalarType each : {at::kFloat, at::kDouble}) {
+    try {
+      if (dtype.value_or(each) == each) add_pipeline(source, options, each);
+    } catch (const record::DiffersEachTime&) {
+      throw;
+    } catch (const c10::Error&) {  // A step may use tensors that its cell has not registered.
+      if (!first_error) first_error = std::current_exception();
+    }
+  }
+  if (pipelines_.empty()) std::rethrow_exception(first_error);
+  active_ = &pipelines_.front();
+  seal_ = seal(source.root, [&] {
+    for (size_t i = 0; i < source.layers.size(); ++i)
+      active_->layers[i].rehearse(source.layers[i]->cell());
+  });
+}
+
+void StreamEngine::add_pipeline(const Source& source, const StreamOptions& options,
+                                at::ScalarType dtype) {
   const std::vector<State> states =
       stacked_state_ ? unstack(options.state, source.layers.size()) : std::vector{options.state};
-
+  std::list<Pipeline> added(1);
+  auto& [own_dtype, layers, between] = added.front();
+  own_dtype = dtype;
   StreamOptions own = options;
   for (RecurrentImpl* layer : source.layers) {
     TORCH_CHECK_VALUE(!layer->options.reverse,
                       "tenter: a stream cannot see the future, so it cannot run a reversed or "
                       "bidirectional layer. Call the layer on the whole sequence.");
-    if (!layers_.empty()) {
-      own.features = output_features();
-      between_.push_back(at::zeros({max_steps_, batch_, own.features}, dtype_));
+    if (!layers.empty()) {
+      own.features = layers.back().output_features();
+      between.push_back(at::zeros({max_steps_, batch_, own.features}, dtype));
     }
-    own.state = states[layers_.size()];
-    layers_.emplace_back(layer->cell(), own, dtype_);
+    own.state = states[layers.size()];
+    layers.emplace_back(layer->cell(), own, dtype);
   }
-  seal_ = seal(source.root, [&] {
-    for (size_t i = 0; i < layers_.size(); ++i) layers_[i].rehearse(source.layers[i]->cell());
-  });
+  pipelines_.splice(pipelines_.end(), added);
 }
 
-void StreamEngine::check_dtype(at::ScalarType dtype) const {
-  TORCH_CHECK_TYPE(dtype == dtype_, "tenter: expected ", dtype_,
-                   " samples, as the stream's layer has, but got ", dtype, ".");
+void StreamEngine::choose_dtype(at::ScalarType dtype) {
+  if (dtype == active_->dtype) return;
+  const auto other = std::ranges::find(pipelines_, dtype, &Pipeline::dtype);
+  TORCH_CHECK_TYPE(other != pipelines_.end() && !has_run_, "tenter: expected ", active_->dtype,
+                   " samples, as the stream",
+                   other == pipelines_.end() ? "'s layer has" : " has had since its last reset",
+                   ", but got ", dtype, ".");
+  active_ = &*other;
 }
 
 void StreamEngine::process(const void* in, void* out, int64_t steps, at::ScalarType dtype) {
-  check_dtype(dtype);
+  choose_dtype(dtype);
   TORCH_CHECK_VALUE(steps == 0 || (steps > 0 && in != nullptr && out != nullptr),
                     "tenter: expected two buffers and a count of steps, but got ", in, ", ", out,
                     " and ", steps, ".");
@@ -96,15 +124,18 @@ void StreamEngine::process(const at::Tensor& in, const at::Tensor& out) {
                       role, " to have shape [", batch_first_ ? "batch, steps" : "steps, batch",
                       ", ", width, "] with a batch of ", batch_,
                       " and one number of steps, but got ", shape_of(tensor), ".");
-    TORCH_CHECK_VALUE(tensor.is_cpu() && record::is_plain(tensor), "tenter: expected the stream's ",
-                      role, " to be a plain CPU tensor, but got ", tensor.toString(), ".");
-    check_dtype(tensor.scalar_type());
+    TORCH_CHECK_VALUE(tensor.is_cpu() && record::is_strided(tensor),
+                      "tenter: expected the stream's ", role, " to be a plain CPU tensor, but got ",
+                      tensor.toString(), ".");
     graph::Strided view = strided(tensor);
     if (batch_first_) std::swap(view.step, view.row);
     return view;
   };
   const graph::Strided from = view(in, features(), "input");
   graph::Strided to = view(out, output_features(), "output");
+  choose_dtype(in.scalar_type());
+  TORCH_CHECK_TYPE(out.dtype() == in.dtype(), "tenter: expected ", in.scalar_type(),
+                   " samples in the stream's output too, but got ", out.scalar_type(), ".");
   TORCH_CHECK_VALUE(!out.requires_grad(),
                     "tenter: a stream has no gradients, but its output requires one. Detach it.");
   at::assert_no_internal_overlap(out);
@@ -115,7 +146,7 @@ void StreamEngine::process(const at::Tensor& in, const at::Tensor& out) {
 
 void StreamEngine::run(graph::Strided in, graph::Strided out, int64_t steps) {
   if (steps == 0) return;
-  const size_t element = c10::elementSize(dtype_);
+  const size_t element = c10::elementSize(active_->dtype);
   const auto read = extent(in, {steps, batch_, features()}, element);
   const auto written = extent(out, {steps, batch_, output_features()}, element);
   const std::less_equal<> not_after;
@@ -125,27 +156,30 @@ void StreamEngine::run(graph::Strided in, graph::Strided out, int64_t steps) {
                     "tenter: the stream's output overlaps its input, and would overwrite steps "
                     "that are still to be read. Give it memory of its own.");
 
+  has_run_ = true;
+  auto& [dtype, layers, between] = *active_;
   for (int64_t done = 0; done < steps; done += max_steps_) {
     const auto rest = [&](graph::Strided view) {
       view.data = static_cast<char*>(view.data) + (done * view.step * element);
       return view;
     };
     graph::Strided from = rest(in);
-    for (size_t i = 0; i < layers_.size(); ++i) {
-      const graph::Strided to = i < between_.size() ? strided(between_[i]) : rest(out);
-      layers_[i].run(from, to, std::min(max_steps_, steps - done));
+    for (size_t i = 0; i < layers.size(); ++i) {
+      const graph::Strided to = i < between.size() ? strided(between[i]) : rest(out);
+      layers[i].run(from, to, std::min(max_steps_, steps - done));
       from = to;
     }
   }
 }
 
 void StreamEngine::reset() {
-  for (StreamLayer& layer : layers_) layer.reset();
+  for (StreamLayer& layer : active_->layers) layer.reset();
+  has_run_ = false;
 }
 
 State StreamEngine::state() const {
   std::vector<State> states;
-  for (const StreamLayer& layer : layers_) {
+  for (const StreamLayer& layer : active_->layers) {
     State& copy = states.emplace_back(layer.state().with_constants({}));
     for_each_tensor(copy, [](at::Tensor& tensor) { tensor = tensor.clone(); });
   }

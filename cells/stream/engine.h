@@ -5,6 +5,7 @@
 #include <tenter/seal.h>
 
 #include <deque>
+#include <list>
 #include <span>
 
 #include "cells/stream/layer.h"
@@ -22,8 +23,8 @@ class StreamEngine {
 
   StreamEngine(const Source& source, const StreamOptions& options);
 
-  int64_t features() const { return layers_.front().features(); }
-  int64_t output_features() const { return layers_.back().output_features(); }
+  int64_t features() const { return active_->layers.front().features(); }
+  int64_t output_features() const { return active_->layers.back().output_features(); }
 
   void process(const void* in, void* out, int64_t steps, at::ScalarType dtype);
   void process(const at::Tensor& in, const at::Tensor& out);
@@ -31,16 +32,24 @@ class StreamEngine {
   State state() const;
 
  private:
-  void check_dtype(at::ScalarType dtype) const;
+  struct Pipeline {
+    at::ScalarType dtype;
+    std::deque<StreamLayer> layers;
+    std::vector<at::Tensor> between;
+  };
+
+  void add_pipeline(const Source& source, const StreamOptions& options, at::ScalarType dtype);
+  void choose_dtype(at::ScalarType dtype);
   void run(graph::Strided in, graph::Strided out, int64_t steps);
 
   int64_t batch_;
   int64_t max_steps_;
   bool batch_first_;
   bool stacked_state_;
-  at::ScalarType dtype_;
-  std::deque<StreamLayer> layers_;
-  std::vector<at::Tensor> between_;
+  // Two if nothing has a dtype: the first samples after a reset then choose between them.
+  std::list<Pipeline> pipelines_;
+  Pipeline* active_ = nullptr;
+  bool has_run_ = false;
   Seal seal_;
 };
 

@@ -3,8 +3,12 @@
 #include <ATen/ops/zeros.h>
 
 #include <cstring>
+#include <set>
 
 #include "cells/checks.h"
+#include "cells/fused/step_cache.h"
+#include "cells/fused/trust.h"
+#include "cells/graph/tiny_numbers.h"
 #include "cells/record/recording.h"
 #include "cells/slot_tensors.h"
 
@@ -27,19 +31,38 @@ void check_streamable(const Cell& cell, const std::optional<record::Obstacle>& o
               ". Remove the cause, or call the layer on each block with its last state.");
 }
 
+// For a step that refuses a wrong width in words of its own, as the stock cells do: the sizes of
+// its weights, whole or less what a cat() could have added.
+std::set<int64_t> likely_widths(const Cell& cell) {
+  std::set<int64_t> widths{1};
+  for (const at::Tensor& weight : cell.parameters()) {
+    for (const int64_t size : weight.sizes()) {
+      widths.insert(size);
+      for (const int64_t state : cell.state_widths())
+        widths.insert(std::max<int64_t>(1, size - state));
+    }
+  }
+  return widths;
+}
+
 // Raw pointers cannot say how wide they are, so the step must allow exactly one width.
 int64_t only_input_width(Cell& cell, Sequence trial) {
-  const auto shortfall_at = [&](int64_t width) {
+  const auto try_width = [&](int64_t width) {
     trial.x = trial.x.new_zeros({1, trial.batch(), width});
-    const record::Fit fit = record::try_input(cell, trial);
+    record::Fit fit = record::try_input(cell, trial);
     if (fit.obstacle && fit.obstacle->expected) check_streamable(cell, fit.obstacle);
-    return fit.shortfall;
+    return fit;
   };
-  const int64_t width = 2 + shortfall_at(2);
-  TORCH_CHECK_VALUE(width > 0 && shortfall_at(width) == 0 && shortfall_at(width + 1) == -1,
+  const int64_t width = 2 + try_width(2).shortfall;
+  if (width > 0 && try_width(width).shortfall == 0 && try_width(width + 1).shortfall == -1)
+    return width;
+
+  std::set<int64_t> widths = likely_widths(cell);
+  std::erase_if(widths, [&](int64_t each) { return try_width(each).obstacle.has_value(); });
+  TORCH_CHECK_VALUE(widths.size() == 1 && try_width(*widths.begin() + 1).obstacle,
                     "tenter: the step of ", cell.name(),
                     " does not show how wide its input is. Say so, as in stream({.features = 8}).");
-  return width;
+  return *widths.begin();
 }
 
 Sequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType dtype) {
@@ -61,10 +84,11 @@ StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarTyp
   TORCH_CHECK(recording.noise.empty(),
               "tenter: a stream cannot draw random numbers, but the step of ", cell.name(),
               " does. Call eval() first.");
-  record::check_repeats(cell, recording, record::record_step(cell, first_, dtype));
 
   const graph::Slots& slots = recording.slots;
-  step_ = fused::CompiledStep::find(recording.graph, slots);
+  step_ = fused::find_compiled_step(recording.graph, slots);
+  check_streamable(cell, fused::vet_step(cell, *step_, recording, /*steps=*/INT64_MAX,
+                                         [&] { return record::record_step(cell, first_, dtype); }));
   scalars_ = std::move(recording.scalars);
   slots_.resize(slots.end_of_arguments());
   for (int i = 0; i < slots.states; ++i) {
@@ -75,9 +99,13 @@ StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarTyp
   }
   const auto prepare =
       dtype == at::kFloat ? cpu::ResidentRun::prepare<float> : cpu::ResidentRun::prepare<double>;
-  run_ = prepare(
-      step_->forward(graph::SlotSet(slots.end_of_arguments())).pass.on_cpu(),
-      {.steps = options.max_steps, .batch = options.batch, .slots = slots_, .scalars = scalars_});
+  run_ = prepare(step_->forward(graph::SlotSet(slots.end_of_arguments())).pass.on_cpu(),
+                 {.steps = options.max_steps,
+                  .batch = options.batch,
+                  .slots = slots_,
+                  .scalars = scalars_,
+                  .flush_denormals = !graph::can_tell_tiny_from_zero(step_->recorded(), scalars_,
+                                                                     /*trains=*/false)});
 }
 
 void StreamLayer::rehearse(Cell& cell) const { cell.forward(first_.x[0], first_.state); }

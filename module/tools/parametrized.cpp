@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "dispatch/hook_barrier.h"
+#include "module/tools/uncomputed.h"
 
 namespace tenter {
 namespace detail {
@@ -32,6 +33,7 @@ void ParametrizationList::push_back(const std::shared_ptr<Parametrization>& para
 }
 
 at::Tensor ParametrizationList::value() {
+  if (UncomputedParametrizations::is_filling()) return placeholder_for(*this);
   std::vector<at::Tensor> values = parameters(/*recurse=*/false);
   for (const auto& step : steps) values = {step->forward(values)};
   return values[0];

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <limits>
 
-#include "cells/cpu/denormals.h"
 #include "tests/support/cells.h"
 #include "tests/support/plain_loop.h"
 
@@ -17,7 +16,6 @@ struct Approximation {
   Tensor (*fused)(const Tensor&);
   Exact (*exact)(Exact);
   double epsilons;
-  bool absolute = false;
 };
 
 // Evenly spaced numbers across exp's range and near zero, and numbers of every magnitude.
@@ -36,26 +34,22 @@ Tensor sample_points() {
 template <class T>
 void check(const Approximation& function) {
   using Limits = std::numeric_limits<T>;
-  const auto body = [&](const Tensor& x, const State&, const LambdaCell::Parameters&) {
-    return Step{function.fused(x), {}};
-  };
-  Recurrent rnn(std::make_shared<LambdaCell>(std::vector<int64_t>{},
-                                             std::vector<std::vector<int64_t>>{}, body),
-                {.fusion = Fusion::kRequired});
+  // The logarithm keeps denormals from being flushed.
+  Recurrent rnn(
+      cell_of([&](const Tensor& x, const Tensor& s) { return Step{function.fused(x), {s.log()}}; }),
+      {.fusion = Fusion::kRequired});
   const Tensor x = sample_points<T>();
   const Tensor y = std::get<0>(rnn(x));
   const T* inputs = x.data_ptr<T>();
   const T* outputs = y.data_ptr<T>();
   for (int64_t i = 0; i < x.numel(); ++i) {
-    const bool is_flushed =
-        cpu::kFlushesDenormals && !std::isnormal(inputs[i]) && std::isfinite(inputs[i]);
-    const Exact exact = function.exact(is_flushed ? 0 : inputs[i]);
+    const Exact exact = function.exact(inputs[i]);
     const T rounded = static_cast<T>(exact);
     if (!std::isfinite(rounded)) {
       ASSERT_TRUE(std::isnan(rounded) ? std::isnan(outputs[i]) : outputs[i] == rounded)
           << inputs[i];
     } else if (std::isnormal(rounded)) {
-      const Exact unit = Limits::epsilon() * (function.absolute ? 1 : std::abs(exact));
+      const Exact unit = Limits::epsilon() * std::abs(exact);
       ASSERT_LE(std::abs(outputs[i] - exact) / unit, function.epsilons) << "at " << inputs[i];
     } else {
       ASSERT_LE(std::abs(outputs[i]), 2 * Limits::min()) << "at " << inputs[i];
@@ -73,7 +67,7 @@ void check_everywhere(const Approximation& function) {
 TEST(Math, Exp) { check_everywhere({at::exp, expl, 2}); }
 TEST(Math, Tanh) { check_everywhere({at::tanh, tanhl, 4}); }
 TEST(Math, Log) { check_everywhere({at::log, logl, 4}); }
-TEST(Math, Erf) { check_everywhere({at::erf, erfl, 5, /*absolute=*/true}); }
+TEST(Math, Erf) { check_everywhere({at::erf, erfl, 2}); }
 TEST(Math, Sigmoid) {
   check_everywhere({at::sigmoid, [](Exact x) { return 1 / (1 + std::exp(-x)); }, 3});
 }
@@ -84,10 +78,8 @@ TEST(Math, Log1pOfExp) {
 }
 
 TEST(Math, Pow) {
-  // |b log a| is at most 1.5 log 8.
-  check_everywhere({[](const Tensor& x) { return x.clamp(0.125, 8).pow(1.5); },
-                    [](Exact x) { return std::pow(std::clamp<Exact>(x, 0.125, 8), 1.5L); },
-                    2 + (4 * 1.5 * std::log(8))});
+  check_everywhere(
+      {[](const Tensor& x) { return x.pow(1.25); }, [](Exact x) { return std::pow(x, 1.25L); }, 1});
 }
 
 }  // namespace

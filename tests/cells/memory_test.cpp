@@ -4,8 +4,11 @@
 #include <random>
 #include <thread>
 
+#include "cells/fused/step_cache.h"
 #include "tests/support/allocations.h"
 #include "tests/support/cells.h"
+#include "tests/support/peak_memory.h"
+#include "tests/support/plain_loop.h"
 
 namespace tenter::testing {
 namespace {
@@ -24,6 +27,73 @@ TEST(Memory, InferenceNeedsNoMoreForALongerSequence) {
   working_bytes(1);
   EXPECT_LT(working_bytes(1), working_bytes(3000));
   EXPECT_EQ(working_bytes(3000), working_bytes(30'000));
+}
+
+TEST(Memory, AWeightThatAStepUsesOftenIsPackedOnce) {
+  nn::Linear layer(256, 256);
+  const auto working_bytes = [&](int uses) {
+    const auto cell = cell_around(256, [&](Tensor z) {
+      for (int i = 0; i < uses; ++i) z = layer(z).tanh();
+      return z;
+    });
+    cell->register_module("layer", layer);
+    const Tensor x = torch::randn({1, 1, 256});
+    expect_fused_equals_plain_loop(cell, x);
+    const int64_t before = allocated_bytes();
+    std::get<0>(Recurrent(cell)(x)).sum().backward();
+    return allocated_bytes() - before;
+  };
+  EXPECT_LT(working_bytes(40), 2 * working_bytes(1));
+}
+
+TEST(Memory, APackedSequenceOfUnevenRowsTakesLittleMoreThanInTheStockLayer) {
+  const auto options = torch::nn::LSTMOptions(8, 16).num_layers(2).bidirectional(true);
+  torch::manual_seed(1);
+  nn::LSTM ours(options);
+  torch::manual_seed(1);
+  torch::nn::LSTM stock(options);
+  ours->set_fusion(Fusion::kRequired);
+  const Tensor lengths = torch::randint(1, 6, {128});
+  lengths[17] = 400;
+  lengths[3] = 40;
+  const auto x = torch::nn::utils::rnn::pack_padded_sequence(torch::randn({400, 128, 8}), lengths,
+                                                             false, false);
+  const std::tuple first(torch::randn({4, 128, 16}), torch::randn({4, 128, 16}));
+  std::vector<Tensor> results;
+  const auto train = [&](auto& layer) {
+    return peak_tensor_bytes([&] {
+      const auto [y, last] = layer->forward_with_packed_input(x, first);
+      const Tensor loss = y.data().square().sum() + std::get<1>(last).sum();
+      results.push_back(torch::cat({y.data().flatten(), std::get<0>(last).flatten()}));
+      results.push_back(torch::autograd::grad({loss}, layer->parameters())[1]);
+    });
+  };
+  const size_t stock_bytes = train(stock);
+  EXPECT_LT(train(ours), 2 * stock_bytes);
+
+  int calls = 0;
+  ours->set_fusion(Fusion::kAuto);
+  ours->layer(1).cell().register_forward_hook(
+      [&](Call& call) { calls += call.inputs[0].size(0) == 128 ? 1 : 0; });
+  train(ours);
+  EXPECT_EQ(calls, 400);
+  for (size_t i = 2; i < results.size(); ++i)
+    EXPECT_TRUE(is_close(results[i], results[i % 2])) << i;
+}
+
+TEST(Memory, TheCacheOfPlansIsBoundedInBytes) {
+  const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  const size_t before = in_use();
+  for (int length = 4000; length < 4030; ++length) {
+    Recurrent rnn(cell_around(2,
+                              [&](Tensor z) {
+                                for (int i = 0; i < length; ++i) z = z.tanh();
+                                return z;
+                              }),
+                  {.fusion = Fusion::kRequired});
+    std::get<0>(rnn(torch::ones({1, 1, 2}))).sum().backward();
+  }
+  EXPECT_LT(in_use(), before + fused::kStepCacheBytes);
 }
 
 TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {

@@ -1,7 +1,7 @@
 // What the planner leaves inside the loop and saves for backward.
 #include <torch/torch.h>
 
-#include "cells/fused/compiled_step.h"
+#include "cells/fused/step_cache.h"
 #include "cells/record/recording.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
@@ -25,7 +25,7 @@ std::shared_ptr<CompiledStep> compile(const std::shared_ptr<AnyCell>& cell, int6
   const Tensor x = torch::zeros({steps, batch, in});
   const record::Recording recording =
       record::record_step(*cell, {x, cell->zero_state(batch, x.options())}, torch::kFloat);
-  return CompiledStep::find(recording.graph, recording.slots);
+  return fused::find_compiled_step(recording.graph, recording.slots);
 }
 
 graph::SlotSet all_arguments(const CompiledStep& step, bool wanted) {

@@ -1,17 +1,27 @@
 // Seeded random cells against the plain loop.
 #include <torch/torch.h>
 
+#include <thread>
+
 #include "tests/support/random_cell.h"
 
 namespace tenter::testing {
 namespace {
 
+torch::Dtype dtype_for(unsigned seed) { return seed % 4 == 0 ? torch::kFloat : torch::kDouble; }
+
 TEST(RandomCells, MatchThePlainLoop) {
   for (unsigned seed = 0; seed < random_cell_count(400) && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    const RandomCase drawn =
-        draw_random_case(seed, seed % 4 == 0 ? torch::kFloat : torch::kDouble, 110);
-    expect_fused_equals_plain_loop(drawn.cell, drawn.x, {}, drawn.comparison);
+    expect_equals_masked_loop(draw_random_case(seed, dtype_for(seed), 110),
+                              {.fusion = Fusion::kRequired});
+  }
+}
+
+TEST(RandomCells, MatchItStepwiseToo) {
+  for (unsigned seed = 0; seed < random_cell_count(400) / 4 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    expect_equals_masked_loop(draw_random_case(seed, torch::kDouble, 19), {.fusion = Fusion::kOff});
   }
 }
 
@@ -19,28 +29,28 @@ TEST(RandomCells, MatchOnEveryInstructionSet) {
   for_each_instruction_set([] {
     for (unsigned seed = 0; seed < random_cell_count(400) / 8 && !HasFailure(); ++seed) {
       SCOPED_TRACE(seed);
-      const RandomCase drawn = draw_random_case(seed, seed % 2 == 0 ? torch::kFloat : torch::kDouble, 110);
-      expect_fused_equals_plain_loop(drawn.cell, drawn.x, {}, drawn.comparison);
+      expect_equals_masked_loop(draw_random_case(seed, dtype_for(2 * seed), 110),
+                                {.fusion = Fusion::kRequired});
     }
   });
 }
 
-// The rows cannot run alone, because these cells have parameters of the batch's height.
-TEST(RandomCells, WithFullLengthsInReverseMatchTheFlippedLoop) {
-  for (unsigned seed = 0; seed < random_cell_count(400) / 4 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    const RandomCase drawn = draw_random_case(seed, torch::kDouble, 110);
-    const torch::Tensor x = drawn.x.requires_grad_();
-    const State state = random_state(*drawn.cell, x);
-    Recurrent rnn(drawn.cell, {.fusion = Fusion::kRequired, .reverse = true});
-    const torch::Tensor y =
-        std::get<0>(rnn(x, state, {.lengths = torch::full({x.size(1)}, x.size(0))}));
-    const torch::Tensor expected = std::get<0>(plain_loop(*drawn.cell, x.flip(0), state)).flip(0);
-    EXPECT_TRUE(is_close(y, expected, 1));
-    const auto gradient = [&](const torch::Tensor& output) {
-      return torch::autograd::grad({output.square().sum() + x.sum()}, {x})[0];
+TEST(RandomCells, GiveTheSameBitsOnThreadsThatMeetThemAtOnce) {
+  for (unsigned seed = 1000; seed < 1000 + (random_cell_count(400) / 20); ++seed) {
+    const RandomCase drawn = draw_random_case(seed, torch::kFloat, 110);
+    Recurrent rnn(drawn.cell, {.fusion = Fusion::kRequired, .reverse = drawn.reverse});
+    std::array<torch::Tensor, 3> results;
+    const auto train = [&](torch::Tensor& result) {
+      const torch::Tensor x = drawn.x.detach().requires_grad_();
+      const torch::Tensor y = std::get<0>(rnn(x, {}, drawn.extra));
+      result = torch::cat({y, torch::autograd::grad({y.sum() + x.sum()}, {x})[0]}, 2).detach();
     };
-    EXPECT_TRUE(is_close(gradient(y), gradient(expected), 1));
+    {
+      std::vector<std::jthread> threads;
+      threads.reserve(results.size());
+      for (torch::Tensor& result : results) threads.emplace_back(train, std::ref(result));
+    }
+    EXPECT_TRUE(results[0].equal(results[1]) && results[0].equal(results[2])) << seed;
   }
 }
 

@@ -1,4 +1,7 @@
+#include <malloc.h>
 #include <torch/torch.h>
+
+#include <thread>
 
 #include "tests/support/allocations.h"
 #include "tests/support/cells.h"
@@ -142,6 +145,49 @@ TEST(Stream, NamesWhatItCannotDo) {
               fails_with("overlaps"));
   EXPECT_THAT([&] { stream.process(nullptr, y.data_ptr<float>(), 4); }, fails_with("two buffers"));
   EXPECT_TRUE(stream.state()[0].equal(torch::zeros({1, 1, 3})));
+}
+
+TEST(Stream, ANewThreadsFirstBlockOfViewsAllocatesNothing) {
+  Stream stream = nn::LSTM(3, 4)->stream();
+  const Tensor in = torch::randn({8, 1, 3}).slice(0, 2);
+  const Tensor out = torch::zeros({8, 1, 4}).slice(0, 2);
+  std::jthread([&] {
+    const int64_t before = allocated_bytes();
+    const size_t from_malloc = mallinfo2().uordblks;
+    stream.process(in, out);
+    EXPECT_EQ(allocated_bytes(), before);
+    EXPECT_EQ(mallinfo2().uordblks, from_malloc);
+  }).join();
+}
+
+TEST(Stream, FindsTheWidthThatAStockCellInsideTakes) {
+  for (const bool joins_the_state : {false, true}) {
+    nn::GRUCell inner(joins_the_state ? 12 : 7, 5);
+    const auto cell = std::make_shared<LambdaCell>(
+        std::vector<int64_t>{5}, std::vector<std::vector<int64_t>>{},
+        [&](const Tensor& x, const State& s, const auto&) {
+          const Tensor h = inner(joins_the_state ? torch::cat({x, s[0]}, 1) : x, s[0]);
+          return Step{h, {h}};
+        });
+    cell->register_module("inner", inner);
+    EXPECT_EQ(Recurrent(cell)->stream().features(), 7);
+  }
+}
+
+TEST(Stream, WithoutParametersTakesEitherDtypeUntilItHasRun) {
+  Stream stream = Recurrent(cell_of([](const Tensor& x, const Tensor& s) {
+                    return Step{s + x, {s + x}};
+                  }))->stream({.features = 1});
+  std::array wide{1.0, 1e-12};
+  std::array narrow{1.0F, 2.0F};
+  stream.process(wide.data(), wide.data(), 2);
+  EXPECT_EQ(wide[1], 1 + 1e-12);
+  EXPECT_EQ(stream.state()[0].item<double>(), 1 + 1e-12);
+  EXPECT_THAT([&] { stream.process(narrow.data(), narrow.data(), 2); },
+              fails_with("expected Double", "reset"));
+  stream.reset();
+  stream.process(narrow.data(), narrow.data(), 2);
+  EXPECT_EQ(narrow[1], 3);
 }
 
 }  // namespace

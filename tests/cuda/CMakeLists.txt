@@ -10,6 +10,8 @@ add_library(tenter_emulator SHARED
   emulator/emulator.cpp emulator/host_kernels.cpp emulator/memory.cpp emulator/threads.cpp)
 target_link_libraries(tenter_emulator
   PRIVATE tenter_options tenter_libtorch_cpu ${CMAKE_DL_LIBS} PUBLIC absl::function_ref)
+# The fortified longjmp() refuses to change stacks.
+target_compile_options(tenter_emulator PRIVATE -U_FORTIFY_SOURCE)
 target_compile_definitions(tenter_emulator PRIVATE
   TENTER_COMPILER="${CMAKE_CXX_COMPILER}" TENTER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

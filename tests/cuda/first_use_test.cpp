@@ -165,7 +165,7 @@ TEST(CudaFirstUse, PassesRandomCellsIn16Bits) {
   for (unsigned seed = 0; seed < random_cell_count(400) / 40; ++seed) {
     const RandomCase drawn =
         draw_random_case(seed, seed % 2 == 0 ? torch::kHalf : torch::kBFloat16, 19);
-    Recurrent(drawn.cell)(drawn.x.requires_grad_());
+    Recurrent(drawn.cell)(drawn.x.requires_grad_(), {}, drawn.extra);
     ASSERT_THAT(warnings.messages, ::testing::IsEmpty()) << seed;
   }
 }

@@ -103,12 +103,11 @@ class Kernels : public ::testing::TestWithParam<Placement> {
   }
 
   template <class AnyCell>
-  static void check(const std::shared_ptr<AnyCell>& cell, const torch::Tensor& x,
-                    const Comparison& comparison = {}, Schedule wanted = schedule()) {
+  static void check(const std::shared_ptr<AnyCell>& cell, const torch::Tensor& x) {
     SCOPED_TRACE(c10::str(cell->name(), ", ", x.scalar_type(), x.sizes()));
-    Recurrent rnn = scheduled(cell, wanted, x);
-    ASSERT_EQ(rnn->explain(x.detach().requires_grad_()).schedule, wanted);
-    expect_equals_plain_loop(rnn, x, random_state(*cell, x), comparison);
+    Recurrent rnn = scheduled(cell, schedule(), x);
+    ASSERT_EQ(rnn->explain(x.detach().requires_grad_()).schedule, schedule());
+    expect_equals_plain_loop(rnn, x, random_state(*cell, x));
   }
 
   // With the first of `widths` that the device can hold.

@@ -105,9 +105,14 @@ TEST_P(Kernels, RandomCells) {
     SCOPED_TRACE(seed);
     const RandomCase drawn = draw_random_case(
         seed, torch::dtype(seed % 4 == 0 ? torch::kFloat : torch::kDouble).device(device()), 19);
-    Recurrent rnn = scheduled(drawn.cell, schedule(), drawn.x);
-    check(drawn.cell, drawn.x, drawn.comparison,
-          fits(rnn, drawn.x.detach().requires_grad_()) ? schedule() : Schedule::kPerStep);
+    // Per step where the device cannot hold the weights.
+    try {
+      expect_equals_masked_loop(drawn, {.fusion = Fusion::kRequired, .schedule = schedule()});
+    } catch (const c10::ValueError& error) {
+      EXPECT_THAT(error.msg(), ::testing::HasSubstr("cannot hold"));
+      expect_equals_masked_loop(drawn,
+                                {.fusion = Fusion::kRequired, .schedule = Schedule::kPerStep});
+    }
   }
 }
 

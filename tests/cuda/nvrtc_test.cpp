@@ -31,10 +31,9 @@ int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format forma
   const auto cell = std::make_shared<AnyCell>(in, hidden);
   const Recurrent notes_the_cells_size(cell);
   const Tensor x = torch::zeros({2, 2, in});
-  std::atomic<size_t> repeatable;
-  const fused::Launch launch = fused::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {},
-                                                at::Float32Op::MATMUL, repeatable)
-                                   .launch;
+  const fused::Launch launch =
+      fused::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {}, at::Float32Op::MATMUL)
+          .launch;
   fused::CompiledStep& step = *launch.step;
   const graph::SlotSet every_result(step.slots().results(), true);
 

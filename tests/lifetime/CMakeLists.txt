@@ -36,3 +36,5 @@ target_link_libraries(tenter_address_rest PRIVATE tenter_address_library tenter_
 add_dependencies(tenter_address_rest tenter_python_files)
 set_target_properties(tenter_address_rest
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
+
+include(Cells.cmake)

@@ -118,6 +118,14 @@ struct LambdaCell : Cell {
   Step step(const Tensor& x, const State& state) override { return body(x, state, p); }
 };
 
+// Without parameters, and with a state of one number.
+inline std::shared_ptr<LambdaCell> cell_of(
+    std::function<Step(const Tensor& x, const Tensor& s)> f) {
+  return std::make_shared<LambdaCell>(std::vector<int64_t>{1}, std::vector<std::vector<int64_t>>{},
+                                      [f = std::move(f)](const Tensor& x, const State& state,
+                                                         const auto&) { return f(x, state[0]); });
+}
+
 // h = tanh(f(x * U + h * W + b)), with a square input.
 inline std::shared_ptr<LambdaCell> cell_around(int64_t width, std::function<Tensor(Tensor)> f) {
   return std::make_shared<LambdaCell>(

@@ -35,11 +35,10 @@ Tensors gradients(const Tensors& results, const Tensors& seeds, const Tensors& s
   return found;
 }
 
-void expect_all_close(const Tensors& actual, const Tensors& expected, const char* what,
-                      double scale) {
+void expect_all_close(const Tensors& actual, const Tensors& expected, const char* what) {
   ASSERT_EQ(actual.size(), expected.size());
   for (size_t i = 0; i < actual.size(); ++i) {
-    EXPECT_TRUE(is_close(actual[i], expected[i], scale)) << what << " " << i;
+    EXPECT_TRUE(is_close(actual[i], expected[i])) << what << " " << i;
   }
 }
 
@@ -126,10 +125,10 @@ void expect_equals_plain_loop(Recurrent& rnn, const Tensor& x, const State& stat
 
   const Tensors expected = flat(plain_loop(rnn->cell(), sources[0], first));
   const Tensors actual = flat(rnn(sources[0], first));
-  expect_all_close(actual, expected, "result", comparison.scale);
+  expect_all_close(actual, expected, "result");
   {
     const torch::NoGradGuard no_grad;
-    expect_all_close(flat(rnn(x, state)), expected, "inference result", comparison.scale);
+    expect_all_close(flat(rnn(x, state)), expected, "inference result");
   }
 
   Tensors seeds(expected.size());
@@ -140,7 +139,7 @@ void expect_equals_plain_loop(Recurrent& rnn, const Tensor& x, const State& stat
     }
   }
   expect_all_close(gradients(actual, seeds, sources), gradients(expected, seeds, sources),
-                   "gradient of {input, state..., parameters...}", comparison.scale);
+                   "gradient of {input, state..., parameters...}");
 }
 
 void expect_equals_rows_alone(Recurrent& rnn, const Tensor& x, const SequenceOptions& extra) {
@@ -165,11 +164,11 @@ void expect_equals_rows_alone(Recurrent& rnn, const Tensor& x, const SequenceOpt
     }
     for (size_t i = 1; i < alone.size(); ++i) expected[i].narrow(0, row, 1).copy_(alone[i]);
   }
-  expect_all_close(actual, expected, "result", 0);
+  expect_all_close(actual, expected, "result");
   Tensors seeds;
   for (const Tensor& result : actual) seeds.push_back(torch::randn_like(result));
   expect_all_close(gradients(actual, seeds, sources), gradients(expected, seeds, sources),
-                   "gradient of {input, state..., constants..., parameters...}", 0);
+                   "gradient of {input, state..., constants..., parameters...}");
 }
 
 void for_each_instruction_set(const std::function<void()>& body) {

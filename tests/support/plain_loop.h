@@ -23,8 +23,6 @@ State random_state(const Cell& cell, const torch::Tensor& x);
 struct Comparison {
   // The results that the loss uses: the output is number 0. Empty means all.
   std::vector<size_t> results_in_loss;
-  // See is_close. For cells in which a whole tensor may cancel to rounding error.
-  double scale = 0;
 };
 
 // Checks the results with and without grad mode, and every gradient.

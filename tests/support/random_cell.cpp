@@ -24,8 +24,9 @@ class RandomCell : public Cell {
   class Drawing {
    public:
     Drawing(RandomCell& cell, const Tensor& x, const State& state)
-        : cell_(cell), random_(cell.seed_), values_{x} {
+        : cell_(cell), random_(cell.seed_), values_{x}, input_(state.constants().size()) {
       values_.insert(values_.end(), state.begin(), state.end());
+      values_.insert(values_.begin(), state.constants().begin(), state.constants().end());
       for (int64_t left = 2 + below(14); left > 0; --left) values_.push_back(operation());
     }
 
@@ -58,10 +59,34 @@ class RandomCell : public Cell {
       return cell_.weights_[next_parameter_++];
     }
 
+    // Often one that the step has used before, as it was or transposed.
+    Tensor matrix(int64_t rows, int64_t columns) {
+      for (const Tensor& used : matrices_) {
+        if (used.size(0) == rows && used.size(1) == columns && below(2) == 0) return used;
+        if (used.size(1) == rows && used.size(0) == columns && below(2) == 0) return used.t();
+      }
+      return matrices_.emplace_back(parameter({rows, columns}));
+    }
+
     Tensor project(const Tensor& a, int64_t width) {
-      const Tensor weight = parameter({a.size(1), width});
-      return below(2) == 0 ? a.mm(weight)
-                           : torch::linear(a, weight.t().contiguous(), parameter({width}));
+      const Tensor weight = matrix(a.size(1), width);
+      if (below(2) == 0) return a.mm(weight);
+      const Tensor stored = below(2) == 0 ? weight.t() : weight.t().contiguous();
+      return torch::linear(a, stored, parameter({width}));
+    }
+
+    // Gives the whole, or a view of it that was taken before the write.
+    Tensor write_through_a_view(const Tensor& a) {
+      const auto part = [&](const Tensor& whole) {
+        const int64_t first = below(whole.size(1));
+        return whole.narrow(1, first, 1 + below(whole.size(1) - first));
+      };
+      const Tensor whole = a + values_[input_].narrow(1, 0, 1);
+      const Tensor earlier = part(whole);
+      const Tensor written = part(whole);
+      const Tensor value = of_width(written.size(1));
+      below(2) == 0 ? written.copy_(value) : written.add_(value);
+      return below(2) == 0 ? whole : earlier;
     }
 
     Tensor of_width(int64_t width) {
@@ -138,7 +163,9 @@ class RandomCell : public Cell {
 
     Tensor operation() {
       const Tensor a = any();
-      switch (below(11)) {
+      switch (below(12)) {
+        case 11:
+          return write_through_a_view(a);
         case 0:
           return project(a, any_width());
         case 1:
@@ -162,6 +189,8 @@ class RandomCell : public Cell {
     RandomCell& cell_;
     std::mt19937 random_;
     std::vector<Tensor> values_;
+    size_t input_;
+    std::vector<Tensor> matrices_;
     size_t next_parameter_ = 0;
   };
 
@@ -186,13 +215,19 @@ RandomCase draw_random_case(unsigned seed, const torch::TensorOptions& options,
   std::vector<int64_t> widths(pick({0, 1, 1, 2, 3}));
   for (int64_t& width : widths) width = pick({1, 5, 16, 17, 32});
   detail::note_module_size<RandomCell>();
+  const int64_t steps = pick({1, 2, 5});
+  const int64_t batch = pick({1, 3, 16, large_batch});
   RandomCase drawn{.cell = std::make_shared<RandomCell>(widths, random()),
-                   .x = torch::randn(
-                       {pick({1, 2, 5}), pick({1, 3, 16, large_batch}), pick({1, 7, 32})}, options),
-                   .comparison = {.scale = 1}};
-  plain_loop(*drawn.cell, drawn.x.slice(0, 0, 1), random_state(*drawn.cell, drawn.x));
+                   .x = torch::randn({steps, batch, pick({1, 7, 32})}, options),
+                   .reverse = pick({0, 0, 1}) == 1};
+  if (pick({0, 1}) == 1)
+    drawn.extra.lengths = torch::randint(steps + 1, {batch}, options.dtype(torch::kLong));
+  if (pick({0, 0, 1}) == 1) drawn.extra.resets = torch::rand({steps, batch}, options) < 0.3;
+  if (pick({0, 0, 1}) == 1) drawn.extra.constants = {torch::randn({batch, pick({1, 16})}, options)};
+  plain_loop(*drawn.cell, drawn.x.slice(0, 0, 1),
+             random_state(*drawn.cell, drawn.x).with_constants(drawn.extra.constants));
   for (size_t result = 0; result <= widths.size(); ++result) {
-    if (pick({0, 1}) == 1) drawn.comparison.results_in_loss.push_back(result);
+    if (pick({0, 1}) == 1) drawn.results_in_loss.push_back(result);
   }
   return drawn;
 }

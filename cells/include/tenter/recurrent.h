@@ -89,8 +89,8 @@ class RecurrentImpl final : public Hookable {
   // An empty `state` means zeros.
   Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
-  // What the same call of forward() would do now. Runs no hook. On a GPU it compiles and checks the
-  // kernels, if that call would have to.
+  // What the same call of forward() would do now. Runs no hook, and changes nothing. On a GPU it
+  // compiles and checks the kernels, if that call would have to.
   Plan explain(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
   // See stream.h.
@@ -120,9 +120,8 @@ class RecurrentImpl final : public Hookable {
   void check_may_drop_child(const std::string& name) const override;
 
   std::shared_ptr<Cell> cell_;
-  std::atomic<bool> warned_{false};
-  // The hash of the last recording that was shown to repeat.
-  std::atomic<size_t> repeatable_{0};
+  // Apart, because the members of a layer that a step calls must not change.
+  std::unique_ptr<std::atomic<bool>> warned_ = std::make_unique<std::atomic<bool>>(false);
 };
 
 class Recurrent : public detail::SequenceHolder<RecurrentImpl, State> {

@@ -24,7 +24,7 @@ struct StreamOptions {
   int64_t batch = 1;
   // Sizes the working memory. A longer block is taken in pieces.
   int64_t max_steps = 512;
-  // The input's width. Needed unless the input goes straight into a product with a weight.
+  // The input's width. Needed unless the step takes just one.
   int64_t features = 0;
   // As the layer's call takes them. An empty state means zeros.
   State state;

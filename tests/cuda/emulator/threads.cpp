@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csetjmp>
 #include <cstring>
 #include <deque>
 #include <memory>
@@ -30,7 +31,9 @@ struct Fiber {
   cuda::ThreadPlace place{};
   int member = 0;  // Its block's number among those that run together.
   int exchanges = 0;
-  ucontext_t context{};
+  ucontext_t start{};
+  bool has_started = false;
+  std::jmp_buf suspended{};
 };
 
 using Barrier = std::vector<Fiber*>;
@@ -77,7 +80,7 @@ class Gang final : public cuda::Machine {
     while (!ready_.empty() && error_.empty()) {
       current_ = ready_.back();
       ready_.pop_back();
-      swapcontext(&scheduler_, &current_->context);
+      resume();
     }
     running = nullptr;
     const auto is_done = [&](const Block& block) { return block.finished == shape_.threads; };
@@ -132,6 +135,7 @@ class Gang final : public cuda::Machine {
     ++running->block().started;
     running->kernel_(*running);
     ++running->block().finished;
+    _longjmp(running->scheduler_, 1);
   }
 
   Fiber& start(size_t index, int first_block, int layer) {
@@ -143,6 +147,7 @@ class Gang final : public cuda::Machine {
     Fiber& fiber = fibers_[index];
     fiber.member = static_cast<int>(index / shape_.threads);
     fiber.exchanges = 0;
+    fiber.has_started = false;
     fiber.place = {static_cast<int>(index % shape_.threads),
                    first_block + fiber.member,
                    static_cast<int>(shape_.blocks),
@@ -150,15 +155,23 @@ class Gang final : public cuda::Machine {
                    shape_.layers,
                    shape_.cluster,
                    blocks_[fiber.member].bytes()};
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {.ss_sp = stacks[index]->data(), .ss_size = kStackBytes};
-    fiber.context.uc_link = &scheduler_;
-    makecontext(&fiber.context, &enter, 0);
+    getcontext(&fiber.start);
+    fiber.start.uc_stack = {.ss_sp = stacks[index]->data(), .ss_size = kStackBytes};
+    makecontext(&fiber.start, &enter, 0);
     return fiber;
   }
 
   Block& block() { return blocks_[current_->member]; }
-  void suspend() { swapcontext(&current_->context, &scheduler_); }
+
+  // Not swapcontext(), whose system call for the signal mask would take half of the time.
+  void resume() {
+    if (_setjmp(scheduler_) != 0) return;
+    if (std::exchange(current_->has_started, true)) _longjmp(current_->suspended, 1);
+    setcontext(&current_->start);
+  }
+  void suspend() {
+    if (_setjmp(current_->suspended) == 0) _longjmp(scheduler_, 1);
+  }
 
   // The fiber is never resumed: kernels hold nothing that needs unwinding.
   void fail(const char* what) {
@@ -197,7 +210,7 @@ class Gang final : public cuda::Machine {
   Barrier cluster_barrier_;
   std::deque<Fiber*> ready_;
   Fiber* current_ = nullptr;
-  ucontext_t scheduler_{};
+  std::jmp_buf scheduler_{};
   int idle_polls_ = 0;
   std::string error_;
 };

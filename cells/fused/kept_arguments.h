@@ -1,0 +1,30 @@
+// Keeps a call's arguments for backward, so that whatever a plain loop lets the user do to them in
+// between is harmless here too. The loop saves its intermediate values, where backward recomputes
+// them from arguments that the loop has no more use for.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+#include "cells/fused/launch.h"
+
+namespace tenter::fused {
+
+// The arguments that only a second derivative reads. They are neither copied nor watched by
+// autograd.
+class UnreadArguments {
+ public:
+  void add(const at::Tensor& argument);
+  // Throws if one has been written to since.
+  void expect_unchanged() const;
+
+ private:
+  std::vector<std::pair<c10::VariableVersion, uint32_t>> versions_;
+};
+
+// Replaces each by a tensor with its values and history, which set_data() cannot reach. That is a
+// copy if backward reads it and the loop might not have saved it.
+UnreadArguments protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments);
+
+}  // namespace tenter::fused
