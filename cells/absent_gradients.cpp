@@ -1,5 +1,6 @@
 #include "cells/absent_gradients.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/record_function.h>
 #include <absl/container/flat_hash_set.h>
 #include <torch/csrc/autograd/function.h>

@@ -30,7 +30,7 @@ struct When {
 };
 constexpr When kLoopHead{Phase::kLoop, 0};
 
-struct Target {
+struct Destination {
   NodeId node;
   Access access;
 };
@@ -95,7 +95,7 @@ class Lowering {
     const auto [found, is_new] = kept_.try_emplace({id, for_product});
     if (is_new) {
       found->second = add_array({.width = graph_[id].width, .for_product = for_product});
-      targets_[times_[id]].push_back({id, {.index = found->second}});
+      destinations_[times_[id]].push_back({id, {.index = found->second}});
     }
     return found->second;
   }
@@ -106,7 +106,7 @@ class Lowering {
     MatrixProduct product{.weight = graph_.weights[node.index]};
     if (times_[id].phase == Phase::kLoop) {
       const Access rows = add_local(LocalValue::Role::kOperand, graph_[operand].width);
-      targets_[times_[operand]].push_back({operand, rows});
+      destinations_[times_[operand]].push_back({operand, rows});
       product.operand = rows.index;
       homes_[id] = add_local(LocalValue::Role::kResult, node.width);
     } else {
@@ -130,9 +130,9 @@ class Lowering {
       place_product(id);
     } else if (node.op == Op::kNext) {
       states_.push_back(id);
-      targets_[times_[id]].push_back({node.inputs[0], later(*homes_[node.inputs[1]], 1)});
+      destinations_[times_[id]].push_back({node.inputs[0], later(*homes_[node.inputs[1]], 1)});
     } else if (node.op == Op::kStore) {
-      targets_[times_[id]].push_back(
+      destinations_[times_[id]].push_back(
           {node.inputs[0], slot(node.index, node.width, true, /*written=*/true)});
     } else if (node.op == Op::kAddOuter) {
       program_.outer_sums.push_back(
@@ -179,7 +179,7 @@ class Lowering {
                              std::vector<Expr> values = {}) {
     values.resize(graph_.size());
     std::vector<bool> needed(graph_.size());
-    for (const Target& target : targets_[when]) needed[target.node] = true;
+    for (const Destination& destination : destinations_[when]) needed[destination.node] = true;
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       if (!needed[id] || home(id, when)) continue;
       for (const NodeId input : graph_[id].inputs) needed[input] = true;
@@ -194,8 +194,9 @@ class Lowering {
         values[id] = builder.emit(std::move(node));
       }
     }
-    for (const Target& target : targets_[when]) {
-      builder.sink(Op::kStore, {values[target.node]}, number(later(target.access, ahead)));
+    for (const Destination& destination : destinations_[when]) {
+      builder.sink(Op::kStore, {values[destination.node]},
+                   number(later(destination.access, ahead)));
     }
     return values;
   }
@@ -261,7 +262,7 @@ class Lowering {
   std::vector<std::optional<Access>> homes_;
   std::vector<NodeId> states_;  // Their kNext nodes.
   std::map<std::pair<NodeId, bool>, int> kept_;
-  std::map<When, std::vector<Target>> targets_;
+  std::map<When, std::vector<Destination>> destinations_;
   std::map<When, std::vector<MatrixProduct>> products_;
   Program program_;
 };

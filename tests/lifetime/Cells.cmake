@@ -30,6 +30,8 @@ foreach(sanitizer address thread)
     UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)
 endforeach()
 
-set(undefined -fsanitize=undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+# With the checks for null, GCC cannot compile abseil's containers. LibTorch has no data for vptr.
+set(undefined -fsanitize=undefined -fno-sanitize-recover=all
+              -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute,vptr)
 target_compile_options(tenter_address_cells PRIVATE ${undefined})
 target_link_options(tenter_address_cells PRIVATE ${undefined})
