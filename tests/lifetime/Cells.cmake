@@ -16,7 +16,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/cells/cpu/kernels.cpp PROPERTI
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "-O1;-march=native;-DHWY_COMPILE_ONLY_STATIC")
 
 set(address_tests changes denormals random_cells sequences trust)
-set(thread_tests random_cells)
+set(thread_tests random_cells sequences)
 foreach(sanitizer address thread)
   set(program tenter_${sanitizer}_cells)
   list(TRANSFORM ${sanitizer}_tests REPLACE ".+" "../cells/\\0_test.cpp" OUTPUT_VARIABLE tests)
