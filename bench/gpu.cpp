@@ -55,14 +55,14 @@ Comparison compare(const Match& match, bool train) {
   const Job job{match.kind, match.shape, train, at::device(at::kCUDA).dtype(precision.dtype),
                 match.schedule};
   const Contest contest(
-      c10::str("gpu/", match.schedule == Schedule::kGrid ? "grid/" : "", match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/",
-               job.shape.name, "/", precision.name, train ? "/train" : "/forward"),
+      c10::str("gpu/", match.schedule == Schedule::kGrid ? "grid/" : "",
+               match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/", job.shape.name,
+               "/", precision.name, train ? "/train" : "/forward"),
       precision.tolerance);
   return {.title = contest.title(),
           .ours = contest.time("tenter", 1, with_tf32(precision, network(match.way, job))),
-          .peers = {contest.time(
-              name_of_rival(match.rival, job), 1,
-              with_tf32(precision, network(match.rival, job)))},
+          .peers = {contest.time(name_of_rival(match.rival, job), 1,
+                                 with_tf32(precision, network(match.rival, job)))},
           .min_speedup = match.bar};
 }
 

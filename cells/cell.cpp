@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "cells/checks.h"
+#include "cells/running_rows.h"
 
 namespace tenter {
 
@@ -25,6 +26,9 @@ Step Cell::compute(const at::Tensor& x, const State& state) {
                     "tenter: expected input of shape [batch, features] for ", name(), ", but got ",
                     detail::shape_of(x), ". For a whole sequence, use tenter::Recurrent.");
   detail::check_state(*this, state, x, "the state");
+  std::optional<detail::RunningRows> all_rows;
+  if (!detail::RunningRows::is_set())
+    all_rows.emplace([&] { return x.new_ones({x.size(0)}, at::kBool); });
   Step next = step(x, state);
   TORCH_CHECK_VALUE(next.output.defined(), "tenter: expected step() of ", name(),
                     " to return an output, but got an undefined tensor.");

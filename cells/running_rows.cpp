@@ -19,6 +19,8 @@ at::Tensor running_rows() {
 detail::RunningRows::RunningRows(std::function<at::Tensor()> rows)
     : rows_(std::move(rows)), outer_(std::exchange(current_rows, &rows_)) {}
 
+bool detail::RunningRows::is_set() { return current_rows != nullptr; }
+
 detail::RunningRows::~RunningRows() { current_rows = outer_; }
 
 }  // namespace tenter

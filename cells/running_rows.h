@@ -14,6 +14,8 @@ class RunningRows {
   RunningRows& operator=(const RunningRows&) = delete;
   ~RunningRows();
 
+  static bool is_set();
+
  private:
   std::function<at::Tensor()> rows_;
   const std::function<at::Tensor()>* outer_;

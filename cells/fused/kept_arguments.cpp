@@ -4,28 +4,32 @@
 
 namespace tenter::fused {
 
-void UnreadArguments::add(const at::Tensor& argument) {
+void UnreadWeights::add(const at::Tensor& argument) {
   versions_.emplace_back(argument.unsafeGetTensorImpl()->version_counter(), argument._version());
 }
 
-void UnreadArguments::expect_unchanged() const {
+void UnreadWeights::expect_unchanged() const {
   for (const auto& [counter, version] : versions_) {
-    TORCH_CHECK(counter.current_version() == version,
-                "tenter: this backward pass runs the step again, but an input, state or weight of "
-                "the call has been modified by an inplace operation since. Change it after "
-                "backward, or use Fusion::kOff.");
+    TORCH_CHECK(
+        counter.current_version() == version,
+        "tenter: this backward pass runs the step again, but one of its weights has been modified "
+        "by an inplace operation since. Change it after backward, or use Fusion::kOff.");
   }
 }
 
-UnreadArguments protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments) {
+UnreadWeights protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments) {
   const CompiledStep::Forward& forward = launch.step->forward(launch.wanted);
-  UnreadArguments unread;
+  graph::SlotSet is_weight(launch.wanted.size());
+  for (const graph::Weight& weight : launch.step->recorded().weights)
+    is_weight[weight.blocks[0].slot] = true;
+  UnreadWeights unread;
   for (int slot = launch.step->slots().input(); at::Tensor& argument : arguments) {
     const bool is_read = forward.read_in_backward[slot];
-    const bool loop_saves_it = forward.saved_by_loop[slot++];
+    const bool needs_copy = is_read ? !forward.saved_by_loop[slot] : !is_weight[slot];
+    ++slot;
     const bool is_ours = argument.use_count() == 1;
     if (is_ours && argument.storage().use_count() == 1) continue;
-    if (argument.is_inference() || (is_read && !loop_saves_it)) {
+    if (argument.is_inference() || needs_copy) {
       argument = argument.clone();
     } else if (!is_read) {
       unread.add(argument);

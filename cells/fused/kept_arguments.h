@@ -11,9 +11,8 @@
 
 namespace tenter::fused {
 
-// The arguments that only a second derivative reads. They are neither copied nor watched by
-// autograd.
-class UnreadArguments {
+// The weights that only a second derivative reads. They are too large to copy on that chance.
+class UnreadWeights {
  public:
   void add(const at::Tensor& argument);
   // Throws if one has been written to since.
@@ -24,7 +23,7 @@ class UnreadArguments {
 };
 
 // Replaces each by a tensor with its values and history, which set_data() cannot reach. That is a
-// copy if backward reads it and the loop might not have saved it.
-UnreadArguments protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments);
+// copy, unless the loop would have saved it too or it is one of those weights.
+UnreadWeights protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments);
 
 }  // namespace tenter::fused

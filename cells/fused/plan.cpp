@@ -79,7 +79,9 @@ CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const Recurrent
   record::Recording recording = record::record_step(cell, sequence, dtype);
   if (recording.obstacle) return {.obstacle = std::move(recording.obstacle)};
   const std::shared_ptr<CompiledStep> step = find_compiled_step(recording.graph, recording.slots);
-  const auto record_again = [&] { return record::record_step(cell, sequence, dtype); };
+  const auto record_again = [&](const record::OnDraw& on_draw) {
+    return record::record_step(cell, sequence, dtype, on_draw);
+  };
   if (auto obstacle = vet_step(cell, *step, recording, sequence.steps(), record_again)) {
     return {.obstacle = std::move(obstacle)};
   }

@@ -16,10 +16,10 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 struct KeptLaunch : torch::CustomClassHolder {
-  KeptLaunch(Launch launch, UnreadArguments unread)
+  KeptLaunch(Launch launch, UnreadWeights unread)
       : launch(std::move(launch)), unread(std::move(unread)) {}
   Launch launch;
-  UnreadArguments unread;
+  UnreadWeights unread;
 };
 
 variable_list replay(const KeptLaunch& kept, at::TensorList arguments, at::TensorList gradients) {
@@ -98,8 +98,8 @@ std::optional<std::tuple<at::Tensor, State>> run_sequence(CallPlan& plan) {
     noise.fill(drawn);
   }
 
-  const UnreadArguments unread =
-      launch.trains() ? protect_arguments(launch, arguments) : UnreadArguments();
+  const UnreadWeights unread =
+      launch.trains() ? protect_arguments(launch, arguments) : UnreadWeights();
   variable_list results;
   const auto run = [&] {
     results = launch.trains()

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 
 #include "cells/cuda/target.h"
@@ -20,40 +21,52 @@ at::Tensor state_of(at::Generator generator) {
   return generator.get_state();
 }
 
-// Recording draws nothing, so a generator that the step seeds only shows if it is moved on first.
+// Recording draws nothing, so a generator that the step sets back only shows if it is moved on:
+// once before the step, and again wherever the step would draw.
 class MovedGenerator {
  public:
-  explicit MovedGenerator(at::Generator generator)
-      : generator_(std::move(generator)), before_(state_of(generator_)) {
-    at::empty({1}, generator_.device()).uniform_(0, 1, generator_);
-    moved_ = state_of(generator_);
-  }
+  explicit MovedGenerator(at::Generator generator) : generator_(std::move(generator)) { move(); }
   MovedGenerator(const MovedGenerator&) = delete;
   MovedGenerator& operator=(const MovedGenerator&) = delete;
   // Not if another thread has drawn since, which would get the same numbers twice.
   ~MovedGenerator() {  // NOLINT(bugprone-exception-escape): the constructor has made these calls.
     const std::scoped_lock lock(generator_.mutex());
-    if (generator_.get_state().equal(moved_)) generator_.set_state(before_);
+    if (generator_.get_state().equal(reached_)) generator_.set_state(left_.front());
   }
 
-  bool was_set_back() const { return state_of(generator_).equal(before_); }
+  void move() {
+    was_set_back_ = was_set_back();
+    left_.push_back(state_of(generator_));
+    at::empty({1}, generator_.device()).uniform_(0, 1, generator_);
+    reached_ = state_of(generator_);
+  }
+
+  bool was_set_back() const {
+    const at::Tensor now = state_of(generator_);
+    return was_set_back_ ||
+           std::ranges::any_of(left_, [&](const at::Tensor& old) { return now.equal(old); });
+  }
 
  private:
   at::Generator generator_;
-  at::Tensor before_;
-  at::Tensor moved_;
+  std::vector<at::Tensor> left_;
+  at::Tensor reached_;
+  bool was_set_back_ = false;
 };
 
 // One at a time in the process, or one thread's undoing would look like another's seeding.
-bool seeds_a_generator(const record::Recording& first, absl::FunctionRef<void()> record_again) {
+bool seeds_a_generator(const record::Recording& first, RecordAgain record_again,
+                       record::Recording& later) {
   static std::recursive_mutex mutex;
-  if (first.noise.empty()) return record_again(), false;
   const std::scoped_lock lock(mutex);
   std::map<const c10::GeneratorImpl*, MovedGenerator> generators;
   for (const record::Noise& noise : first.noise) {
     generators.try_emplace(noise.generator.unsafeGetGeneratorImpl(), noise.generator);
   }
-  record_again();
+  later = record_again([&](const at::Generator& generator) {
+    const auto found = generators.find(generator.unsafeGetGeneratorImpl());
+    if (found != generators.end()) found->second.move();
+  });
   return std::ranges::any_of(generators,
                              [](const auto& item) { return item.second.was_set_back(); });
 }
@@ -69,7 +82,7 @@ bool draws_alike(const record::Recording& first, const record::Recording& later)
 
 std::optional<record::Obstacle> vet_step(const Cell& cell, CompiledStep& step,
                                          const record::Recording& first, int64_t steps,
-                                         absl::FunctionRef<record::Recording()> record_again) {
+                                         RecordAgain record_again) {
   if (steps < 2 || detail::is_built_in(cell)) return std::nullopt;
   std::atomic<int64_t>& agreements = step.agreements(typeid(cell));
   const int64_t count = std::min(steps - 1, kAgreementsForTrust - agreements.load());
@@ -81,8 +94,12 @@ std::optional<record::Obstacle> vet_step(const Cell& cell, CompiledStep& step,
   const record::Comparison comparison(cell, first);
   for (int64_t i = 0; i < count; ++i) {
     record::Recording later;
-    const auto record = [&] { later = record_again(); };
-    const bool seeds = i == 0 && sees_all ? seeds_a_generator(first, record) : (record(), false);
+    bool seeds = false;
+    if (i == 0 && sees_all && !first.noise.empty()) {
+      seeds = seeds_a_generator(first, record_again, later);
+    } else {
+      later = record_again({});
+    }
     if (later.obstacle && later.obstacle->expected) return later.obstacle;  // A hook is new.
     try {
       comparison.expect_same(later, /*is_last=*/i + 1 == count);

@@ -13,11 +13,13 @@ namespace tenter::fused {
 // A step that differs one time in fifty gets through one time in four hundred.
 inline constexpr int64_t kAgreementsForTrust = 300;
 
+using RecordAgain = absl::FunctionRef<record::Recording(const record::OnDraw&)>;
+
 // `first` is this call's recording, which `step` was compiled from. Unless the cell's type is
 // trusted with that graph, compares it with those of up to `steps` - 1 more. Throws if they differ,
 // since what the step has changed cannot be undone.
 std::optional<record::Obstacle> vet_step(const Cell& cell, CompiledStep& step,
                                          const record::Recording& first, int64_t steps,
-                                         absl::FunctionRef<record::Recording()> record_again);
+                                         RecordAgain record_again);
 
 }  // namespace tenter::fused

@@ -13,8 +13,9 @@ constexpr double kMostScaling = 0x1p64;
 struct Facts {
   bool off_zero = false;  // A number that is not zero, or a sum with one: it swallows what is tiny.
   bool in_unit_range = false;  // From 0 to 1, so a factor that amplifies nothing.
-  bool carries_state = false;  // With no sigmoid or tanh on the way.
+  bool carries_state = false;  // In proportion, where it is tiny.
   bool amplifies_state = false;
+  bool has_product = false;
 };
 
 Facts of_number(double value) {
@@ -25,7 +26,8 @@ Facts of_sum(const Facts& a, const Facts& b) {
   return {.off_zero = a.off_zero || b.off_zero,
           .carries_state = a.carries_state || b.carries_state,
           .amplifies_state =
-              a.amplifies_state || b.amplifies_state || (a.carries_state && b.carries_state)};
+              a.amplifies_state || b.amplifies_state || (a.carries_state && b.carries_state),
+          .has_product = a.has_product || b.has_product};
 }
 
 Facts of_product(const Facts& a, const Facts& b) {
@@ -34,7 +36,8 @@ Facts of_product(const Facts& a, const Facts& b) {
   };
   return {.in_unit_range = a.in_unit_range && b.in_unit_range,
           .carries_state = a.carries_state || b.carries_state,
-          .amplifies_state = amplifies(a, b) || amplifies(b, a)};
+          .amplifies_state = amplifies(a, b) || amplifies(b, a),
+          .has_product = a.has_product || b.has_product};
 }
 
 // For an operation that gives one of its inputs, or something no larger.
@@ -43,6 +46,7 @@ Facts of_choice(std::span<const NodeId> inputs, const std::vector<Facts>& facts)
   for (const NodeId input : inputs) {
     any.carries_state |= facts[input].carries_state;
     any.amplifies_state |= facts[input].amplifies_state;
+    any.has_product |= facts[input].has_product;
   }
   return any;
 }
@@ -63,7 +67,12 @@ Facts facts_of(const Node& node, const std::vector<Facts>& facts, std::span<cons
     case Op::kSigmoid:
       return {.in_unit_range = true};
     case Op::kTanh:
-      return {};
+      // The tanh of a product is a gated layer's candidate, which is taken not to amplify.
+      return in(0).has_product ? Facts{} : of_choice(node.inputs, facts);
+    case Op::kProduct:
+      return {.carries_state = in(0).carries_state,
+              .amplifies_state = in(0).carries_state,
+              .has_product = in(0).carries_state};
     case Op::kAdd:
       return of_sum(in(0), in(1));
     case Op::kSub: {

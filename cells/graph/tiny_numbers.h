@@ -11,8 +11,8 @@
 namespace tenter::graph {
 
 // For a recorded step. True if it divides by, compares, or takes a root, power or logarithm of what
-// may be tiny; if its scalars are extreme; or if its state can grow from step to step without
-// passing a sigmoid or tanh. In training, a kink at zero counts too.
+// may be tiny; if its scalars are extreme; or if its state can grow from step to step other than
+// through a sigmoid or the tanh of a product. In training, a kink at zero counts too.
 bool can_tell_tiny_from_zero(const Graph& graph, std::span<const double> scalars, bool trains);
 
 }  // namespace tenter::graph

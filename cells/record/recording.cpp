@@ -68,10 +68,10 @@ void trace(Tracer& tracer, Cell& cell, const detail::Sequence& sequence,
 }
 
 Recording record_once(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
-                      const Dtypes& state_dtypes) {
+                      const Dtypes& state_dtypes, const OnDraw& on_draw) {
   const at::Tensor& x = sequence.x;
   const ModuleBytes before(cell);
-  Tracer tracer(sequence.batch(), x.device(), dtype);
+  Tracer tracer(sequence.batch(), x.device(), dtype, on_draw);
   trace(tracer, cell, sequence, state_dtypes);
 
   const torch::nn::Module* changed = before.first_changed();
@@ -91,7 +91,8 @@ std::optional<Obstacle> hooks_on(const Cell& cell) {
   return cell.call_is_hooked() ? std::optional(hooked(cell, cell)) : std::nullopt;
 }
 
-Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype) {
+Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
+                      const OnDraw& on_draw) {
   if (Interception::is_active()) {
     return {.obstacle = {
                 {.reason = "it is called in a step that is being recorded", .expected = true}}};
@@ -99,13 +100,13 @@ Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarTy
   if (auto reason = unsupported_call(cell, sequence)) return {.obstacle = {{*std::move(reason)}}};
   Dtypes state_dtypes;
   for (const at::Tensor& tensor : sequence.state) state_dtypes.push_back(tensor.scalar_type());
-  Recording recording = record_once(cell, sequence, dtype, state_dtypes);
+  Recording recording = record_once(cell, sequence, dtype, state_dtypes, on_draw);
 
   // Under autocast a step may change its state's dtypes, and so those of the next step's results.
   for (int64_t step = 1; step < sequence.steps() && !recording.obstacle; ++step) {
     const Dtypes next(recording.result_dtypes.begin() + 1, recording.result_dtypes.end());
     if (next == std::exchange(state_dtypes, next)) break;
-    Recording later = record_once(cell, sequence, dtype, state_dtypes);
+    Recording later = record_once(cell, sequence, dtype, state_dtypes, on_draw);
     if (later.obstacle) return later;
     if (later.graph != recording.graph || step > std::ssize(next)) {
       return {.obstacle = {{"the step changes its state's dtype, and then what it does"}}};

@@ -48,9 +48,13 @@ struct Recording {
   std::vector<at::ScalarType> result_dtypes;  // The output's, then the last state's.
 };
 
+// Is called where the step would draw.
+using OnDraw = std::function<void(const at::Generator&)>;
+
 // For products in `dtype`. Runs no hook. Throws if the step has side effects or cannot take the
 // sequence.
-Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype);
+Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
+                      const OnDraw& on_draw = {});
 
 struct Fit {
   std::optional<Obstacle> obstacle;

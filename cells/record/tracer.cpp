@@ -37,11 +37,12 @@ bool autograd_has_asked_for(const at::Tensor& symbol) {
 
 }  // namespace
 
-Tracer::Tracer(int64_t batch, at::Device device, at::ScalarType dtype)
+Tracer::Tracer(int64_t batch, at::Device device, at::ScalarType dtype, OnDraw on_draw)
     : batch_(batch),
       device_(device),
       dtype_(dtype),
-      graph_task_(torch::autograd::get_current_graph_task_id()) {}
+      graph_task_(torch::autograd::get_current_graph_task_id()),
+      on_draw_(std::move(on_draw)) {}
 
 void Tracer::note(Obstacle obstacle) {
   if (!recording_.obstacle) recording_.obstacle = std::move(obstacle);
@@ -169,7 +170,7 @@ const Tracer::Symbol& Tracer::symbol(const c10::TensorImpl* impl) {
   return found->second;
 }
 
-int Tracer::capture(const at::Tensor& real) {
+int Tracer::capture(const at::Tensor& real, bool is_weight) {
   if (!is_plain(real) || real.device() != device_) {
     refuse(c10::str("the step uses a tensor that is not a plain strided one on ", device_,
                     ", or has a forward gradient"));
@@ -178,7 +179,9 @@ int Tracer::capture(const at::Tensor& real) {
   note_real_tensor(real);
   const at::ScalarType dtype =
       holds_numbers(real.scalar_type()) ? real.scalar_type() : at::toOpMathType(dtype_);
-  const bool copy = is_borrowed(real) && !real.requires_grad();
+  // The step may go on to write to these through a pointer.
+  const bool copy = !real.requires_grad() &&
+                    (is_borrowed(real) || (!is_weight && real_tensors_.is_temporary(real)));
   recording_.captured.push_back(dtype == real.scalar_type() && !copy
                                     ? real
                                     : real.to(dtype, /*non_blocking=*/false, /*copy=*/true));
@@ -232,6 +235,7 @@ Expr Tracer::noise(int64_t width, Noise::Fill fill, const std::optional<at::Gene
   const at::Generator source = generator && generator->defined()
                                    ? *generator
                                    : at::globalContext().defaultGenerator(device_);
+  if (on_draw_) on_draw_(source);
   // A generator cannot be read during a capture.
   const uint64_t seed = cuda::is_capturing(source.device()) ? 0 : source.current_seed();
   recording_.noise.push_back(
@@ -244,10 +248,10 @@ Expr Tracer::noise(int64_t width, Noise::Fill fill, const std::optional<at::Gene
 graph::Weight Tracer::weight(const at::Tensor& matrix) {
   int slot = 0;
   if (!is_plain(matrix) || is_borrowed(matrix)) {
-    slot = capture(matrix);
+    slot = capture(matrix, /*is_weight=*/true);
   } else {
     const auto [known, is_new] = weight_slots_.try_emplace(real_tensors_.identity_of(matrix));
-    slot = is_new ? known->second = capture(matrix) : known->second;
+    slot = is_new ? known->second = capture(matrix, /*is_weight=*/true) : known->second;
   }
   return {.rows = checked_width(matrix.size(0)),
           .blocks = {{slot, 0, checked_width(matrix.size(1))}}};

@@ -30,7 +30,7 @@ class Tracer {
   static constexpr int64_t kMaxWidth = 1 << 20;
 
   // `dtype` is that of the products.
-  Tracer(int64_t batch, at::Device device, at::ScalarType dtype);
+  Tracer(int64_t batch, at::Device device, at::ScalarType dtype, OnDraw on_draw = {});
 
   int64_t batch() const { return batch_; }
   at::Device device() const { return device_; }
@@ -105,7 +105,7 @@ class Tracer {
 
   const Symbol& symbol(const c10::TensorImpl* impl);
   int checked_width(int64_t width);
-  int capture(const at::Tensor& real);
+  int capture(const at::Tensor& real, bool is_weight = false);
   at::Tensor add_symbol(Symbol symbol, int64_t rank, int64_t width, at::ScalarType dtype);
   at::Tensor argument(graph::Expr value, at::ScalarType dtype);
   void set_requires_grad(const Symbol& symbol) const;
@@ -115,6 +115,7 @@ class Tracer {
   at::ScalarType dtype_;
   bool grad_mode_ = at::GradMode::is_enabled();
   int graph_task_;
+  OnDraw on_draw_;
   graph::Builder builder_;
   Recording recording_;
   std::string input_error_;

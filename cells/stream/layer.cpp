@@ -88,7 +88,9 @@ StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarTyp
   const graph::Slots& slots = recording.slots;
   step_ = fused::find_compiled_step(recording.graph, slots);
   check_streamable(cell, fused::vet_step(cell, *step_, recording, /*steps=*/INT64_MAX,
-                                         [&] { return record::record_step(cell, first_, dtype); }));
+                                         [&](const record::OnDraw& /*unused*/) {
+                                           return record::record_step(cell, first_, dtype);
+                                         }));
   scalars_ = std::move(recording.scalars);
   slots_.resize(slots.end_of_arguments());
   for (int i = 0; i < slots.states; ++i) {

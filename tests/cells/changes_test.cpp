@@ -66,6 +66,22 @@ TEST(BetweenThePasses, ADropInLayerMayBeConverted) {
   }
 }
 
+TEST(BetweenThePasses, ADifferentiableGradientIsThatOfTheForwardPassToo) {
+  const Tensor gain = torch::randn({3}, torch::requires_grad());
+  const Tensor offset = torch::randn({3});
+  Recurrent rnn(cell_of([&](const Tensor& x, const Tensor& s) {
+                  const Tensor h = (x + s * gain + offset).tanh();
+                  return Step{h, {h.mean(1, true)}};
+                }),
+                {.fusion = Fusion::kRequired});
+  const Tensor x = torch::randn({4, 2, 3});
+  const Tensor first = torch::randn({2, 1});
+  const Tensor expected = torch::autograd::grad({std::get<0>(rnn(x, {first})).sum()}, {gain})[0];
+  const Tensor loss = std::get<0>(rnn(x, {first})).sum();
+  for (const Tensor& each : {x, first, offset}) each.data().add_(1);
+  EXPECT_TRUE(is_close(torch::autograd::grad({loss}, {gain}, {}, true, true)[0], expected));
+}
+
 TEST(BetweenThePasses, ASecondDerivativeIsRightOrRefused) {
   Recurrent rnn(std::make_shared<GruCell>(30, 30), {.fusion = Fusion::kRequired});
   const Tensor x = torch::randn({3, 2, 30});

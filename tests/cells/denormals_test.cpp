@@ -74,6 +74,13 @@ TEST(Denormals, AStateThatGrowsOutOfThemIsKept) {
   }
 }
 
+TEST(Denormals, AlsoIfATanhBoundsIt) {
+  const Tensor x = torch::cat({torch::full({130, 1, 1}, 0.5), torch::full({170, 1, 1}, 2.0)});
+  Recurrent rnn(cell_of([](const Tensor& z, const Tensor& s) { return Step{s, {(s * z).tanh()}}; }),
+                {.fusion = Fusion::kRequired});
+  EXPECT_NEAR(std::get<1>(rnn(x, {torch::ones({1, 1})}))[0].item<double>(), 0.9575, 1e-4);
+}
+
 // That is what keeps their speed in silence.
 TEST(Denormals, TheGatedLayersStillFlushThem) {
   if (cpu::kFlushBits == 0) GTEST_SKIP() << "this processor is not slowed by them";

@@ -102,6 +102,13 @@ TEST_F(Trust, AGeneratorSeededInsideTheStepRepeatsItsDraw) {
   expect_stepwise(
       [&, state = own.get_state()](const Tensor& z) { return own.set_state(state), noise(z, own); },
       "generator");
+  const auto twice_the_same = [&](const Tensor& z) {
+    const Tensor state = own.get_state();
+    const Tensor first = noise(z, own);
+    own.set_state(state);
+    return first - noise(z, own);
+  };
+  expect_stepwise(twice_the_same, "generator");
   EXPECT_TRUE(mapping([&](const Tensor& z) { return noise(z, own); })->explain(x).fused);
 }
 
@@ -132,6 +139,16 @@ TEST_F(Trust, MemoryThatTheStepOnlyLendsIsCopied) {
     return result;
   };
   EXPECT_TRUE(is_close(std::get<0>(mapping(scale, Fusion::kRequired)(x)), x * 2 + 3));
+}
+
+TEST_F(Trust, SoIsATemporaryThatItWritesToByAPointer) {
+  const auto add_twice = [&](const Tensor& z) {
+    const Tensor ones = torch::ones({width});
+    const Tensor once = 0 * z + ones;
+    *ones.data_ptr<float>() = 2;
+    return once + ones;
+  };
+  EXPECT_EQ(std::get<0>(mapping(add_twice, Fusion::kRequired)(x))[0][0][0].item<int>(), 3);
 }
 
 TEST_F(Trust, UninitialisedMemoryIsNoDifference) {

@@ -21,7 +21,7 @@ struct SequenceOptions {
 };
 
 // For a step and the forward hooks inside it, which always see the whole batch: [batch], true for
-// the rows that have not reached their length. Outside any Recurrent it is a single true.
+// the rows that have not reached their length. Outside any cell it is a single true.
 at::Tensor running_rows();
 
 template <>
