@@ -1,7 +1,8 @@
 // Backward hooks run in two autograd nodes, gates, that a call's inputs and outputs pass through.
 //
 // A gate copies its tensors. An alias would lose the gate, or give wrong gradients, as soon as the
-// body or the caller changed it in place.
+// body or the caller changed it in place. An output that shares its memory with an input or another
+// output has to go on doing so. It leaves its gate as a view, which autograd refuses to change.
 #pragma once
 
 #include <tenter/call.h>

@@ -1,7 +1,9 @@
 #include <tenter/detail/hooked_call.h>
 
+#include <algorithm>
 #include <exception>
 
+#include "dispatch/backward_reach.h"
 #include "dispatch/hook_barrier.h"
 #include "dispatch/substitute.h"
 #include "dispatch/trace.h"
@@ -12,13 +14,19 @@ thread_local const BodyChoice* innermost_choice = nullptr;
 }  // namespace
 
 struct BodyChoice::Rehearsal {
-  explicit Rehearsal(Substitute::Circumstances circumstances)
-      : circumstances(std::move(circumstances)) {}
-
-  Substitute::Circumstances circumstances;
+  uint64_t hook_additions = hook_census(*global_table()).additions;
   Substitute::Reached reached;
   int exceptions = std::uncaught_exceptions();
   Trace trace{[this](const Hookable& module) { reached.insert(table_of(module)); }};
+};
+
+struct BodyChoice::BackwardCheck {
+  std::vector<bool> needed;
+  BackwardReach reach;
+  // What the compiled body may change, and the original would then change again.
+  std::vector<std::pair<at::Tensor, int64_t>> input_versions;
+  std::vector<at::Tensor> buffer_values;
+  std::vector<bool> reached;  // By the compiled body.
 };
 
 BodyChoice::BodyChoice(Substitute& substitute, const std::type_info& body_type)
@@ -35,7 +43,7 @@ BodyChoice::BodyChoice(Substitute& substitute, const std::type_info& body_type)
       compiled_ = body;
       break;
     case Substitute::Verdict::kRehearse:
-      rehearsal_ = std::make_unique<Rehearsal>(substitute.circumstances());
+      rehearsal_ = std::make_unique<Rehearsal>();
       break;
     case Substitute::Verdict::kOriginal:
       break;
@@ -48,8 +56,59 @@ BodyChoice::~BodyChoice() {
   innermost_choice = outer_;
   // A body that threw may not have reached everything.
   if (rehearsal_ && rehearsal_->exceptions == std::uncaught_exceptions()) {
-    substitute_.rehearsed(std::move(rehearsal_->circumstances), rehearsal_->reached);
+    substitute_.rehearsed(rehearsal_->hook_additions, rehearsal_->reached);
   }
+}
+
+bool BodyChoice::begin_backward_check(const std::vector<at::Tensor>& inputs) {
+  std::vector<bool> needed;
+  for (const auto* tensors : {&substitute_.parameters(), &inputs}) {
+    for (const at::Tensor& tensor : *tensors)
+      needed.push_back(tensor.defined() && tensor.requires_grad());
+  }
+  if (std::ranges::none_of(needed, std::identity()) || substitute_.backward_is_checked(needed))
+    return false;
+  std::vector<at::Tensor> targets = substitute_.parameters();
+  targets.insert(targets.end(), inputs.begin(), inputs.end());
+  check_ =
+      std::make_unique<BackwardCheck>(BackwardCheck{std::move(needed), BackwardReach(targets)});
+  for (const at::Tensor& input : inputs)
+    check_->input_versions.emplace_back(input, version_of(input));
+  for (const at::Tensor& buffer : substitute_.buffers())
+    check_->buffer_values.push_back(buffer.detach().clone());
+  return true;
+}
+
+bool BodyChoice::accept_compiled(const std::vector<at::Tensor>& results) {
+  check_->reached = check_->reach.from(results);
+  if (check_->reached == check_->needed) {
+    accept_backward();
+    return true;
+  }
+  for (const auto& [input, version] : check_->input_versions) {
+    TORCH_CHECK(version_of(input) == version, "tenter: the substitute for ", substitute_.name(),
+                " has changed its input in place, and gives no gradient to some tensors that need "
+                "one. Install it with {.inference_only = true}, or freeze those.");
+  }
+  const at::NoGradGuard no_grad;
+  for (size_t i = 0; i < check_->buffer_values.size(); ++i) {
+    const at::Tensor& buffer = substitute_.buffers()[i];
+    if (!buffer.equal(check_->buffer_values[i])) buffer.copy_(check_->buffer_values[i]);
+  }
+  return false;
+}
+
+void BodyChoice::compare_with_original(const std::vector<at::Tensor>& results) {
+  const bool reaches_no_more =
+      std::ranges::equal(check_->reach.from(results), check_->reached, std::less_equal<>());
+  reaches_no_more ? accept_backward() : substitute_.refuse_backward();
+}
+
+void BodyChoice::accept_backward() {
+  const auto first = check_->reached.begin();
+  substitute_.accept_backward(
+      check_->needed,
+      std::any_of(first, first + std::ssize(substitute_.parameters()), std::identity()));
 }
 
 }  // namespace tenter::detail

@@ -81,14 +81,15 @@ class GraphCache::State {
   std::list<Entry> entries;  // The latest first.
 
  private:
-  // `model->fc = other` tells no guard. That could skip a hook only while there is one somewhere.
+  // Under a seal, only what came before it has to be looked for.
   void drop_fallen() {
-    if (const uint64_t epoch = detail::edit_epoch; std::exchange(epoch_, epoch) != epoch) {
-      any_hooks_ = !detail::hooked_modules(*detail::global_table()).modules.empty();
-      refused_.clear();
-    }
+    const uint64_t epoch = detail::edit_epoch;
+    const bool edited = std::exchange(epoch_, epoch) != epoch;
+    if (edited) refused_.clear();
+    const auto* const hookable = root->as<Hookable>();
+    const bool promised = !edited && hookable != nullptr && hookable->is_sealed();
     entries.remove_if(
-        [&](Entry& entry) { return any_hooks_ ? !entry.guard.verify() : !entry.guard.valid(); });
+        [&](Entry& entry) { return promised ? !entry.guard.valid() : !entry.guard.verify(); });
   }
 
   Tensors run_under_new_guard(std::vector<int64_t> form, at::TensorList inputs) {
@@ -129,10 +130,8 @@ class GraphCache::State {
   }
 
   bool busy_ = false;
-  // The next two hold for this edit epoch.
   uint64_t epoch_ = 0;
-  bool any_hooks_ = false;
-  std::vector<std::vector<int64_t>> refused_;  // Forms whose guard was never valid.
+  std::vector<std::vector<int64_t>> refused_;  // Forms whose guard was never valid in that epoch.
 };
 
 GraphCache::GraphCache(const torch::nn::Module* root, TensorFunction function,

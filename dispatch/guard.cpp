@@ -22,7 +22,8 @@ class Guard::State final : public detail::Watcher {
 
   void changing(Change change, size_t label, detail::Deferred& callbacks) override {
     // A body may build a module, call it and drop it.
-    const bool temporary = change == Change::kDestruction && label >= first_temporary;
+    const bool temporary =
+        (change == Change::kDestruction || change == Change::kHolder) && label >= first_temporary;
     if (!temporary && fall(callbacks)) cause = {change, label};
   }
 
@@ -93,13 +94,11 @@ std::string Guard::reason() const {
 
 bool Guard::verify() {
   if (!valid()) return false;
-  auto edit = state_->snapshot->find_structural_edit();
-  if (!edit) edit = state_->snapshot->find_mode_change();
-  if (!edit) edit = state_->snapshot->find_member_edit();
+  const auto edit = state_->snapshot->find_edit();
   if (!edit) return valid();
   detail::Deferred callbacks;  // The callback may destroy this guard.
   const std::scoped_lock lock(edit_mutex());
-  if (state_->fall(callbacks)) state_->found_by_verify = *std::move(edit);
+  if (state_->fall(callbacks)) state_->found_by_verify = state_->snapshot->describe(*edit);
   return false;
 }
 

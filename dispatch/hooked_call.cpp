@@ -170,7 +170,7 @@ C10_NOINLINE void HookedCall::check(const Call::Tensors& tensors, size_t first_p
 
 C10_NOINLINE void HookedCall::finish_an_observer() {
   const HookList& observers = (*extras_->lists[kOwn])[Role::kObserver];
-  tell(*observers[--extras_->observers_open], &Observer::after, call_);
+  tell(**std::next(observers.begin(), --extras_->observers_open), &Observer::after, call_);
 }
 
 void HookedCall::unwind() {

@@ -9,18 +9,13 @@
 namespace tenter {
 namespace detail {
 
-bool Substitute::Circumstances::still_hold(uint64_t hook_additions) const {
-  return hook_additions == additions && std::ranges::all_of(owner_counts, [](const auto& item) {
-           return item.first.use_count() == item.second;
-         });
-}
-
 Substitute::Substitute(const Hookable& module, std::shared_ptr<const void> body,
                        const std::type_info& body_type, SubstituteOptions options)
     : body_(std::move(body)),
       body_type_(body_type),
       type_checked_(!Access::body_types(module).empty()),
-      options_(options) {
+      options_(options),
+      reads_live_weights_(options.reads_live_weights) {
   const auto types = Access::body_types(module);
   const auto fits = [&](const std::type_info* type) { return *type == body_type; };
   TORCH_CHECK_TYPE(types.empty() || std::ranges::any_of(types, fits),
@@ -32,6 +27,11 @@ Substitute::Substitute(const Hookable& module, std::shared_ptr<const void> body,
     if (const auto change = table.watchers.under_way()) changing(*change, label, none);
   });
   snapshot_.emplace(tree_);
+  for (const WatchedTree::Node& node : tree_.nodes()) {
+    std::ranges::copy(node.module->parameters(/*recurse=*/false), std::back_inserter(parameters_));
+    std::ranges::copy(node.module->buffers(/*recurse=*/false), std::back_inserter(buffers_));
+  }
+  if (!reads_live_weights_) weights_.emplace(parameters_, buffers_);
 }
 
 Substitution Substitute::install(Hookable& module, const std::shared_ptr<Substitute>& substitute) {
@@ -55,35 +55,56 @@ const void* Substitute::body_as(const std::type_info& type) const {
   return nullptr;
 }
 
-// Hooks and modes may come back to what they were, so review() looks at those.
+// Hooks and modes may come back to what they were, so decide() looks at those.
 void Substitute::changing(Change change, size_t label, Deferred& /*callbacks*/) {
-  if (change == Change::kHook || change == Change::kMode || retired_by_) return;
+  if (change == Change::kHook || change == Change::kMode || retired_) return;
   retired_by_.emplace(change, label);
   retired_ = true;
 }
 
+void Substitute::retire(std::string cause) {
+  const std::scoped_lock lock(edit_mutex());
+  if (!retired_.exchange(true)) unannounced_edit_ = std::move(cause);
+}
+
+std::optional<TreeSnapshot::Edit> Substitute::find_edit() {
+  const auto edit = snapshot_->find_edit();
+  if (edit && edit->is_lasting) retire(snapshot_->describe(*edit));
+  return edit;
+}
+
+bool Substitute::weights_are_stale() {
+  if (reads_live_weights_ || !weights_->was_written()) return false;
+  retire("a parameter or buffer of " + name() +
+         " was written to. If the compiled body has no copy of it, say so with "
+         "{.reads_live_weights = true}");
+  return true;
+}
+
 Substitute::Verdict Substitute::decide() {
-  if (retired_ || has_global_hooks() || (options_.inference_only && at::GradMode::is_enabled())) {
+  if (retired_ || has_global_hooks() ||
+      ((options_.inference_only || lacks_backward_) && at::GradMode::is_enabled())) {
     return Verdict::kOriginal;
   }
   const uint64_t epoch = edit_epoch;
-  if (epoch == quiet_epoch_) return Verdict::kCompiled;
+  if ((epoch != sealed_epoch_ && find_edit()) || weights_are_stale()) return Verdict::kOriginal;
+  if (epoch == clear_epoch_) return Verdict::kCompiled;
 
   const std::scoped_lock lock(mutex_);
   review(epoch);
-  if (!others_.modules.empty() &&
-      !(rehearsed_in_ && rehearsed_in_->still_hold(others_.additions))) {
+  if (others_.hooked_modules != 0 && rehearsed_additions_ < others_.additions) {
     return Verdict::kRehearse;
   }
   if (!obstacle_.empty()) return Verdict::kOriginal;
-  if (others_.modules.empty()) quiet_epoch_ = epoch;
+  clear_epoch_ = epoch;
+  if (tree_.nodes()[0].table->watchers.any_seal()) sealed_epoch_ = epoch;
   return Verdict::kCompiled;
 }
 
 void Substitute::review(uint64_t epoch) {
   if (epoch <= reviewed_epoch_) return;
   reviewed_epoch_ = epoch;
-  others_ = hooked_modules(*tree_.nodes()[0].table);
+  others_ = hook_census(*tree_.nodes()[0].table);
   obstacle_ = find_obstacle();
 }
 
@@ -95,47 +116,50 @@ std::string Substitute::find_obstacle() const {
   if (std::ranges::any_of(reached_, [](const auto& table) { return table->has_hooks(); })) {
     return "a module that " + tree_.describe(0) + " calls has hooks";
   }
-  return snapshot_->find_mode_change().value_or("");
+  if (const auto opaque = snapshot_->opaque_module(); opaque && others_.hooked_modules != 0) {
+    return "another module has hooks, and tenter could not see it assigned to a member of " +
+           tree_.describe(*opaque) + ". Make that a tenter module in a holder or a shared_ptr";
+  }
+  return "";
 }
 
-Substitute::Circumstances Substitute::circumstances() {
-  const std::scoped_lock lock(mutex_);
-  Circumstances now{.additions = others_.additions};
-  for (const auto& module : others_.modules) {
-    now.owner_counts.emplace_back(module, module.use_count());
-  }
-  for (size_t label = 1; label < tree_.nodes().size(); ++label) {
-    const auto& module = tree_.nodes()[label].owner;
-    now.owner_counts.emplace_back(module, module.use_count());
-  }
-  return now;
-}
-
-void Substitute::rehearsed(Circumstances circumstances, const Reached& reached) {
+void Substitute::rehearsed(uint64_t hook_additions, const Reached& reached) {
   const std::scoped_lock lock(mutex_);
   // Earlier ones stay, since this call may not have taken every branch. A table that only this set
   // holds has lost its module.
   absl::erase_if(reached_, [](const auto& table) { return table.use_count() == 1; });
   reached_.insert(reached.begin(), reached.end());
-  rehearsed_in_ = std::move(circumstances);
+  rehearsed_additions_ = std::max(rehearsed_additions_, hook_additions);
   reviewed_epoch_ = 0;
-  quiet_epoch_ = 0;
-  if (auto edit = snapshot_->find_structural_edit()) {
-    unannounced_edit_ = *std::move(edit);
-    retired_ = true;
-  }
+  clear_epoch_ = 0;
+  sealed_epoch_ = 0;
+}
+
+bool Substitute::backward_is_checked(const std::vector<bool>& needed) {
+  const std::scoped_lock lock(mutex_);
+  return checked_backward_.contains(needed);
+}
+
+void Substitute::accept_backward(std::vector<bool> needed, bool reaches_parameters) {
+  if (reaches_parameters) reads_live_weights_ = true;
+  const std::scoped_lock lock(mutex_);
+  checked_backward_.insert(std::move(needed));
 }
 
 std::string Substitute::reason() {
-  const std::scoped_lock lock(mutex_);
-  if (retired_) {
+  const auto edit = retired_ ? std::nullopt : find_edit();
+  if (retired_ || weights_are_stale()) {
     const std::scoped_lock edits(edit_mutex());
     return retired_by_ ? tree_.describe(retired_by_->first, retired_by_->second)
                        : unannounced_edit_;
   }
   if (has_global_hooks()) return "a global hook is registered";
+  if (edit) return snapshot_->describe(*edit);
+  const std::scoped_lock lock(mutex_);
   review(edit_epoch);
-  return obstacle_;
+  if (!obstacle_.empty() || !lacks_backward_ || !at::GradMode::is_enabled()) return obstacle_;
+  return "grad mode is on, and the compiled body does not give the gradients that the original "
+         "does";
 }
 
 }  // namespace detail

@@ -1,9 +1,8 @@
 // Decides, call by call, whether a compiled body may run.
 //
-// Registered modules are watched. But `model->fc = other` changes what the body calls and tells no
-// one. So while any other module in the process has hooks, the original runs once under a trace, a
-// rehearsal, to learn what it reaches. It does so again after each new hook, and when a module that
-// matters gains or loses an owner, as it does in such an assignment.
+// Registered modules announce their changes, and a snapshot finds the rest. A body may also call a
+// module that is not registered. So after any other module in the process has got a hook, the
+// original runs once under a trace, a rehearsal, to learn what it reaches.
 #pragma once
 
 #include <absl/container/flat_hash_set.h>
@@ -11,23 +10,17 @@
 
 #include <atomic>
 #include <mutex>
+#include <set>
 
 #include "dispatch/tree_snapshot.h"
 #include "dispatch/watched_tree.h"
+#include "dispatch/weight_snapshot.h"
 
 namespace tenter::detail {
 
 class Substitute final : public Watcher {
  public:
   enum class Verdict : uint8_t { kCompiled, kOriginal, kRehearse };
-
-  // What a rehearsal's result holds for.
-  struct Circumstances {
-    bool still_hold(uint64_t hook_additions) const;
-
-    uint64_t additions = 0;
-    std::vector<std::pair<std::weak_ptr<const torch::nn::Module>, int64_t>> owner_counts;
-  };
   using Reached = absl::flat_hash_set<std::shared_ptr<HookTable>>;
 
   Substitute(const Hookable& module, std::shared_ptr<const void> body,
@@ -40,11 +33,25 @@ class Substitute final : public Watcher {
   Verdict decide();
   std::string reason();
 
-  Circumstances circumstances();
-  void rehearsed(Circumstances circumstances, const Reached& reached);
+  // `hook_additions` is the census's count from before the rehearsal.
+  void rehearsed(uint64_t hook_additions, const Reached& reached);
+
+  const std::vector<at::Tensor>& parameters() const { return parameters_; }
+  const std::vector<at::Tensor>& buffers() const { return buffers_; }
+  std::string name() const { return tree_.describe(0); }
+
+  // `needed` says which of the parameters, and then of a call's inputs, need a gradient.
+  bool backward_is_checked(const std::vector<bool>& needed);
+  // The compiled body has given a gradient to all that the original does.
+  void accept_backward(std::vector<bool> needed, bool reaches_parameters);
+  void refuse_backward() { lacks_backward_ = true; }
 
  private:
   void changing(Change change, size_t label, Deferred& callbacks) override;
+  void retire(std::string cause);
+  // Retires the substitute if it finds something lasting.
+  std::optional<TreeSnapshot::Edit> find_edit();
+  bool weights_are_stale();
   void review(uint64_t epoch);
   std::string find_obstacle() const;
 
@@ -52,21 +59,28 @@ class Substitute final : public Watcher {
   const std::type_info& body_type_;
   const bool type_checked_;
   const SubstituteOptions options_;
+  std::vector<at::Tensor> parameters_, buffers_;
 
   std::atomic<bool> retired_{false};
-  std::optional<std::pair<Change, size_t>> retired_by_;  // Guarded by the edit mutex.
-  // An edit epoch in which nothing stood in the way and no other module had hooks.
-  std::atomic<uint64_t> quiet_epoch_{0};
+  // These two are guarded by the edit mutex.
+  std::optional<std::pair<Change, size_t>> retired_by_;
+  std::string unannounced_edit_;
+  std::atomic<bool> reads_live_weights_;
+  std::atomic<bool> lacks_backward_{false};
+  // An edit epoch in which no hook stood in the way, and one in which the module was also sealed.
+  std::atomic<uint64_t> clear_epoch_{0};
+  std::atomic<uint64_t> sealed_epoch_{0};
 
   std::mutex mutex_;  // Guards the next six.
   uint64_t reviewed_epoch_ = 0;
   std::string obstacle_;
-  std::string unannounced_edit_;
-  HookedModules others_;
+  HookCensus others_;
   Reached reached_;
-  std::optional<Circumstances> rehearsed_in_;
+  uint64_t rehearsed_additions_ = 0;
+  std::set<std::vector<bool>> checked_backward_;
 
   std::optional<TreeSnapshot> snapshot_;
+  std::optional<WeightSnapshot> weights_;
   // Last, so that it unsubscribes before the rest is destroyed.
   WatchedTree tree_{*this};
 };

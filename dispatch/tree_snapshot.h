@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "dispatch/watched_tree.h"
@@ -11,43 +12,56 @@ namespace tenter::detail {
 
 class TreeSnapshot {
  public:
+  struct Edit {
+    size_t label;
+    const char* what;  // The end of a sentence about that module.
+    // A mode or a member may come back to what it was. Other children or tensors are for good.
+    bool is_lasting;
+  };
+
   explicit TreeSnapshot(const WatchedTree& tree);
 
-  // Each says what it found first.
-  // Children, parameters or buffers that are not the same objects, or not in the same memory.
-  std::optional<std::string> find_structural_edit() const;
-  std::optional<std::string> find_mode_change() const;
-  // Any other member, in the modules whose size is known: see detail/module_size.h.
-  std::optional<std::string> find_member_edit() const;
+  // The first that it finds. Allocates nothing.
+  std::optional<Edit> find_edit() const;
+  std::string describe(const Edit& edit) const { return tree_.describe(edit.label) + edit.what; }
+
+  // A module whose members it cannot compare, because its size is unknown: see module_size.h.
+  std::optional<size_t> opaque_module() const { return opaque_; }
 
  private:
   struct TensorIdentity {
-    bool operator==(const TensorIdentity&) const = default;
+    explicit TensorIdentity(const at::Tensor& tensor);
+    bool is(const at::Tensor& tensor) const;
 
     const void* object;
-    const void* memory;
-    at::ScalarType dtype;
+    const void* memory = nullptr;
+    caffe2::TypeMeta dtype;
     std::vector<int64_t> sizes;
   };
 
-  struct State {
-    bool existed = false;
-    bool training = false;
-    // A member that holds a child is a second owner of it, after the parent's list.
-    bool had_second_owner = false;
+  // What a module has registered.
+  struct Registry {
+    explicit Registry(const torch::nn::Module& module);
+    // Null if it has the same now.
+    const char* find_edit(const torch::nn::Module& module) const;
+
     std::vector<const torch::nn::Module*> children;
-    std::vector<TensorIdentity> tensors;
-    std::string members;
+    std::vector<TensorIdentity> parameters, buffers;
   };
 
-  // `differs` returns the end of a sentence about the module, or null.
-  using Differs = absl::FunctionRef<const char*(const torch::nn::Module&, const State&)>;
-
-  static std::vector<TensorIdentity> tensors_of(const torch::nn::Module& module);
-  std::optional<std::string> find(Differs differs) const;
+  struct State {
+    size_t label;
+    bool training;
+    Registry registry;
+    const torch::nn::Module* layer = nullptr;  // Inside a Hooked.
+    std::optional<Registry> layer_registry;
+    // Where the members are, and what they held.
+    std::vector<std::pair<std::string_view, std::string>> members;
+  };
 
   const WatchedTree& tree_;
   std::vector<State> states_;
+  std::optional<size_t> opaque_;
 };
 
 }  // namespace tenter::detail

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_join.h>
 
+#include "hooks/access.h"
+
 namespace tenter::detail {
 
 std::shared_ptr<const torch::nn::Module> WatchedTree::Node::pin() const {
@@ -14,6 +16,7 @@ std::shared_ptr<const torch::nn::Module> WatchedTree::Node::pin() const {
 WatchedTree::~WatchedTree() {
   const std::scoped_lock lock(edit_mutex());
   if (global_) global_table()->watchers.unsubscribe(*global_);
+  for (const auto& [module, subscription] : stock_) unsubscribe_from_stock(module, subscription);
   for (const Node& node : nodes_) {
     if (node.table) node.table->watchers.unsubscribe(node.subscription);
   }
@@ -25,10 +28,14 @@ void WatchedTree::add(const torch::nn::Module& root, Admit admit) {
     const auto table = hookable != nullptr ? table_of(*hookable) : nullptr;
     // A table is held here, so unlike a module's its address cannot come back as another's.
     if (!seen_.insert(table ? static_cast<const void*>(table.get()) : &module).second) return;
+    follow_adopted(module);
     const auto owner = module.weak_from_this();
     const std::scoped_lock lock(edit_mutex());
     if (table) table->settle_name(*hookable);
     nodes_.push_back({parent, key, module.name(), &module, owner, !owner.expired(), table});
+    if (const torch::nn::Module& body = body_of(module); !table || &body != &module) {
+      stock_.emplace_back(&body, subscribe_to_stock(&body, watcher_, nodes_.size() - 1));
+    }
     if (!table) return;
     nodes_.back().subscription = table->watchers.subscribe(watcher_, nodes_.size() - 1);
     admit(*table, nodes_.size() - 1);
@@ -74,6 +81,10 @@ std::string WatchedTree::describe(Change change, size_t label) const {
       return "the children of " + module + " were edited";
     case Change::kParametrization:
       return "the parametrizations of " + module + " were edited";
+    case Change::kHolder:
+      return "a holder of " + module + " was assigned to or moved from";
+    case Change::kLayer:
+      return "the layer inside " + module + " was edited";
     case Change::kAssignment:
       return module + " was assigned to";
     case Change::kMove:

@@ -55,6 +55,7 @@ class WatchedTree {
   std::vector<Node> nodes_;
   absl::flat_hash_set<const void*> seen_;
   std::optional<Watchers::Subscription> global_;
+  std::vector<std::pair<const torch::nn::Module*, Watchers::Subscription>> stock_;
 };
 
 }  // namespace tenter::detail

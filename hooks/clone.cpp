@@ -1,12 +1,21 @@
+// A clone is built first, by constructors. Then one walk over both trees gives it the source's
+// state, and last come the hooks, which may hold any of its tensors.
+#include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_join.h>
+#include <tenter/clone.h>
 
 #include <algorithm>
 
 #include "hooks/access.h"
+#include "hooks/clone_tensors.h"
 #include "hooks/hook_table.h"
+#include "hooks/member_bytes.h"
+#include "hooks/named_types.h"
+#include "hooks/stock_members.h"
 
 namespace tenter {
+namespace detail {
 namespace {
 
 template <class Value>
@@ -20,39 +29,245 @@ void check_same_keys(const torch::OrderedDict<std::string, Value>& copy,
               "}. Register everything in the constructor.");
 }
 
-void copy_tensors(const torch::OrderedDict<std::string, at::Tensor>& copy,
-                  const torch::OrderedDict<std::string, at::Tensor>& source,
-                  const std::optional<at::Device>& device, const std::string& module) {
-  check_same_keys(copy, source, module);
-  for (const auto& tensor : source) {
-    const at::Tensor& target = copy[tensor.key()];
-    if (target.is_same(*tensor)) continue;  // The constructor shares it on purpose.
-    target.set_data(tensor->detach().to(device.value_or(tensor->device()), tensor->scalar_type(),
-                                        /*non_blocking=*/false, /*copy=*/true));
-    target.set_requires_grad(tensor->requires_grad());
+// After `model->fc = other`, a copy of the registered child is not what the source calls.
+void check_same_members(const torch::nn::Module& copy, const torch::nn::Module& source) {
+  if (typeid(body_of(copy)) != typeid(body_of(source))) return;
+  for (const auto& child : StockMembers::children(source)) {
+    if (!*child) continue;
+    const auto ours = members_holding(copy, *StockMembers::children(copy)[child.key()]);
+    const auto theirs = members_holding(source, **child);
+    TORCH_CHECK(ours.empty() || std::ranges::find_first_of(ours, theirs) != ours.end(),
+                "tenter: cannot clone ", source.name(), ": the member for \"", child.key(),
+                "\" does not hold the module that is registered under that name. Change both "
+                "together: member = replace_module(name, other).");
   }
 }
 
-void copy_module(torch::nn::Module& copy, const torch::nn::Module& source,
-                 const std::optional<at::Device>& device) {
-  const auto* hookable = source.as<Hookable>();
-  if (hookable != nullptr) {
-    TORCH_CHECK(copy.as<Hookable>(), "tenter: cannot clone ", source.name(), " into ", copy.name(),
-                ", which cannot hold its hooks. Build the same tenter module in both.");
-    detail::table_of(*hookable)->settle_name(*hookable);
-    detail::Access::copy_options(*copy.as<Hookable>(), *hookable);
-    for (const auto& child : source.children()) {
-      const auto* added = dynamic_cast<const detail::Attachment*>(child.get());
-      if (added != nullptr) added->repeat_on(*copy.as<Hookable>());
-    }
-    detail::table_of(*copy.as<Hookable>())->assign(*detail::table_of(*hookable), /*rebuilt=*/true);
+// A stock layer prints its options, which may have changed since its parent built it.
+void copy_stock_options(torch::nn::Module& copy, const torch::nn::Module& source) {
+  if (source.name().starts_with("torch::nn::") && StockMembers::children(source).is_empty() &&
+      c10::str(copy) != c10::str(source)) {
+    StockMembers::assign_clone(copy, source);
   }
-  copy_tensors(copy.named_parameters(false), source.named_parameters(false), device, source.name());
-  copy_tensors(copy.named_buffers(false), source.named_buffers(false), device, source.name());
-  if (copy.is_training() != source.is_training()) copy.train(source.is_training());
 }
+
+class Cloning {
+ public:
+  Cloning(const torch::nn::Module& root, const std::optional<at::Device>& device, bool is_part)
+      : device_(device), tensors_(device, is_part) {
+    survey(root);
+    outer_ = std::exchange(innermost, this);
+  }
+  Cloning(const Cloning&) = delete;
+  Cloning& operator=(const Cloning&) = delete;
+  ~Cloning() { innermost = outer_; }
+
+  // The clone under way on this thread that `source` is a part of, if any.
+  static Cloning* of(const torch::nn::Module& source) {
+    return innermost != nullptr && innermost->parents_.contains(&source) ? innermost : nullptr;
+  }
+
+  // Builds a shared module once.
+  std::shared_ptr<torch::nn::Module> build_part(
+      const torch::nn::Module& source,
+      const std::function<std::shared_ptr<torch::nn::Module>()>& build) {
+    if (const auto found = shared_copies_.find(&source);
+        found != shared_copies_.end() && found->second) {
+      return found->second;
+    }
+    auto copy = build();
+    note_built(*copy, source);
+    return copy;
+  }
+
+  void note_built(torch::nn::Module& copy, const torch::nn::Module& source) {
+    built_.emplace_back(copy.weak_from_this(), &source);
+    if (!any_shared_) return;
+    for (std::vector<Pair> pending{{&copy, &source}}; !pending.empty();) {
+      const auto [to, from] = pending.back();
+      pending.pop_back();
+      if (parents_[from] > 1 && !shared_copies_.emplace(from, to->weak_from_this().lock()).second)
+        continue;
+      for (const auto& child : StockMembers::children(*from)) {
+        const auto* const namesake = StockMembers::children(*to).find(child.key());
+        if (*child && namesake != nullptr && *namesake && typeid(**namesake) == typeid(**child)) {
+          pending.emplace_back(namesake->get(), child->get());
+        }
+      }
+    }
+  }
+
+  void finish(torch::nn::Module& copy, const torch::nn::Module& source) {
+    fill_tree(copy, source);
+    // A constructor may have cloned a part, and kept that without registering it.
+    std::vector<std::shared_ptr<torch::nn::Module>> unregistered;
+    for (size_t i = 0; i < built_.size(); ++i) {  // NOLINT(modernize-loop-convert): it may grow.
+      const auto part = built_[i].first.lock();
+      if (!part || sources_.contains(part.get())) continue;
+      unregistered.push_back(part);
+      fill_tree(*part, *built_[i].second);
+    }
+    for (const auto& [to, from] : filled_) {
+      // train() spreads, also to a shared child that had its mode already.
+      StockMembers::is_training(body_of(*to)) = from->is_training();
+      if (const auto* hookable = from->as<Hookable>()) copy_hooks(*to->as<Hookable>(), *hookable);
+    }
+  }
+
+ private:
+  using Pair = std::pair<torch::nn::Module*, const torch::nn::Module*>;
+
+  void survey(const torch::nn::Module& root) {
+    parents_[&root] = 1;
+    for (std::vector pending{&root}; !pending.empty();) {
+      const torch::nn::Module& module = *pending.back();
+      pending.pop_back();
+      follow_adopted(module);
+      if (const auto* hookable = module.as<Hookable>()) note_hook_tensors(*hookable);
+      for (const auto& child : StockMembers::children(module)) {
+        if (!*child) continue;
+        if (++parents_[child->get()] == 1) {
+          pending.push_back(child->get());
+        } else {
+          any_shared_ = true;
+        }
+      }
+    }
+  }
+
+  void note_hook_tensors(const Hookable& module) {
+    table_of(module)->settle_name(module);
+    const auto lists = table_of(module)->lists();
+    if (!lists) return;
+    for (const HookList& list : lists->by_role) {
+      for (const auto& entry : list) {
+        const HookState state = saved_state(*entry).value_or(HookState());
+        for (const auto& [key, value] : state.values()) {
+          const auto* const tensor = std::get_if<at::Tensor>(&value);
+          if (tensor != nullptr) held_by_hooks_.insert(tensor->unsafeGetTensorImpl());
+        }
+      }
+    }
+  }
+
+  void fill_tree(torch::nn::Module& copy, const torch::nn::Module& source) {
+    for (std::vector<Pair> pending{{&copy, &source}}; !pending.empty();) {
+      const auto [to, from] = pending.back();
+      pending.pop_back();
+      const auto [earlier, is_new] = sources_.emplace(to, from);
+      TORCH_CHECK(earlier->second == from, "tenter: cannot clone ", source.name(),
+                  ": a newly built one has the same ", to->name(),
+                  " in two places where it has two. Build it in rebuild() as it is now.");
+      if (!is_new) continue;
+      if (to != from) {
+        copy_structure(*to, *from);
+        if (to->is_training() != from->is_training()) to->train(from->is_training());
+        filled_.emplace_back(to, from);
+      }
+      tensors_.fill(*to, *from);
+      const ModuleDict& children = StockMembers::children(*from);
+      for (size_t i = children.size(); i-- > 0;) {
+        if (!*children[i]) continue;
+        pending.emplace_back(StockMembers::children(*to)[children[i].key()].get(),
+                             children[i]->get());
+      }
+    }
+  }
+
+  void copy_structure(torch::nn::Module& copy, const torch::nn::Module& source) {
+    follow_adopted(copy);
+    if (const auto* hookable = source.as<Hookable>()) {
+      TORCH_CHECK(copy.as<Hookable>(), "tenter: cannot clone ", source.name(), " into ",
+                  copy.name(),
+                  ", which cannot hold its hooks. Build the same tenter module in both.");
+      Access::copy_settings(*copy.as<Hookable>(), *hookable, device_);
+    }
+    TORCH_CHECK(Access::kind_of(copy) == Access::kind_of(source), "tenter: cannot clone ",
+                source.name(), ", because a newly built parent has a ", copy.name(),
+                " in its place. Build it in rebuild() as it is now.");
+    if (source.as<Hookable>() == nullptr && copy.as<Hookable>() == nullptr)
+      copy_stock_options(copy, source);
+    add_later_registrations(copy, source);
+    for (const auto& child : source.children()) {
+      const auto* const attachment = dynamic_cast<const Attachment*>(child.get());
+      if (attachment != nullptr) attachment->repeat_on(*copy.as<Hookable>());
+    }
+    check_same_keys(copy.named_parameters(false), source.named_parameters(false), source.name());
+    check_same_keys(copy.named_buffers(false), source.named_buffers(false), source.name());
+    check_same_keys(StockMembers::children(copy), StockMembers::children(source), source.name());
+    check_same_members(copy, source);
+    // An optimizer's state may go by position.
+    reorder(StockMembers::parameters(copy), StockMembers::parameters(source).keys());
+    reorder(StockMembers::buffers(copy), StockMembers::buffers(source).keys());
+    reorder(StockMembers::children(copy), StockMembers::children(source).keys());
+  }
+
+  // Only those that no member has to hold: a hook reads them, or the module has no such members.
+  void add_later_registrations(torch::nn::Module& copy, const torch::nn::Module& source) {
+    const auto* const hookable = source.as<Hookable>();
+    const bool any = hookable != nullptr &&
+                     (hookable->adopted() != nullptr || !Access::has_user_members(*hookable));
+    const auto is_held = [&](const at::Tensor& tensor) {
+      return held_by_hooks_.contains(tensor.unsafeGetTensorImpl());
+    };
+    const auto add_tensors = [&](TensorDict& ours, const TensorDict& theirs) {
+      for (const auto& item : theirs) {
+        if (!ours.contains(item.key()) && (any || is_held(*item))) {
+          ours.insert(item.key(), item->variable_data());
+        }
+      }
+    };
+    add_tensors(StockMembers::parameters(copy), source.named_parameters(false));
+    add_tensors(StockMembers::buffers(copy), source.named_buffers(false));
+    for (const auto& child : StockMembers::children(source)) {
+      if (!*child || StockMembers::children(copy).contains(child.key()) ||
+          (*child)->as<Attachment>() != nullptr) {
+        continue;
+      }
+      if (any || std::ranges::any_of((*child)->parameters(), is_held)) {
+        StockMembers::children(copy).insert(
+            child.key(), build_part(**child, [&] { return (*child)->clone(device_); }));
+      }
+    }
+  }
+
+  void copy_hooks(Hookable& copy, const Hookable& source) {
+    tensors_.repeat_member_ties(copy, source);
+    HookTable& table = *table_of(copy);
+    table.order_edited = table_of(source)->order_edited;
+    table.assign(*table_of(source), /*rebuilt=*/true, [&](HookEntry& hook, HookEntry* twin) {
+      return tensors_.copy_action(hook, twin);
+    });
+  }
+
+  static inline thread_local Cloning* innermost = nullptr;
+
+  Cloning* outer_ = nullptr;
+  std::optional<at::Device> device_;
+  // For each of the source's modules, how often it is registered.
+  absl::flat_hash_map<const torch::nn::Module*, size_t> parents_;
+  bool any_shared_ = false;
+  absl::flat_hash_set<const void*> held_by_hooks_;
+  absl::flat_hash_map<const torch::nn::Module*, std::shared_ptr<torch::nn::Module>> shared_copies_;
+  std::vector<std::pair<std::weak_ptr<torch::nn::Module>, const torch::nn::Module*>> built_;
+  absl::flat_hash_map<const torch::nn::Module*, const torch::nn::Module*> sources_;  // By copy.
+  std::vector<Pair> filled_;
+  ClonedTensors tensors_;
+};
 
 }  // namespace
+
+std::shared_ptr<torch::nn::Module> clone_with(
+    const torch::nn::Module& source, const std::optional<at::Device>& device,
+    const std::function<std::shared_ptr<torch::nn::Module>()>& build) {
+  if (Cloning* const whole = Cloning::of(source)) return whole->build_part(source, build);
+  Cloning cloning(source, device, /*is_part=*/false);
+  auto copy = build();
+  cloning.finish(*copy, source);
+  return copy;
+}
+
+}  // namespace detail
 
 std::shared_ptr<Hookable> Hookable::rebuild() const {
   TORCH_CHECK(false, "tenter: cannot clone ", name(),
@@ -61,38 +276,25 @@ std::shared_ptr<Hookable> Hookable::rebuild() const {
 }
 
 std::shared_ptr<torch::nn::Module> Hookable::clone(const std::optional<at::Device>& device) const {
-  const std::shared_ptr<Hookable> copy = rebuild();
-  const Hookable* const built = copy.get();
-  TORCH_CHECK(built != nullptr && built != this && typeid(*built) == typeid(*this),
-              "tenter: expected rebuild() to return a new ", name(), ", but got ",
-              built == nullptr ? "null"
-              : built == this  ? "the same one"  // NOLINT(*-nested-conditional-operator)
-                               : built->name(),
-              ". Override it in every subclass that is cloned.");
-  copy->copy_tree_from(*this, device);
-  return copy;
+  return detail::clone_with(*this, device, [&] {
+    std::shared_ptr<Hookable> copy = rebuild();
+    const Hookable* const built = copy.get();
+    TORCH_CHECK(built != nullptr && built != this && typeid(*built) == typeid(*this),
+                "tenter: expected rebuild() to return a new ", name(), ", but got ",
+                built == nullptr ? "null"
+                : built == this  ? "the same one"  // NOLINT(*-nested-conditional-operator)
+                                 : built->name(),
+                ". Override it in every subclass that is cloned.");
+    return copy;
+  });
 }
 
-void Hookable::copy_own_state_from(const Hookable& source,
-                                   const std::optional<at::Device>& device) {
-  copy_module(*this, source, device);
-}
-
-void Hookable::copy_tree_from(const torch::nn::Module& source,
-                              const std::optional<at::Device>& device) {
-  std::vector<std::pair<torch::nn::Module*, const torch::nn::Module*>> pending{{this, &source}};
-  absl::flat_hash_set<const torch::nn::Module*> done;
-  while (!pending.empty()) {
-    const auto [to, from] = pending.back();
-    pending.pop_back();
-    if (to == from || !done.insert(to).second) continue;
-    copy_module(*to, *from, device);
-    const auto children = to->named_children();
-    check_same_keys(children, from->named_children(), from->name());
-    for (const auto& child : from->named_children()) {
-      pending.emplace_back(children[child.key()].get(), child.value().get());
-    }
+void Hookable::clone_(torch::nn::Module& other, const std::optional<at::Device>& device) {
+  if (this == &other) return;
+  if (detail::Cloning* const whole = detail::Cloning::of(other)) {
+    return whole->note_built(*this, other);
   }
+  detail::Cloning(other, device, /*is_part=*/true).finish(*this, other);
 }
 
 }  // namespace tenter

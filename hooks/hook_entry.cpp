@@ -1,5 +1,6 @@
 #include "hooks/hook_entry.h"
 
+#include <mutex>
 #include <utility>
 
 #include "hooks/hook_table.h"
@@ -17,11 +18,32 @@ const std::type_info& type_of(const Action& action) {
 
 }  // namespace
 
-HookEntry::HookEntry(Role role, Action action, HookOptions options, uint64_t ordinal)
+void HookSlot::add(const std::shared_ptr<HookEntry>& entry) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(occupants_, [](const Occupant& old) { return old.fate->destroyed.load(); });
+  occupants_.push_back({entry, entry->fate});
+}
+
+std::vector<HookSlot::Occupant> HookSlot::occupants() const {
+  const std::scoped_lock lock(mutex_);
+  return occupants_;
+}
+
+std::shared_ptr<HookEntry> HookEntry::make(Role role, Action action, HookOptions options,
+                                           uint64_t ordinal, std::shared_ptr<HookSlot> slot) {
+  auto entry = std::make_shared<HookEntry>(role, std::move(action), options, ordinal,
+                                           slot ? std::move(slot) : std::make_shared<HookSlot>());
+  entry->slot->add(entry);
+  return entry;
+}
+
+HookEntry::HookEntry(Role role, Action action, HookOptions options, uint64_t ordinal,
+                     std::shared_ptr<HookSlot> slot)
     : role(role),
       options(options),
       ordinal(ordinal),
       type(&type_of(action)),
+      slot(std::move(slot)),
       action_(std::move(action)) {}
 
 HookEntry::~HookEntry() {
@@ -45,19 +67,28 @@ void HookEntry::destroy_action() {
 
 void HookHandle::remove() const {
   const auto table = table_.lock();
-  const auto entry = entry_.lock();
-  if (table && entry) table->remove(*entry);
+  if (!table) return;
+  for (const auto& occupant : slot_->occupants()) {
+    if (const auto entry = occupant.entry.lock()) table->remove(*entry);
+  }
 }
 
 void HookHandle::remove_and_wait() const {
+  if (!slot_) return;
+  auto occupants = slot_->occupants();
   // The destructor of one of the hook's own captures has nothing to wait for.
-  if (!fate_ || fate_->destroyed || fate_->destroyer == std::this_thread::get_id()) return;
+  std::erase_if(occupants, [](const auto& occupant) {
+    return occupant.fate->destroyed || occupant.fate->destroyer == std::this_thread::get_id();
+  });
+  if (occupants.empty()) return;
   TORCH_CHECK(!detail::HookEntry::Use::any_on_this_thread(),
               "tenter: remove_and_wait() was called inside a hook, where it could wait for itself. "
               "Call remove() there.");
   remove();
-  if (const auto entry = entry_.lock()) entry->retire();
-  fate_->destroyed.wait(false);
+  for (const auto& occupant : occupants) {
+    if (const auto entry = occupant.entry.lock()) entry->retire();
+    occupant.fate->destroyed.wait(false);
+  }
 }
 
 }  // namespace tenter

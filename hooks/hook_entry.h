@@ -5,9 +5,14 @@
 #include <tenter/state_dict_call.h>
 
 #include <atomic>
+#include <list>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <variant>
+#include <vector>
+
+#include "hooks/spin_lock.h"
 
 namespace tenter::detail {
 
@@ -45,9 +50,34 @@ struct HookFate {
   std::atomic<bool> destroyed{false};
 };
 
+class HookEntry;
+using HookList = std::list<std::shared_ptr<HookEntry>>;
+
+// What a handle stands for: an entry, and those that loads have put in its place.
+class HookSlot {
+ public:
+  struct Occupant {
+    std::weak_ptr<HookEntry> entry;
+    std::shared_ptr<const HookFate> fate;
+  };
+
+  void add(const std::shared_ptr<HookEntry>& entry);
+  std::vector<Occupant> occupants() const;
+
+ private:
+  mutable SpinLock mutex_;
+  std::vector<Occupant> occupants_;
+};
+
 class HookEntry {
  public:
-  HookEntry(Role role, Action action, HookOptions options, uint64_t ordinal);
+  // Without a slot, it gets a new one.
+  static std::shared_ptr<HookEntry> make(Role role, Action action, HookOptions options,
+                                         uint64_t ordinal,
+                                         std::shared_ptr<HookSlot> slot = nullptr);
+
+  HookEntry(Role role, Action action, HookOptions options, uint64_t ordinal,
+            std::shared_ptr<HookSlot> slot);
   HookEntry(const HookEntry&) = delete;
   HookEntry& operator=(const HookEntry&) = delete;
   ~HookEntry();
@@ -77,10 +107,13 @@ class HookEntry {
     bool alive_;
   };
 
-  // For an entry that no other thread knows yet.
-  void copy_action_from(HookEntry& source) {
-    if (const Use use(source); use) action_ = use.action();
+  // Empty once it is retired.
+  Action copy_of_action() {
+    const Use use(*this);
+    return use ? use.action() : Action();
   }
+  // For an entry that no other thread knows yet.
+  void set_action(Action action) { action_ = std::move(action); }
 
   // Waits for the current uses to end, and destroys the action.
   void retire();
@@ -97,6 +130,9 @@ class HookEntry {
   const uint64_t ordinal;
   const std::type_info* const type;
   const std::shared_ptr<HookFate> fate = std::make_shared<HookFate>();
+  const std::shared_ptr<HookSlot> slot;
+  // In its table's current lists, if it is there. Guarded by the edit mutex.
+  std::optional<HookList::iterator> position;
 
  private:
   static constexpr uint32_t kRetired = 1U << 31U;

@@ -37,6 +37,37 @@ NamedTypes<HookCodecs>& hook_types() {
   return *types;
 }
 
+bool is_savable(const HookEntry& entry) {
+  return is_hook(entry.role) && !entry.options.transient &&
+         hook_types().find(*entry.type) != nullptr;
+}
+
+std::optional<HookState> saved_state(HookEntry& entry) {
+  const HookEntry::Use use(entry);
+  if (!use || !is_savable(entry)) return std::nullopt;
+  const HookCodecs& codecs = hook_types().find(*entry.type)->factory;
+  HookState state;
+  if (const auto* hook = std::get_if<Hook>(&use.action())) {
+    codecs.forward.save(*hook, state);
+  } else {
+    codecs.backward.save(std::get<BackwardHook>(use.action()), state);
+  }
+  return state;
+}
+
+at::Tensor tensor_in(const std::optional<HookState>& state, const std::string& key) {
+  if (!state || !state->contains(key)) return {};
+  const auto* const tensor = std::get_if<at::Tensor>(&state->values().at(key));
+  return tensor != nullptr ? *tensor : at::Tensor();
+}
+
+Action action_from(const HookCodecs& codecs, Role role, const HookState& state) {
+  const auto make = [&](const auto& codec) {
+    return codec.load ? Action(codec.load(state)) : Action();
+  };
+  return role <= Role::kForward ? make(codecs.forward) : make(codecs.backward);
+}
+
 bool register_hook_type(std::string name, const std::type_info& type, HookCodecs codecs) {
   hook_types().add({std::move(name), &type, codecs});
   return true;

@@ -1,6 +1,7 @@
 #include "hooks/hook_table.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
 #include <utility>
@@ -12,7 +13,7 @@ namespace {
 
 // Guarded by the edit mutex.
 struct Census {
-  absl::flat_hash_map<const HookTable*, std::weak_ptr<const torch::nn::Module>> hooked;
+  absl::flat_hash_set<const HookTable*> hooked;
   uint64_t additions = 0;
   int traces = 0;
 };
@@ -30,48 +31,63 @@ uint8_t roles_in(const HookLists& lists) {
   return roles;
 }
 
-// A constructor's hook may capture `this` and leave its handle in a member, so a rebuilt module is
-// better off with its own than with a copy.
-std::shared_ptr<HookEntry> twin_of(const HookEntry& entry, const HookLists& lists) {
-  const HookList& list = lists[entry.role];
-  const auto twin = std::ranges::find_if(list, [&](const auto& other) {
-    return other->ordinal == entry.ordinal && *other->type == *entry.type;
-  });
-  return twin == list.end() ? nullptr : *twin;
+// Tells the entries of `now` where they are, and the others of `before` that they are nowhere.
+void index_entries(const HookLists* before, HookLists& now) {
+  for (size_t role = 0; role < kRoles; ++role) {
+    if (before != nullptr) {
+      for (const auto& entry : before->by_role[role]) entry->position.reset();
+    }
+    HookList& list = now.by_role[role];
+    for (auto place = list.begin(); place != list.end(); ++place) (*place)->position = place;
+  }
 }
 
-std::shared_ptr<HookEntry> copy_of(HookEntry& entry) {
-  const HookEntry::Use use(entry);
-  if (!use || entry.options.transient) return nullptr;
-  return std::make_shared<HookEntry>(entry.role, use.action(), entry.options, entry.ordinal);
+// False, with `list` as it was, unless each of `added` has a predecessor there, in the same order.
+bool succeed_in_place(HookList& list, const HookList& added) {
+  HookList result = list;
+  auto next = added.begin();
+  for (auto& entry : result) {
+    if (next != added.end() && (*next)->slot == entry->slot) entry = *next++;
+  }
+  if (next == added.end()) list.swap(result);
+  return next == added.end();
 }
 
 }  // namespace
 
-void HookTable::edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change) {
+void HookTable::edit(Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change) {
   // These outlive the lock: callbacks and the destructors of hooks may edit hooks.
   Deferred callbacks;
-  std::shared_ptr<const HookLists> replaced;
+  std::shared_ptr<HookLists> before;
+  std::shared_ptr<HookLists> after;
   const std::scoped_lock lock(edit_mutex());
   if (adds_hook) watchers.announce(Change::kHook, callbacks);
 
-  HookLists lists = lists_ ? *lists_ : HookLists{};
-  change(lists);
-  const uint8_t roles = roles_in(lists);
-  if (!std::ranges::all_of(lists.by_role, &HookList::empty)) {
-    replaced = std::make_shared<const HookLists>(std::move(lists));
+  before = lists_;
+  const auto copy = [&] {
+    return before ? std::make_shared<HookLists>(*before) : std::make_shared<HookLists>();
+  };
+  if (extent == Extent::kAny) change(*(after = copy()));
+  {
+    const std::scoped_lock readers(lists_mutex_);
+    if (!after && before.use_count() == 2) {
+      // No call holds them. Dropping a reference orders this after the last one that did.
+      before.reset();
+      after = lists_;
+    } else {
+      if (!after) after = copy();
+      index_entries(before.get(), *after);
+    }
+    if (extent == Extent::kOneEntry) change(*after);
+    lists_ = std::ranges::all_of(after->by_role, &HookList::empty) ? nullptr : after;
   }
-  if ((roles & kHookFlags) != 0 && owner_ != nullptr) {
-    census().hooked[this] = owner_->weak_from_this();
+  roles_ = roles_in(*after);
+  if (has_hooks() && owner_ != nullptr) {
+    census().hooked.insert(this);
   } else {
     census().hooked.erase(this);
   }
   if (adds_hook) ++census().additions;
-  {
-    const std::scoped_lock readers(lists_mutex_);
-    lists_.swap(replaced);
-  }
-  roles_ = roles;
   publish_flags();
   ++edit_epoch;
 }
@@ -82,45 +98,55 @@ void HookTable::publish_flags() {
 }
 
 HookHandle HookTable::add(Role role, Action action, HookOptions options) {
-  const auto entry =
-      std::make_shared<HookEntry>(role, std::move(action), options, entries_added_++);
+  HookList added{HookEntry::make(role, std::move(action), options, entries_added_++)};
+  const auto entry = added.front();
   TORCH_CHECK(*entry->type != typeid(void),
               "tenter: expected a callable hook, but got an empty function.");
-  edit(is_hook(role), [&](HookLists& lists) {
+  edit(Extent::kOneEntry, is_hook(role), [&](HookLists& lists) {
     HookList& list = lists[role];
-    list.insert(options.prepend ? list.begin() : list.end(), entry);
+    entry->position = added.begin();
+    list.splice(options.prepend ? list.begin() : list.end(), added);
   });
   return handle_of(entry);
 }
 
-void HookTable::remove(const HookEntry& entry) {
-  edit(/*adds_hook=*/false, [&](HookLists& lists) {
-    std::erase_if(lists[entry.role], [&](const auto& other) { return other.get() == &entry; });
+void HookTable::remove(HookEntry& entry) {
+  HookList removed;
+  edit(Extent::kOneEntry, /*adds_hook=*/false, [&](HookLists& lists) {
+    if (entry.position) removed.splice(removed.end(), lists[entry.role], *entry.position);
+    entry.position.reset();
   });
 }
 
 void HookTable::remove_hooks() {
-  edit(/*adds_hook=*/false, [](HookLists& lists) {
+  edit(Extent::kAny, /*adds_hook=*/false, [](HookLists& lists) {
     for (HookList& list : lists.by_role) {
       std::erase_if(list, [](const auto& entry) { return is_hook(entry->role); });
     }
   });
 }
 
-std::vector<HookHandle> HookTable::replace(absl::FunctionRef<bool(const HookEntry&)> goes,
-                                           std::vector<NewHook> hooks) {
+std::vector<HookHandle> HookTable::replace(Filter goes, std::vector<NewHook> hooks) {
   HookLists added;
+  absl::flat_hash_set<const HookEntry*> is_added;
   std::vector<HookHandle> handles;
   handles.reserve(hooks.size());
   for (NewHook& hook : hooks) {
-    handles.push_back(handle_of(added[hook.role].emplace_back(std::make_shared<HookEntry>(
-        hook.role, std::move(hook.action), hook.options, entries_added_++))));
+    const HookEntry* const old = hook.predecessor.get();
+    const auto& entry = added[hook.role].emplace_back(HookEntry::make(
+        hook.role, std::move(hook.action), hook.options,
+        old != nullptr ? old->ordinal : entries_added_++, old != nullptr ? old->slot : nullptr));
+    is_added.insert(entry.get());
+    handles.push_back(handle_of(entry));
   }
   if (hooks.empty() && !has_hooks()) return handles;
-  edit(!hooks.empty(), [&](HookLists& lists) {
+  edit(Extent::kAny, !hooks.empty(), [&](HookLists& lists) {
     for (size_t role = 0; role < kRoles; ++role) {
       HookList& list = lists.by_role[role];
-      std::erase_if(list, [&](const auto& entry) { return goes(*entry); });
+      const bool placed = succeed_in_place(list, added.by_role[role]);
+      std::erase_if(
+          list, [&](const auto& entry) { return !is_added.contains(entry.get()) && goes(*entry); });
+      if (placed) continue;
       const auto place =
           std::ranges::find_if(list, [](const auto& entry) { return !entry->options.prepend; });
       list.insert(place, added.by_role[role].begin(), added.by_role[role].end());
@@ -129,22 +155,57 @@ std::vector<HookHandle> HookTable::replace(absl::FunctionRef<bool(const HookEntr
   return handles;
 }
 
-void HookTable::assign(const HookTable& source, bool rebuilt) {
+void HookTable::restore(const std::shared_ptr<const HookLists>& before, Filter concerned) {
+  if (before == lists()) return;
+  const bool adds_hook = before && (roles_in(*before) & kHookFlags) != 0 && !watchers.any_seal();
+  edit(Extent::kAny, adds_hook, [&](HookLists& lists) {
+    for (size_t role = 0; role < kRoles; ++role) {
+      HookList restored = before ? before->by_role[role] : HookList();
+      std::erase_if(restored,
+                    [&](const auto& entry) { return !concerned(*entry) && !entry->position; });
+      const absl::flat_hash_set<std::shared_ptr<HookEntry>> present(restored.begin(),
+                                                                    restored.end());
+      for (const auto& entry : lists.by_role[role]) {
+        if (concerned(*entry) || present.contains(entry)) continue;
+        restored.insert(entry->options.prepend ? restored.begin() : restored.end(), entry);
+      }
+      lists.by_role[role] = std::move(restored);
+    }
+  });
+}
+
+void HookTable::assign(const HookTable& source, bool rebuilt,
+                       absl::FunctionRef<Action(HookEntry&, HookEntry*)> copy_action) {
   const auto theirs = source.lists();
   const auto ours = lists();
   if (!theirs && !ours) return;
   HookLists copies;
   for (size_t role = 0; theirs && role < kRoles; ++role) {
+    // A constructor's hook may capture `this` and leave its handle in a member, so a rebuilt module
+    // is better off with its own than with a copy.
+    absl::flat_hash_map<uint64_t, std::shared_ptr<HookEntry>> by_ordinal;
+    if (rebuilt && ours) {
+      for (const auto& entry : ours->by_role[role]) by_ordinal[entry->ordinal] = entry;
+    }
     for (const auto& entry : theirs->by_role[role]) {
-      auto copy = rebuilt && ours ? twin_of(*entry, *ours) : nullptr;
+      auto twin = by_ordinal.contains(entry->ordinal) ? by_ordinal[entry->ordinal] : nullptr;
+      if (twin && *twin->type != *entry->type) twin = nullptr;
       // A registered type holds all of its state by value.
-      if (copy && hook_types().find(*entry->type) != nullptr) copy->copy_action_from(*entry);
-      if (!copy) copy = copy_of(*entry);
-      if (copy) copies.by_role[role].push_back(std::move(copy));
+      if (twin ? is_savable(*entry) : !entry->options.transient) {
+        Action action = copy_action(*entry, twin.get());
+        if (std::holds_alternative<std::monostate>(action)) continue;
+        if (twin) {
+          twin->set_action(std::move(action));
+        } else {
+          twin = HookEntry::make(entry->role, std::move(action), entry->options, entry->ordinal);
+        }
+      }
+      if (twin) copies.by_role[role].push_back(std::move(twin));
     }
   }
   entries_added_ = std::max<uint64_t>(entries_added_, source.entries_added_);
-  edit((roles_in(copies) & kHookFlags) != 0, [&](HookLists& lists) { lists = copies; });
+  edit(Extent::kAny, (roles_in(copies) & kHookFlags) != 0,
+       [&](HookLists& lists) { lists = copies; });
 }
 
 void HookTable::rebind(Hookable* owner, CallFlags* flags) {
@@ -156,7 +217,7 @@ void HookTable::rebind(Hookable* owner, CallFlags* flags) {
     publish_flags();
   }
   if (!lists()) return;
-  edit(/*adds_hook=*/false, [&](HookLists& lists) {
+  edit(Extent::kAny, /*adds_hook=*/false, [&](HookLists& lists) {
     if (owner == nullptr) lists = {};
   });
 }
@@ -175,8 +236,7 @@ std::vector<HookInfo> HookTable::list_hooks() {
 HookHandle HookTable::handle_of(const std::shared_ptr<HookEntry>& entry) {
   HookHandle handle;
   handle.table_ = weak_from_this();
-  handle.entry_ = entry;
-  handle.fate_ = entry->fate;
+  handle.slot_ = entry->slot;
   return handle;
 }
 
@@ -193,13 +253,9 @@ void HookTable::count_trace(int change) {
   table.publish_flags();
 }
 
-HookedModules hooked_modules(const HookTable& except) {
+HookCensus hook_census(const HookTable& except) {
   const std::scoped_lock lock(edit_mutex());
-  HookedModules result{.additions = census().additions};
-  for (const auto& [table, module] : census().hooked) {
-    if (table != &except) result.modules.push_back(module);
-  }
-  return result;
+  return {census().hooked.size() - census().hooked.count(&except), census().additions};
 }
 
 }  // namespace tenter::detail

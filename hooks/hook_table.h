@@ -5,6 +5,7 @@
 #include <tenter/hookable.h>
 
 #include <array>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -14,8 +15,6 @@
 #include "hooks/watchers.h"
 
 namespace tenter::detail {
-
-using HookList = std::vector<std::shared_ptr<HookEntry>>;
 
 struct HookLists {
   HookList& operator[](Role role) { return by_role[static_cast<size_t>(role)]; }
@@ -28,6 +27,7 @@ struct NewHook {
   Role role;
   Action action;
   HookOptions options;
+  std::shared_ptr<HookEntry> predecessor;  // If any, its handles pass to the new hook.
 };
 
 // In the global flags: some thread wants to know which modules a call reaches.
@@ -38,18 +38,22 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   HookTable(Hookable* owner, CallFlags* flags) : owner_(owner), flags_(flags) {}
 
   HookHandle add(Role role, Action action, HookOptions options);
-  void remove(const HookEntry& entry);
+  void remove(HookEntry& entry);
   void remove_hooks();
-  // In one edit. The new ones keep their order, behind what was prepended and before the rest.
-  std::vector<HookHandle> replace(absl::FunctionRef<bool(const HookEntry&)> goes,
-                                  std::vector<NewHook> hooks);
+  using Filter = absl::FunctionRef<bool(const HookEntry&)>;
+  // In one edit. The new ones keep their order. They stand where their predecessors did if that
+  // allows it, and else behind what was prepended and before the rest.
+  std::vector<HookHandle> replace(Filter goes, std::vector<NewHook> hooks);
+  // Undoes what has happened to the entries that `concerned` picks since the lists were `before`.
+  void restore(const std::shared_ptr<const HookLists>& before, Filter concerned);
   // Replaces all entries by copies of `source`'s, apart from transient ones. With `rebuilt`, this
   // table's own are from the constructor that made the source too, and stand in for their twins.
-  void assign(const HookTable& source, bool rebuilt);
+  void assign(const HookTable& source, bool rebuilt,
+              absl::FunctionRef<Action(HookEntry& entry, HookEntry* twin)> copy_action);
   // Points the table at another module. Without one, it drops its entries.
   void rebind(Hookable* owner, CallFlags* flags);
 
-  // Null if all are empty. An edit makes new lists, so these run without a lock.
+  // Null if all are empty. No edit changes lists that someone holds, so these run without a lock.
   std::shared_ptr<const HookLists> lists() const {
     const std::scoped_lock lock(lists_mutex_);
     return lists_;
@@ -69,16 +73,24 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   static void count_trace(int change);
 
   Watchers watchers;
+  // The module's parameters or children are no longer in the order that its constructor gave them.
+  bool order_edited = false;
+  // By name, the children that a member held when replace_module() replaced them.
+  std::map<std::string, std::weak_ptr<torch::nn::Module>> displaced_children;
 
  private:
+  // A change of one entry keeps that entry's position up to date, takes constant time and throws
+  // nothing. Any other is made on a copy of the lists.
+  enum class Extent : uint8_t { kOneEntry, kAny };
+
   // The only code that changes a list, and it derives the flags before it unlocks.
-  void edit(bool adds_hook, absl::FunctionRef<void(HookLists&)> change);
+  void edit(Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change);
   void publish_flags();
   void settle_name_once(const Hookable& module);
   HookHandle handle_of(const std::shared_ptr<HookEntry>& entry);
 
   mutable SpinLock lists_mutex_;  // Writers hold the edit mutex as well.
-  std::shared_ptr<const HookLists> lists_;
+  std::shared_ptr<HookLists> lists_;
   std::atomic<uint8_t> roles_{0};
   std::atomic<bool> name_settled_{false};
   std::atomic<uint64_t> entries_added_{0};
@@ -88,11 +100,11 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
 
 const std::shared_ptr<HookTable>& global_table();
 
-// The modules of the process that have hooks, and a number that goes up with each hook they get.
-struct HookedModules {
-  std::vector<std::weak_ptr<const torch::nn::Module>> modules;
-  uint64_t additions = 0;
+struct HookCensus {
+  size_t hooked_modules = 0;
+  uint64_t additions = 0;  // Goes up with each hook that any module gets.
 };
-HookedModules hooked_modules(const HookTable& except);
+// Of the whole process, but for one module.
+HookCensus hook_census(const HookTable& except);
 
 }  // namespace tenter::detail

@@ -25,7 +25,10 @@ Hookable& Hookable::operator=(const Hookable& other) {
   const Changing changing(*this, Change::kAssignment);
   torch::nn::Module::operator=(other);
   adopted_ = other.adopted_;
-  table_->assign(*other.table_, /*rebuilt=*/false);
+  followed_ = other.followed_;
+  table_->assign(
+      *other.table_, /*rebuilt=*/false,
+      [](detail::HookEntry& hook, detail::HookEntry* /*twin*/) { return hook.copy_of_action(); });
   return *this;
 }
 
@@ -38,6 +41,7 @@ Hookable& Hookable::operator=(Hookable&& other) {  // NOLINT(*-noexcept-move-*, 
   table_->rebind(this, &flags_);
   other.table_->rebind(&other, &other.flags_);
   adopted_ = std::move(other.adopted_);
+  followed_ = std::move(other.followed_);
   torch::nn::Module::operator=(std::move(other));
   return *this;
 }

@@ -1,9 +1,11 @@
 #include <absl/container/flat_hash_map.h>
 #include <tenter/hookable.h>
 
+#include <cstring>
 #include <mutex>
 #include <typeindex>
 
+#include "hooks/access.h"
 #include "hooks/member_bytes.h"
 
 namespace tenter::detail {
@@ -43,6 +45,23 @@ std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module) {
                                ? sizeof(Hookable)
                                : sizeof(torch::nn::Module) - alignof(torch::nn::Module);
   return {std::string_view(begin, base), std::string_view(base + base_size, begin + *size)};
+}
+
+std::vector<size_t> members_holding(const torch::nn::Module& parent,
+                                    const torch::nn::Module& child) {
+  const torch::nn::Module& body = body_of(parent);
+  const void* const whole_object = dynamic_cast<const void*>(&body);
+  const auto* const begin = static_cast<const char*>(whole_object);
+  std::vector<size_t> offsets;
+  for (const std::string_view bytes : member_bytes(body)) {
+    for (size_t i = 0; i + sizeof(void*) <= bytes.size(); i += sizeof(void*)) {
+      const void* word = nullptr;
+      std::memcpy(static_cast<void*>(&word), &bytes[i], sizeof word);
+      if (word == &child || word == dynamic_cast<const void*>(&child))
+        offsets.push_back(&bytes[i] - begin);
+    }
+  }
+  return offsets;
 }
 
 }  // namespace tenter::detail

@@ -23,30 +23,8 @@ bool mode_would_change(const torch::nn::Module& root, bool on) {
 
 }  // namespace
 
-void Hookable::adopt(std::shared_ptr<torch::nn::Module> layer) {
-  for (const auto& item : layer->named_parameters(false)) parameters_.insert(item.key(), *item);
-  for (const auto& item : layer->named_buffers(false)) register_buffer(item.key(), *item);
-  for (const auto& item : layer->named_children()) register_module(item.key(), *item);
-  adopted_ = std::move(layer);
-}
-
-std::vector<std::shared_ptr<torch::nn::Module>> Hookable::children_not_adopted() const {
-  const auto adopted = adopted_->named_children();
-  std::vector<std::shared_ptr<torch::nn::Module>> others;
-  for (const auto& child : named_children()) {
-    const auto* namesake = adopted.find(child.key());
-    if (namesake == nullptr || *namesake != *child) others.push_back(*child);
-  }
-  return others;
-}
-
-bool Hookable::is_as_adopted() const {
-  return adopted_ && children_not_adopted().empty() &&
-         named_parameters(false).keys() == adopted_->named_parameters(false).keys() &&
-         named_buffers(false).keys() == adopted_->named_buffers(false).keys();
-}
-
 void Hookable::train(bool on) {
+  follow_adopted();
   std::optional<detail::Changing> changing;
   if (mode_would_change(*this, on)) changing.emplace(*this, detail::Change::kMode);
   if (!adopted_) return torch::nn::Module::train(on);
@@ -60,6 +38,7 @@ bool Hookable::is_training() const noexcept {
 
 template <class... Target>
 void Hookable::convert(Target... target) {
+  follow_adopted();
   const detail::Changing changing(*this, detail::Change::kConversion);
   if (!adopted_) return torch::nn::Module::to(target...);
   adopted_->to(target...);

@@ -7,8 +7,11 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <typeinfo>
+
+#include "hooks/hook_entry.h"
 
 namespace tenter::detail {
 
@@ -53,5 +56,14 @@ class NamedTypes {
 };
 
 NamedTypes<HookCodecs>& hook_types();
+
+// Whether files hold it: a hook of a registered type that is not transient.
+bool is_savable(const HookEntry& entry);
+// Empty unless it is, and has not been destroyed.
+std::optional<HookState> saved_state(HookEntry& entry);
+// Undefined unless there is one under `key`.
+at::Tensor tensor_in(const std::optional<HookState>& state, const std::string& key);
+// Empty if the type cannot be a hook of that role.
+Action action_from(const HookCodecs& codecs, Role role, const HookState& state);
 
 }  // namespace tenter::detail

@@ -7,6 +7,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "hooks/access.h"
+#include "hooks/called_children.h"
+
 namespace tenter {
 namespace {
 
@@ -62,12 +65,6 @@ std::string hint_at_deeper(const torch::nn::Module& root, const std::string& nam
   return "";
 }
 
-// By name, which a Hooked shares with its layer.
-bool builds_its_own_children(const torch::nn::Module& module) {
-  return module.name().starts_with("torch::nn::Transformer") ||
-         module.name().starts_with("torch::nn::AdaptiveLogSoftmaxWithLoss");
-}
-
 }  // namespace
 
 void detail::for_each_path(torch::nn::Module& root,
@@ -84,6 +81,7 @@ void detail::for_each_path(torch::nn::Module& root,
     TORCH_CHECK(place.depth <= kMaxPathDepth && count <= kMaxPaths, "tenter: expected at most ",
                 kMaxPathDepth, " levels and ", kMaxPaths, " paths under ", root.name(),
                 ", but it has more. Pass a part of it.");
+    follow_adopted(*place.module);
     visit(place.path, *place.module);
     const auto children = place.module->named_children();
     for (size_t i = children.size(); i-- > 0;) {
@@ -99,17 +97,18 @@ Hookable& find(torch::nn::Module& root, std::string_view path) {
   const torch::nn::Module* builder = nullptr;
   const std::vector<std::string> names = absl::StrSplit(std::string(path), '.', absl::SkipEmpty());
   for (const std::string& name : names) {
+    detail::follow_adopted(*module);
     const auto children = module->named_children();
     TORCH_CHECK(children.contains(name) && children[name], "tenter::find: no module at \"", path,
                 "\": ", module->name(), " has no child \"", name, "\". The nearest names are {",
                 nearest_names(name, children.keys()), "}.", hint_at_deeper(*module, name));
-    TORCH_CHECK(name != "out_proj" || !module->name().starts_with("torch::nn::MultiheadAttention"),
-                "tenter::find: a hook at \"", path,
-                "\" could never run: MultiheadAttention reads the weights of out_proj and never "
-                "calls it. Hook the attention instead, whose first output is out_proj's.");
-    if (builder == nullptr && builds_its_own_children(*module)) builder = module;
+    const std::string obstacle = detail::why_never_called(*module, name);
+    TORCH_CHECK(obstacle.empty(), "tenter::find: a hook at \"", path,
+                "\" could never run: ", obstacle);
+    if (builder == nullptr && detail::builds_its_own_children(*module)) builder = module;
     module = children[name].get();
   }
+  detail::follow_adopted(*module);
   auto* hookable = module->as<Hookable>();
   TORCH_CHECK(hookable, "tenter::find: expected a tenter module at \"", path, "\", but got ",
               module->name(), ", which cannot hold hooks. ",

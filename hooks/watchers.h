@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tenter/detail/changing.h>
+#include <torch/nn/module.h>
 
 #include <atomic>
 #include <list>
@@ -13,7 +14,8 @@ namespace tenter::detail {
 // One for the process: edits are rare, and a call never takes it. No user code runs under it.
 std::mutex& edit_mutex();
 
-// Goes up after every edit of a hook list, and after every other change but a destruction.
+// Goes up after every edit of a hook list, after every other change but a destruction, and when a
+// seal begins or ends.
 extern std::atomic<uint64_t> edit_epoch;
 
 // `label` is what the watcher gave when it subscribed.
@@ -25,6 +27,8 @@ class Watcher {
   virtual void permit(Change /*change*/, size_t /*label*/) const {}
   virtual void changing(Change /*change*/, size_t /*label*/, Deferred& /*callbacks*/) {}
   virtual bool seals() const { return false; }
+
+  const uint64_t number = ++watchers_made;
 };
 
 class Watchers {
@@ -38,8 +42,9 @@ class Watchers {
 
   Subscription subscribe(Watcher& watcher, size_t label);
   void unsubscribe(Subscription subscription);
+  bool empty() const { return items_.empty(); }
 
-  void announce(Change change, Deferred& callbacks);
+  void announce(Change change, Deferred& callbacks, uint64_t unconcerned = 0);
   std::optional<Change> under_way() const;
 
   // Needs no lock.
@@ -52,5 +57,12 @@ class Watchers {
   std::vector<Change> under_way_;
   std::atomic<size_t> seals_{0};
 };
+
+// A stock module has no room for watchers, so they are kept by its address. They hear only of what
+// tenter does to it.
+Watchers::Subscription subscribe_to_stock(const torch::nn::Module* module, Watcher& watcher,
+                                          size_t label);
+void unsubscribe_from_stock(const torch::nn::Module* module, Watchers::Subscription subscription);
+void announce_for_stock(const torch::nn::Module* module, Change change, Deferred& callbacks);
 
 }  // namespace tenter::detail

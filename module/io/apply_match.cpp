@@ -3,8 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <c10/core/InferenceMode.h>
 
-#include <deque>
-
+#include "module/io/load_undo.h"
 #include "module/io/opened_file.h"
 #include "module/io/wording.h"
 
@@ -67,40 +66,37 @@ LoadResult apply_match(torch::nn::Module& root, const Places& places, Match matc
                 text);
   };
   const bool has_post_hooks = has_state_dict_hooks(places, detail::Role::kLoadPost);
-  const auto run_post_hooks = [&] {
-    if (!has_post_hooks) return;
-    for (auto& [key, tensor] : match.tensors) tensor = tensor.defined() ? aligned(tensor) : tensor;
-    run_state_dict_hooks(places, detail::Role::kLoadPost, match.tensors, match.keys);
-  };
-  // A post-hook may excuse keys, but runs only after the copy. So that copy has to be undoable.
-  const bool on_trial = strict && !match.is_exact() && has_post_hooks && problems.empty() &&
-                        !(hooks != nullptr && hooks->adds_parametrizations());
-  if (!on_trial) check();
+  if (!has_post_hooks || !problems.empty()) check();
 
   LoadResult result;
-  {
-    std::deque<detail::Changing> changing;
-    for (const Place& place : places) changing.emplace_back(*place.module, detail::Change::kLoad);
-    if (on_trial) {
-      const StateDict targets = model_tensors(root);
-      StateDict before;
-      for (const auto& [key, target] : targets) {
-        if (match.tensors.contains(key)) before.emplace(key, target.detach().clone());
-      }
-      try {
-        copy_into(targets, match.tensors);
-        run_post_hooks();
-        check();
-      } catch (...) {
-        copy_into(targets, before);
-        throw;
-      }
-    }
+  const auto carry_out = [&] {
+    const Loading loading(root);
     if (hooks != nullptr) hooks->restore_parametrizations();
-    if (!on_trial) copy_into(model_tensors(root), match.tensors);
+    copy_into(model_tensors(root), match.tensors);
     if (hooks != nullptr) result.hooks = hooks->restore_hooks();
+  };
+  if (has_post_hooks) {
+    // One may throw, or excuse keys, but it runs only after the copy. So that has to be undoable.
+    LoadUndo undo(root);
+    for (const auto& [key, target] : model_tensors(root)) {
+      if (hooks != nullptr || match.tensors.contains(key)) undo.keep_values(target);
+    }
+    if (hooks != nullptr) {
+      for (const auto& [target, values] : hooks->inherited()) undo.keep_values(target);
+    }
+    try {
+      carry_out();
+      for (auto& [key, tensor] : match.tensors)
+        tensor = tensor.defined() ? aligned(tensor) : tensor;
+      run_state_dict_hooks(places, detail::Role::kLoadPost, match.tensors, match.keys);
+      check();
+    } catch (...) {
+      undo.restore();
+      throw;
+    }
+  } else {
+    carry_out();
   }
-  if (!on_trial) run_post_hooks();
   static_cast<IncompatibleKeys&>(result) = std::move(match.keys);
   return result;
 }

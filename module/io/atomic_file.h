@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 #include "module/io/descriptor.h"
@@ -8,6 +9,10 @@
 namespace tenter::io {
 
 // Writes beside `path`, and puts the result in its place only once that is whole and on the disk.
+//
+// The draft has no name until then, so a kill leaves nothing. Where the file system has no such
+// files, and just before the rename, it has a name that the next save to `path` tries first. Its
+// writer holds a lock on it, so one without a lock has been left behind, and is removed.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
@@ -20,9 +25,12 @@ class AtomicFile {
   void commit();
 
  private:
-  std::filesystem::path target_, draft_;
-  Descriptor file_;
-  bool committed_ = false;
+  // `create` makes a file of the name that it is given, and returns false if there is one.
+  void name_draft(const auto& create);
+
+  std::filesystem::path target_;
+  std::filesystem::path draft_;  // Empty while there is none of that name.
+  std::optional<Descriptor> file_;
 };
 
 }  // namespace tenter::io

@@ -1,7 +1,6 @@
 #include <tenter/checkpoint.h>
 
 #include "module/io/opened_file.h"
-#include "module/io/stored_state.h"
 #include "module/io/wording.h"
 
 namespace tenter {
@@ -22,10 +21,8 @@ const HookState& Checkpoint::values() const { return data_->values; }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {
   const io::OpenedFile file(path);
-  const auto no_tensor = [](const io::TensorName& /*name*/) { return at::Tensor(); };
   return Checkpoint(std::make_shared<const Checkpoint::Data>(
-      Checkpoint::Data{file.copies(), io::restore_state(file.contents().values, no_tensor),
-                       file.contents().skipped}));
+      Checkpoint::Data{file.copies(), file.values(), file.contents().skipped}));
 }
 
 }  // namespace tenter

@@ -2,6 +2,7 @@
 
 #include "hooks/hook_table.h"
 #include "hooks/named_types.h"
+#include "module/io/formats/text.h"
 #include "module/io/stored_state.h"
 #include "module/io/wording.h"
 #include "module/tools/parametrized.h"
@@ -31,42 +32,68 @@ StoredModule HookSaver::describe(const std::string& path, const Hookable& module
       stored.parametrizations[parameter].push_back({type->name, store(options)});
     }
   }
+  if (detail::table_of(module)->order_edited) {
+    stored.order = module.named_parameters(/*recurse=*/false).keys();
+    std::ranges::copy(module.named_children().keys(), std::back_inserter(stored.order));
+    if (const auto all = detail::Parametrizations::of(module)) {
+      for (const std::string& name : all->named_children().keys()) {
+        stored.order.push_back(join_path(detail::Parametrizations::kKey, name));
+      }
+    }
+  }
   return stored;
 }
 
 std::optional<StoredHook> HookSaver::describe(detail::HookEntry& entry, const std::string& where) {
   if (!is_hook(entry.role) || entry.options.transient) return std::nullopt;
-  const detail::HookEntry::Use use(entry);
-  if (!use) return std::nullopt;
   const auto* type = detail::hook_types().find(*entry.type);
   TORCH_CHECK(type, "tenter: cannot save a hook on ", where,
               ", because its type has no name: ", c10::demangle(entry.type->name()),
               ". Make it a struct and name that with TENTER_REGISTER_HOOK, or register the hook "
               "with {.transient = true} to leave it out of files.");
-  HookState state;
-  if (const auto* hook = std::get_if<Hook>(&use.action())) {
-    type->factory.forward.save(*hook, state);
-  } else {
-    type->factory.backward.save(std::get<BackwardHook>(use.action()), state);
-  }
+  const std::optional<HookState> state = saved_state(entry);
+  if (!state) return std::nullopt;
   return StoredHook{type->name, static_cast<uint8_t>(entry.role), entry.options.prepend,
-                    entry.options.always_call, store(state)};
+                    entry.options.always_call, store(*state)};
+}
+
+HookSaver::Names& HookSaver::names() {
+  if (names_) return *names_;
+  names_.emplace();
+  for (const auto& [name, own] : model_tensors(root_)) {
+    names_->emplace(own.unsafeGetTensorImpl(), TensorName{.name = name, .in_model = true});
+  }
+  return *names_;
+}
+
+std::optional<std::string> HookSaver::name_of(const at::Tensor& tensor) {
+  const auto found = names().find(tensor.unsafeGetTensorImpl());
+  return found == names().end() ? std::nullopt : std::optional(found->second.name);
+}
+
+TensorName HookSaver::add_extra(const at::Tensor& tensor, bool requires_grad) {
+  TensorName fresh{.name = c10::str(kExtraTensorPrefix, extra_tensors_.size()),
+                   .requires_grad = requires_grad};
+  extra_tensors_.emplace(fresh.name, tensor);
+  return fresh;
 }
 
 StoredState HookSaver::store(const HookState& state) {
   return store_state(state, [&](const at::Tensor& tensor) {
-    if (!names_) {
-      names_.emplace();
-      for (const auto& [name, own] : model_tensors(root_)) {
-        names_->emplace(own.unsafeGetTensorImpl(), TensorName{.name = name, .in_model = true});
-      }
-    }
-    const TensorName fresh{.name = c10::str(kHookTensorPrefix, hook_tensors_.size()),
-                           .requires_grad = tensor.requires_grad()};
-    const auto [known, is_new] = names_->emplace(tensor.unsafeGetTensorImpl(), fresh);
-    if (is_new) hook_tensors_.emplace(fresh.name, tensor);
-    return known->second;
+    if (name_of(tensor)) return names().at(tensor.unsafeGetTensorImpl());
+    const auto base = tensor.is_view() && tensor.requires_grad()
+                          ? name_of(at::Tensor(tensor._base()))
+                          : std::nullopt;
+    TORCH_CHECK(!base, "tenter: cannot save a hook that holds a view of ", quote(*base),
+                ", which would come back as a copy. Let it hold that tensor, and take the view "
+                "when it runs.");
+    return names()[tensor.unsafeGetTensorImpl()] = add_extra(tensor, tensor.requires_grad());
   });
+}
+
+StoredState HookSaver::store_copies(const HookState& state) {
+  return store_state(
+      state, [&](const at::Tensor& tensor) { return add_extra(tensor, /*requires_grad=*/false); });
 }
 
 }  // namespace tenter::io

@@ -17,17 +17,24 @@ class HookSaver {
   // Throws if one of them can neither be saved nor left out.
   StoredModule describe(const std::string& path, const Hookable& module);
 
+  // Its tensors are saved apart, even if they are the model's.
+  StoredState store_copies(const HookState& state);
+  // Empty unless it is the model's, or one that a description has named.
+  std::optional<std::string> name_of(const at::Tensor& tensor);
+
   // Those that the descriptions name and that are not the model's.
-  const StateDict& hook_tensors() const { return hook_tensors_; }
+  const StateDict& extra_tensors() const { return extra_tensors_; }
 
  private:
   using Names = absl::flat_hash_map<const void*, TensorName>;
 
   std::optional<StoredHook> describe(detail::HookEntry& entry, const std::string& where);
   StoredState store(const HookState& state);
+  Names& names();
+  TensorName add_extra(const at::Tensor& tensor, bool requires_grad);
 
   const torch::nn::Module& root_;
-  StateDict hook_tensors_;
+  StateDict extra_tensors_;
   // Starts with the model's tensors, once a hook turns out to hold any.
   std::optional<Names> names_;
 };

@@ -8,6 +8,7 @@
 
 #include "module/io/formats/file_error.h"
 #include "module/io/formats/text.h"
+#include "module/io/stored_state.h"
 #include "module/io/wording.h"
 
 namespace tenter::io {
@@ -20,7 +21,7 @@ constexpr std::array kScalarTypes{
 };
 
 // `memory` holds the bytes of its storage.
-at::Tensor tensor_at(const StoredTensor& stored, at::Storage memory) {
+at::Tensor tensor_over(const StoredTensor& stored, at::Storage memory) {
   const at::Tensor empty = at::empty({0}, kScalarTypes.at(stored.dtype - kDtypes.data()));
   const bool has_elements = std::ranges::count(stored.sizes, 0) == 0;
   at::Tensor tensor =
@@ -41,7 +42,12 @@ Dicts map_tensors(const Contents& contents, const auto& make) {
 }  // namespace
 
 OpenedFile::OpenedFile(const std::filesystem::path& path) try
-    : file_(std::make_shared<MappedFile>(path)), contents_(read_contents(file_->bytes())) {
+    : name_(quote(path.native())), files_(std::make_shared<const ReadFiles>(read_files(path))) {
+  views_ = map_tensors(contents(), [&](const StoredTensor& stored) {
+    at::Tensor tensor = view(stored);
+    places_[tensor.unsafeGetTensorImpl()] = stored.place;
+    return tensor;
+  });
 } catch (const FileError& error) {
   TORCH_CHECK(false, "tenter: cannot read ", quote(path.native()), ": ", error.what());
 }
@@ -49,23 +55,50 @@ OpenedFile::OpenedFile(const std::filesystem::path& path) try
 at::Tensor OpenedFile::view(const StoredTensor& stored) const {
   const at::Tensor bytes = at::from_blob(
       const_cast<char*>(stored.storage.data()), {std::ssize(stored.storage)},
-      [file = file_](void* /*data*/) {}, at::kByte);
-  return tensor_at(stored, bytes.storage());
+      [files = files_](void* /*data*/) {}, at::kByte);
+  return tensor_over(stored, bytes.storage());
 }
 
-Dicts OpenedFile::views() const {
-  return map_tensors(contents_, [&](const StoredTensor& stored) { return view(stored); });
+at::Tensor OpenedFile::extra_tensor(const std::string& name) const {
+  const auto found = contents().extra_tensors.find(name);
+  return found == contents().extra_tensors.end() ? at::Tensor() : view(found->second);
+}
+
+at::Tensor OpenedFile::tensor_at(const std::string& path) const {
+  const size_t dot = path.rfind('.');
+  const auto dict = views_.find(path.substr(0, dot));
+  TORCH_CHECK(dict != views_.end() && dict->second.contains(path.substr(dot + 1)),
+              "the file lacks ", quote(path));
+  return dict->second.at(path.substr(dot + 1));
+}
+
+size_t OpenedFile::place_of(const at::Tensor& tensor) const {
+  const auto found = places_.find(tensor.unsafeGetTensorImpl());
+  return found == places_.end() ? SIZE_MAX : found->second;
+}
+
+HookState OpenedFile::values() const {
+  StoredState all = contents().run.values;
+  all.insert(contents().values.begin(), contents().values.end());
+  std::map<std::string, at::Tensor> copies;
+  return restore_state(all, [&](const std::string& /*key*/, const TensorName& tensor) {
+    const at::Tensor stored = extra_tensor(tensor.name);
+    TORCH_CHECK(stored.defined(), "tenter: cannot read ", name_, ": it lacks ", quote(tensor.name),
+                ".");
+    at::Tensor& copy = copies[tensor.name];
+    return copy.defined() ? copy : (copy = aligned(stored).clone());
+  });
 }
 
 Dicts OpenedFile::copies() const {
   std::map<std::pair<const char*, size_t>, at::Tensor> storages;
-  return map_tensors(contents_, [&](const StoredTensor& stored) {
+  return map_tensors(contents(), [&](const StoredTensor& stored) {
     at::Tensor& bytes = storages[{stored.storage.data(), stored.storage.size()}];
     if (!bytes.defined()) {
       bytes = at::empty({std::ssize(stored.storage)}, at::kByte);
       stored.storage.copy(static_cast<char*>(bytes.data_ptr()), stored.storage.size());
     }
-    return tensor_at(stored, bytes.storage());
+    return tensor_over(stored, bytes.storage());
   });
 }
 

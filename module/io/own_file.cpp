@@ -1,12 +1,11 @@
 #include "module/io/own_file.h"
 
-#include <tenter/checkpoint.h>
-
 #include <algorithm>
 
 #include "module/io/formats/checksum.h"
 #include "module/io/hook_saver.h"
 #include "module/io/opened_file.h"
+#include "module/io/run_saver.h"
 
 namespace tenter {
 namespace io {
@@ -30,7 +29,7 @@ HeaderEntry entry_for(const std::string& name, const at::Tensor& tensor) {
 
 }  // namespace
 
-OwnFile::OwnFile(const torch::nn::Module& root) {
+OwnFile::OwnFile(const torch::nn::Module& root, const SaveOptions& options) {
   const StateDict model = state_dict(root);
   HookSaver saver(root);
   StoredModules modules;
@@ -42,23 +41,24 @@ OwnFile::OwnFile(const torch::nn::Module& root) {
                     is_new ? saver.describe(place.path, *place.module) : modules.at(first->second));
   }
   modules_ = encode_modules(modules);
+  run_ = encode_run(describe_run(root, options, saver));
 
   for (const auto& [name, tensor] : model) {
-    if (name.starts_with(kHookTensorPrefix)) {
+    if (name.starts_with(kExtraTensorPrefix)) {
       refuse("the name ", quote(name), " is reserved. Rename that tensor.");
     }
     entries_.push_back(entry_for(name, tensor));
   }
-  for (const auto& [name, tensor] : saver.hook_tensors()) {
+  for (const auto& [name, tensor] : saver.extra_tensors()) {
     entries_.push_back(entry_for(name, tensor));
   }
   // Wide elements first, which aligns every tensor without a gap.
   std::ranges::stable_sort(entries_, std::greater(),
                            [](const HeaderEntry& entry) { return entry.dtype->size; });
   for (const HeaderEntry& entry : entries_) {
-    tensors_.push_back((model.contains(entry.name) ? model : saver.hook_tensors()).at(entry.name));
+    tensors_.push_back((model.contains(entry.name) ? model : saver.extra_tensors()).at(entry.name));
   }
-  header_size_ = make_header(entries_, modules_).size();
+  header_size_ = make_header(entries_, modules_, run_).size();
 }
 
 void OwnFile::write_to(AtomicFile& file) {
@@ -74,13 +74,14 @@ void OwnFile::write_to(AtomicFile& file) {
     }
     position += bytes.size();
   }
-  file.write(0, make_header(entries_, modules_));
+  file.write(0, make_header(entries_, modules_, run_));
 }
 
 }  // namespace io
 
-void save(const torch::nn::Module& root, const std::filesystem::path& path) try {
-  io::OwnFile contents(root);
+void save(const torch::nn::Module& root, const std::filesystem::path& path,
+          const SaveOptions& options) try {
+  io::OwnFile contents(root, options);
   io::AtomicFile file(path);
   contents.write_to(file);
   file.commit();

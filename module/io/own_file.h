@@ -1,6 +1,6 @@
 #pragma once
 
-#include <torch/nn/module.h>
+#include <tenter/checkpoint.h>
 
 #include "module/io/atomic_file.h"
 #include "module/io/formats/safetensors.h"
@@ -10,14 +10,14 @@ namespace tenter::io {
 // What save() writes. The constructor finds everything that could keep a model from being saved.
 class OwnFile {
  public:
-  explicit OwnFile(const torch::nn::Module& root);
+  explicit OwnFile(const torch::nn::Module& root, const SaveOptions& options = {});
 
   void write_to(AtomicFile& file);
 
  private:
   std::vector<at::Tensor> tensors_;
   std::vector<HeaderEntry> entries_;
-  std::string modules_;
+  std::string modules_, run_;
   size_t header_size_;
 };
 

@@ -20,15 +20,16 @@ StoredState store_state(const HookState& state,
   return stored;
 }
 
-HookState restore_state(const StoredState& stored,
-                        absl::FunctionRef<at::Tensor(const TensorName&)> find_tensor) {
+HookState restore_state(
+    const StoredState& stored,
+    absl::FunctionRef<at::Tensor(const std::string&, const TensorName&)> find_tensor) {
   HookState state;
   for (const auto& item : stored) {
     const auto restore = [&]<class T>(const T& value) {
       if constexpr (std::is_same_v<T, FloatBits>) {
         state.set(item.first, std::bit_cast<double>(value.bits));
       } else if constexpr (std::is_same_v<T, TensorName>) {
-        state.set(item.first, value.name.empty() ? at::Tensor() : find_tensor(value));
+        state.set(item.first, value.name.empty() ? at::Tensor() : find_tensor(item.first, value));
       } else {
         state.set(item.first, value);
       }

@@ -10,7 +10,8 @@ namespace tenter::io {
 
 StoredState store_state(const HookState& state,
                         absl::FunctionRef<TensorName(const at::Tensor&)> name_tensor);
-HookState restore_state(const StoredState& stored,
-                        absl::FunctionRef<at::Tensor(const TensorName&)> find_tensor);
+HookState restore_state(
+    const StoredState& stored,
+    absl::FunctionRef<at::Tensor(const std::string& key, const TensorName&)> find_tensor);
 
 }  // namespace tenter::io

@@ -1,4 +1,5 @@
 #include <tenter/any_layer.h>
+#include <tenter/clone.h>
 
 namespace tenter::nn {
 
@@ -23,7 +24,11 @@ torch::nn::AnyModule& AnyLayer::any_module() const {
 }
 
 AnyLayer AnyLayer::clone(const std::optional<at::Device>& device) const {
-  return same_type_ != nullptr ? same_type_(module_->clone(device)) : AnyLayer(any_->clone(device));
+  if (same_type_ != nullptr) return same_type_(tenter::clone(*module_, device));
+  // An AnyModule can be given no other module than the clone that it makes itself.
+  std::optional<torch::nn::AnyModule> copy;
+  detail::clone_with(*module_, device, [&] { return copy.emplace(any_->clone(device)).ptr(); });
+  return copy ? *copy : any_->clone(device);
 }
 
 }  // namespace tenter::nn

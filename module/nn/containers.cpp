@@ -3,7 +3,10 @@
 
 #include <algorithm>
 #include <ostream>
+#include <unordered_set>
 
+#include "hooks/access.h"
+#include "hooks/stock_members.h"
 #include "module/nn/in_place.h"
 
 namespace tenter {
@@ -16,6 +19,7 @@ void LayerList::add(std::string name, nn::AnyLayer layer) {
   torch::nn::Module::register_module(name, layer.ptr());
   names_.push_back(std::move(name));
   layers_.push_back(std::move(layer));
+  replaced_.push_back(false);
   in_place_.emplace_back();
   index_layer(size() - 1);
 }
@@ -29,6 +33,7 @@ void LayerList::insert_numbered(size_t index, nn::AnyLayer layer) {
   std::rotate(in_place_.begin() + index, in_place_.end() - 1, in_place_.end());
   for (size_t i = index; i < size(); ++i) {
     torch::nn::Module::replace_module(names_[i], layers_[i].ptr());
+    replaced_[i] = true;
   }
 }
 
@@ -39,12 +44,13 @@ void LayerList::replace_module(const std::string& name, nn::AnyLayer layer) {
   if (index == size()) return;
   if (!layers_[index].maps_tensor_to_tensor()) --untyped_layers_;
   layers_[index] = std::move(layer);
+  replaced_[index] = true;
   index_layer(index);
 }
 
 void LayerList::index_layer(size_t index) {
   if (!layers_[index].maps_tensor_to_tensor()) ++untyped_layers_;
-  in_place_[index] = in_place_form(stock_layer_of(*layers_[index]));
+  in_place_[index] = in_place_form(body_of(*layers_[index]));
 }
 
 void LayerList::check_may_drop_child(const std::string& name) const {
@@ -76,7 +82,7 @@ at::Tensor LayerList::compute_in_place(const at::Tensor& x) {
   at::Tensor y = layers_[0](x);
   for (size_t i = 1; i < layers_.size(); ++i) {
     if (in_place_[i] != nullptr && may_overwrite(y) && is_plain(*layers_[i])) {
-      in_place_[i](stock_layer_of(*layers_[i]), y);
+      in_place_[i](body_of(*layers_[i]), y);
     } else {
       y = layers_[i](y);
     }
@@ -84,19 +90,45 @@ at::Tensor LayerList::compute_in_place(const at::Tensor& x) {
   return y;
 }
 
-void LayerList::clone_into(LayerList& copy, const std::optional<at::Device>& device) const {
-  // The mode goes first, because it spreads to the children that are there.
-  copy.train(is_training());
-  absl::flat_hash_map<const torch::nn::Module*, size_t> first_place;
-  for (size_t i = 0; i < size(); ++i) {
-    const size_t first = first_place.emplace(&*layers_[i], i).first->second;
-    copy.add(names_[i], first == i ? layers_[i].clone(device) : copy.layers_[first]);
+bool LayerList::has_user_members() const {
+  return typeid(*this) != typeid(nn::SequentialImpl) &&
+         typeid(*this) != typeid(nn::AnySequentialImpl) &&
+         typeid(*this) != typeid(nn::ModuleListImpl);
+}
+
+std::string LayerList::kind() const { return has_user_members() ? name() : "a container"; }
+
+// The layers that a constructor has built stay, since its members may hold them too.
+void LayerList::copy_settings_from(const Hookable& source,
+                                   const std::optional<at::Device>& device) {
+  const auto* const list = source.as<LayerList>();
+  if (list == nullptr) return;
+  std::vector<nn::AnyLayer> layers;
+  layers.reserve(list->size());
+  absl::flat_hash_map<const torch::nn::Module*, size_t> first_places;
+  for (size_t i = 0; i < list->size(); ++i) {
+    if (const size_t first = first_places.emplace(&*list->layers_[i], i).first->second;
+        first != i) {
+      layers.push_back(layers[first]);
+      continue;
+    }
+    const bool stays = i < size() && (replaced_[i] || !list->replaced_[i]) &&
+                       Access::kind_of(*layers_[i]) == Access::kind_of(*list->layers_[i]);
+    layers.push_back(stays ? layers_[i] : list->layers_[i].clone(device));
   }
-  for (const auto& child : named_children()) {
-    if (first_place.contains(child->get())) continue;
-    copy.register_module(child.key(), (*child)->clone(device));
+  const Changing changing(*this, Change::kChildren);
+  ModuleDict others;
+  const std::unordered_set<std::string> old_names(names_.begin(), names_.end());
+  for (const auto& child : StockMembers::children(*this)) {
+    if (!old_names.contains(child.key())) others.insert(child.key(), *child);
   }
-  copy.copy_own_state_from(*this, device);
+  StockMembers::children(*this) = others;
+  layers_.clear();
+  names_.clear();
+  in_place_.clear();
+  untyped_layers_ = 0;
+  for (size_t i = 0; i < layers.size(); ++i) add(list->names_[i], std::move(layers[i]));
+  replaced_ = list->replaced_;
 }
 
 }  // namespace detail
@@ -116,22 +148,14 @@ void SequentialImpl::pretty_print(std::ostream& stream) const { stream << "torch
 
 std::shared_ptr<torch::nn::Module> SequentialImpl::clone(
     const std::optional<at::Device>& device) const {
-  if (typeid(*this) != typeid(SequentialImpl) && typeid(*this) != typeid(AnySequentialImpl)) {
-    return LayerList::clone(device);
-  }
-  const auto copy = std::make_shared<AnySequentialImpl>();
-  clone_into(*copy, device);
-  return copy;
+  return clone_as<AnySequentialImpl>(device);
 }
 
 void ModuleListImpl::pretty_print(std::ostream& stream) const { stream << "torch::nn::ModuleList"; }
 
 std::shared_ptr<torch::nn::Module> ModuleListImpl::clone(
     const std::optional<at::Device>& device) const {
-  if (typeid(*this) != typeid(ModuleListImpl)) return LayerList::clone(device);
-  const auto copy = std::make_shared<ModuleListImpl>();
-  clone_into(*copy, device);
-  return copy;
+  return clone_as<ModuleListImpl>(device);
 }
 
 }  // namespace nn

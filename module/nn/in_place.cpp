@@ -1,6 +1,5 @@
 #include "module/nn/in_place.h"
 
-#include <tenter/hookable.h>
 #include <torch/nn/modules/activation.h>
 
 #include <array>
@@ -21,11 +20,6 @@ Activation activation(Form /*stateless*/) {
 }
 
 }  // namespace
-
-const torch::nn::Module& stock_layer_of(torch::nn::Module& layer) {
-  const auto* hookable = layer.as<Hookable>();
-  return hookable != nullptr && hookable->adopted() != nullptr ? *hookable->adopted() : layer;
-}
 
 InPlaceForm in_place_form(const torch::nn::Module& stock_layer) {
   namespace stock = torch::nn;

@@ -7,9 +7,6 @@ namespace tenter::detail {
 
 using InPlaceForm = void (*)(const torch::nn::Module& stock_layer, at::Tensor& x);
 
-// The layer inside a Hooked, or else `layer` itself.
-const torch::nn::Module& stock_layer_of(torch::nn::Module& layer);
-
 // Null unless `stock_layer` is exactly one of those activations.
 InPlaceForm in_place_form(const torch::nn::Module& stock_layer);
 

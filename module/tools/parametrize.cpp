@@ -14,13 +14,15 @@ using detail::ParametrizationList;
 using detail::Parametrizations;
 using detail::update_scope;
 
-std::shared_ptr<void> open_cache(Hookable& module) {
-  return std::make_shared<CachedParametrizations>(module);
-}
-
 std::shared_ptr<ParametrizationList> find_list(const ParameterPath& place) {
   const auto all = Parametrizations::of(place.module);
   return all ? all->list(place.name) : nullptr;
+}
+
+void check_not_cached(const ParameterPath& place) {
+  const auto all = Parametrizations::of(place.module);
+  TORCH_CHECK(!all || !all->cache.is_claimed(), "tenter: cannot edit the parametrizations of ",
+              place.module.name(), " during a call or a CachedParametrizations. Do it afterwards.");
 }
 
 std::shared_ptr<ParametrizationList> expect_list(const ParameterPath& place) {
@@ -76,15 +78,16 @@ void detail::update_scope(torch::nn::Module& module) {
   const bool needed = !Parametrizations::all_under(module).empty();
   if (needed == has_scope(*hookable)) return;
   if (needed) {
-    table.add(Role::kScope, &open_cache, {});
+    table.add(Role::kScope, &open_call_scope, {});
   } else {
     const auto lists = table.lists();
     table.remove(*(*lists)[Role::kScope].front());
   }
 }
 
-StateDict detail::tensors_if_parametrized(Hookable& module, const std::string& name,
-                                          const Steps& steps) {
+detail::ParametrizedTensors detail::tensors_if_parametrized(Hookable& module,
+                                                            const std::string& name,
+                                                            const Steps& steps) {
   const at::NoGradGuard no_grad;
   TORCH_CHECK(name.find('.') == std::string::npos,
               "tenter: expected the name of a parameter, but got a path.");
@@ -94,20 +97,21 @@ StateDict detail::tensors_if_parametrized(Hookable& module, const std::string& n
     if (!list.steps.empty()) try_out(*step, module, list.value(), /*is_first=*/false);
     list.push_back(step);
   }
+  const std::string prefix = c10::str(Parametrizations::kKey, '.', name, '.');
   StateDict tensors;
   for (const auto& own : {list.named_parameters(), list.named_buffers()}) {
     for (const auto& item : own) {
-      tensors[c10::str(Parametrizations::kKey, '.', name, '.', item.key())] =
-          at::empty(item->sizes(), item->options().device(at::kMeta));
+      tensors[prefix + item.key()] = at::empty(item->sizes(), item->options().device(at::kMeta));
     }
   }
-  return tensors;
+  return {std::move(tensors), prefix + list.named_parameters(/*recurse=*/false).back().key()};
 }
 
 void parametrize(torch::nn::Module& root, std::string_view path,
                  const std::shared_ptr<Parametrization>& parametrization) {
   TORCH_CHECK(parametrization, "tenter::parametrize: expected a parametrization, but got null.");
   const ParameterPath place(root, path);
+  check_not_cached(place);
   const at::NoGradGuard no_grad;
   auto list = find_list(place);
   const at::Tensor value = list ? list->value() : expect_parameter(place);
@@ -127,6 +131,7 @@ void parametrize(torch::nn::Module& root, std::string_view path,
     Access::parameter_member(place.module, place.name)->reset();
   }
   list->push_back(parametrization);
+  detail::table_of(place.module)->order_edited = true;
   Parametrizations::of(place.module)->train(place.module.is_training());
   update_scope(place.module);
   update_scope(root);
@@ -142,6 +147,7 @@ at::Tensor parametrized_value(torch::nn::Module& root, std::string_view path) {
 void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
   const ParameterPath place(root, path);
   const auto list = expect_list(place);
+  check_not_cached(place);
   const detail::Changing changing(place.module, detail::Change::kParametrization);
   const at::NoGradGuard no_grad;
   list->eval();
@@ -149,6 +155,7 @@ void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
   parameter.set_data(list->value().detach());
   parameter.mutable_grad().reset();
   Access::parameters(place.module).insert(place.name, parameter);
+  detail::table_of(place.module)->order_edited = true;
   *Access::parameter_member(place.module, place.name) = parameter;
 
   const auto all = Parametrizations::of(place.module);

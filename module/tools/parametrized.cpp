@@ -2,12 +2,9 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include <algorithm>
+#include <atomic>
 
-#include "dispatch/hook_barrier.h"
-
-namespace tenter {
-namespace detail {
+namespace tenter::detail {
 namespace {
 // While it is zero, a call need not look for any.
 constinit std::atomic<size_t> parametrized_modules{0};
@@ -48,18 +45,18 @@ std::shared_ptr<Parametrizations> Parametrizations::of(const torch::nn::Module& 
   return nullptr;
 }
 
-std::vector<std::pair<Hookable*, std::shared_ptr<Parametrizations>>> Parametrizations::all_under(
-    torch::nn::Module& root) {
-  std::vector<std::pair<Hookable*, std::shared_ptr<Parametrizations>>> all;
+std::vector<Parametrizations::Found> Parametrizations::all_under(torch::nn::Module& root) {
+  std::vector<Found> all;
   if (parametrized_modules.load(std::memory_order_relaxed) == 0) return all;
-  std::vector<torch::nn::Module*> modules{&root};
+  std::vector<std::pair<torch::nn::Module*, size_t>> modules{{&root, 0}};
   absl::flat_hash_set<const torch::nn::Module*> seen;
   for (size_t next = 0; next < modules.size(); ++next) {
-    for (const auto& child : modules[next]->children()) {
+    const auto [module, depth] = modules[next];
+    for (const auto& child : module->children()) {
       if (auto found = std::dynamic_pointer_cast<Parametrizations>(child)) {
-        all.emplace_back(modules[next]->as<Hookable>(), std::move(found));
+        all.push_back({module->as<Hookable>(), std::move(found), depth});
       } else if (child && seen.insert(child.get()).second) {
-        modules.push_back(child.get());
+        modules.emplace_back(child.get(), depth + 1);
       }
     }
   }
@@ -82,8 +79,15 @@ void Parametrizations::repeat_on(Hookable& copy) const {
         weight != nullptr && weight->sizes() != list(name)->sizes) {
       weight->set_data(at::randn(list(name)->sizes, weight->options()));
     }
-    for (size_t i = begun ? begun->steps.size() : 0; i < steps.size(); ++i) {
-      parametrize(copy, name, steps[i]->rebuild());
+    for (size_t i = 0; i < steps.size(); ++i) {
+      if (!begun || i >= begun->steps.size()) {
+        parametrize(copy, name, steps[i]->rebuild());
+      } else if (begun->steps[i]->name() == steps[i]->name()) {
+        // A load may have changed those of the constructor's.
+        HookState options;
+        steps[i]->save_options(options);
+        begun->steps[i]->load_options(options);
+      }
     }
   }
 }
@@ -109,57 +113,4 @@ bool register_parametrization_type(std::string name, const std::type_info& type,
   return true;
 }
 
-}  // namespace detail
-
-// Owns one module's members until it is destroyed.
-class CachedParametrizations::Hold {
- public:
-  Hold(Hookable& module, std::shared_ptr<detail::Parametrizations> state)
-      : module_(module), state_(std::move(state)), lock_(state_->mutex) {
-    state_->holder = std::this_thread::get_id();
-  }
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
-  ~Hold() {
-    for (const auto& list : state_->named_children()) {
-      detail::Access::parameter_member(module_, list.key())->reset();
-    }
-    state_->holder = std::thread::id();
-  }
-
- private:
-  Hookable& module_;
-  std::shared_ptr<detail::Parametrizations> state_;
-  std::scoped_lock<std::mutex> lock_;
-};
-
-CachedParametrizations::CachedParametrizations(torch::nn::Module& root) {
-  auto all = detail::Parametrizations::all_under(root);
-  if (all.empty()) return;
-  const auto is_held = [](const auto& item) {
-    return item.second->holder == std::this_thread::get_id();
-  };
-  // An outer call's values stand, unless they lack a history that this call needs.
-  const bool needs_grad = at::GradMode::is_enabled() && !detail::HookBarrier::active();
-  std::erase_if(all, [&](const auto& item) {
-    return is_held(item) && (item.second->computed_with_grad || !needs_grad);
-  });
-
-  // All threads lock in one order, and compute in the tree's, which fixes the random numbers.
-  auto by_address = all;
-  std::ranges::sort(by_address);
-  for (const auto& item : by_address) {
-    if (!is_held(item)) holds_.push_back(std::make_unique<Hold>(*item.first, item.second));
-  }
-  for (const auto& [module, state] : all) {
-    for (const auto& list : state->named_children()) {
-      *detail::Access::parameter_member(*module, list.key()) =
-          static_cast<detail::ParametrizationList&>(**list).value();
-    }
-    state->computed_with_grad = at::GradMode::is_enabled();
-  }
-}
-
-CachedParametrizations::~CachedParametrizations() = default;
-
-}  // namespace tenter
+}  // namespace tenter::detail

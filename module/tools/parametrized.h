@@ -3,13 +3,11 @@
 
 #include <tenter/parametrize.h>
 
-#include <atomic>
 #include <map>
-#include <mutex>
-#include <thread>
 
 #include "hooks/access.h"
 #include "hooks/named_types.h"
+#include "module/tools/value_cache.h"
 
 namespace tenter::detail {
 
@@ -39,16 +37,18 @@ class Parametrizations final : public Attachment {
 
   // Null if the module has none.
   static std::shared_ptr<Parametrizations> of(const torch::nn::Module& module);
-  static std::vector<std::pair<Hookable*, std::shared_ptr<Parametrizations>>> all_under(
-      torch::nn::Module& root);
+
+  struct Found {
+    Hookable* module;
+    std::shared_ptr<Parametrizations> parametrizations;
+    size_t depth;
+  };
+  static std::vector<Found> all_under(torch::nn::Module& root);
 
   std::shared_ptr<ParametrizationList> list(const std::string& name) const;
   void repeat_on(Hookable& copy) const override;
 
-  // Held by the thread whose values are in the module's members.
-  std::mutex mutex;
-  std::atomic<std::thread::id> holder;
-  bool computed_with_grad = false;
+  ValueCache cache;
 };
 
 // The module's own, by parameter.
@@ -59,9 +59,14 @@ bool has_scope(const Hookable& module);
 // Makes that so exactly if there are any.
 void update_scope(torch::nn::Module& module);
 
-// What would take the parameter's place in the module's state dict, on the meta device. Prepares
-// `steps`, and leaves the module as it is.
-StateDict tensors_if_parametrized(Hookable& module, const std::string& name, const Steps& steps);
+struct ParametrizedTensors {
+  StateDict tensors;          // On the meta device.
+  std::string last_original;  // The key of the one that the parameter itself becomes.
+};
+// What would take the parameter's place in the module's state dict. Prepares `steps`, and leaves
+// the module as it is.
+ParametrizedTensors tensors_if_parametrized(Hookable& module, const std::string& name,
+                                            const Steps& steps);
 
 NamedTypes<std::shared_ptr<Parametrization> (*)()>& parametrization_types();
 

@@ -116,6 +116,40 @@ TEST_F(Backward, UnlikePythonTheModuleMayChangeItsInputInPlace) {
   EXPECT_EQ(log.take(), "ran");
 }
 
+TEST_F(Backward, AnOutputThatIsAViewOfTheInputSharesItsMemoryAndRefusesToDrift) {
+  nn::Flatten flatten;
+  flatten->register_full_backward_hook([&](BackwardCall& call) {
+    log.add(c10::str(number(call.grad_inputs[0].sum())));
+    call.grad_inputs[0] = call.grad_inputs[0] * 2;
+  });
+  const Tensor given = (x * torch::ones({2, 2, 2})).slice(0, 1);
+  flatten(given).sum().backward({}, /*retain_graph=*/true);
+  EXPECT_EQ(log.take(), "4");
+  EXPECT_EQ(number(x.grad()), 8);
+  EXPECT_EQ(flatten(given).data_ptr(), given.data_ptr());
+  EXPECT_THAT([&] { flatten(given).mul_(3); }, fails_with("BackwardHookGate", "inplace"));
+  const Tensor earlier = flatten(given);
+  given.mul_(3);
+  EXPECT_THAT([&] { earlier.sum(); }, fails_with("BackwardHookGate", "inplace"));
+}
+
+TEST_F(Backward, TwoNamesForOneTensorDoNotDriftApartEither) {
+  Lambda<std::pair<Tensor, Tensor>(const Tensor&)> twice([](const Tensor& a) {
+    const Tensor result = a * 2;
+    return std::pair(result, result);
+  });
+  Lambda<Tensor(const Tensor&, const Tensor&)> overwrite(
+      [](const Tensor& a, const Tensor& b) { return a.mul_(2) + b; });
+  twice.register_full_backward_hook(log.backward_hook("ran"));
+  overwrite.register_full_backward_hook(log.backward_hook("ran"));
+  const auto [first, second] = twice.forward(x);
+  (first * second).backward();
+  EXPECT_EQ(number(x.grad()), 24);
+  EXPECT_THAT([&] { twice.forward(x).first.mul_(3); }, fails_with("inplace"));
+  const Tensor same = x * 1;
+  EXPECT_THAT([&] { overwrite.forward(same, same); }, fails_with("given twice"));
+}
+
 TEST_F(Backward, SecondDerivativesPassThrough) {
   nn::Tanh tanh;
   const auto second = [&] {

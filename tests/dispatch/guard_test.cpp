@@ -184,8 +184,6 @@ TEST(Guard, VerifyFindsWhatNoModuleCanAnnounce) {
     return guard.reason();
   };
   ScalerPair pair;
-  const Scaler still_held = pair->second;
-  EXPECT_THAT(found(pair, [&] { pair->first = Scaler(); }), HasSubstr("\"first\""));
   EXPECT_THAT(found(pair, [&] { pair->second = Scaler(); }), HasSubstr("assigned"));
   torch::nn::Sequential stock(torch::nn::Linear(2, 2));
   EXPECT_THAT(found(stock, [&] { stock->push_back(Scaler()); }), HasSubstr("other children"));
@@ -213,9 +211,9 @@ class Substitutes : public ::testing::Test {
   Substitution install(SubstituteOptions options = {}) {
     return find(*outer, "0")
         .substitute(
-            [this](const Tensor& x) {
+            [this, first = pair->first->weight, second = pair->second->weight](const Tensor& x) {
               log.add("compiled");
-              return x * 4;
+              return x * first * second;
             },
             options);
   }
@@ -277,7 +275,7 @@ TEST_F(Substitutes, AHookOnAnUnregisteredModuleRuns) {
   Borrower model;
   const Substitution installed = model.substitute([&](const auto& x) {
     log.add("compiled");
-    return x * 2;
+    return x * model.borrowed->weight;
   });
   const HookHandle handle = model.borrowed->register_forward_hook(log.hook("hook"));
   model.forward(leaf(1));

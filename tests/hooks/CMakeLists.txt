@@ -1,1 +1,1 @@
-target_sources(tenter_tests PRIVATE hooks_test.cpp)
+target_sources(tenter_tests PRIVATE clone_test.cpp hooks_test.cpp)

@@ -5,6 +5,7 @@
 #include <optional>
 #include <thread>
 
+#include "tests/support/allocations.h"
 #include "tests/support/expect.h"
 #include "tests/support/modules.h"
 
@@ -107,6 +108,17 @@ TEST(Hooks, EveryCallAfterARegistrationRunsTheHookWhileOtherThreadsEdit) {
   }
   EXPECT_EQ(missed, 0);
   EXPECT_FALSE(module.has_hooks());
+}
+
+TEST(Hooks, AddingOrRemovingOneAllocatesNoMoreAmongMany) {
+  const auto bytes_among = [](int count) {
+    Doubler module;
+    for (int i = 0; i < count; ++i) module->register_forward_hook([](Call&) {});
+    const int64_t before = allocated_bytes();
+    module->register_forward_hook([](Call&) {}, {.prepend = true}).remove();
+    return allocated_bytes() - before;
+  };
+  EXPECT_EQ(bytes_among(1000), bytes_among(1));
 }
 
 TEST(Hooks, AnEmptyFunctionIsRefused) {

@@ -212,6 +212,34 @@ class World {
     saved_ = lasting_copies(tree.lists);
   }
 
+  // A loaded hook takes over from the one with its number, or else from the next that is left.
+  static void replace_lasting(std::vector<ExpectedHook>& list, std::vector<ExpectedHook>& added) {
+    std::vector<size_t> places(added.size(), list.size());
+    for (const bool by_number : {true, false}) {
+      for (size_t i = 0; i < added.size(); ++i) {
+        for (size_t j = 0; places[i] == list.size() && j < list.size(); ++j) {
+          if (list[j].options.transient || std::ranges::count(places, j) != 0 ||
+              (by_number && list[j].number != added[i].number)) {
+            continue;
+          }
+          places[i] = j;
+          added[i].identity = list[j].identity;
+        }
+      }
+    }
+    const bool in_place =
+        std::ranges::is_sorted(places) && std::ranges::count(places, list.size()) == 0;
+    std::vector<ExpectedHook> result;
+    for (size_t j = 0, next = 0; j < list.size(); ++j) {
+      if (list[j].options.transient) result.push_back(list[j]);
+      if (in_place && next < places.size() && places[next] == j) result.push_back(added[next++]);
+    }
+    const auto place = std::ranges::find_if(
+        result, [](const ExpectedHook& hook) { return !hook.options.prepend; });
+    if (!in_place) result.insert(place, added.begin(), added.end());
+    list = result;
+  }
+
   void load_tree(Tree& tree) {
     if (!saved_) return;
     if (tree.seal && std::ranges::any_of(*saved_, any_hook)) {
@@ -219,15 +247,11 @@ class World {
       return;
     }
     const LoadResult result = load(*tree.pair, folder_ / "saved");
-    const auto loaded = lasting_copies(*saved_);
+    auto loaded = lasting_copies(*saved_);
     size_t next = 0;
     for (size_t i = 0; i < 12; ++i) {
-      auto& list = tree.lists.at(i / 4).at(i % 4);
-      const auto& added = loaded.at(i / 4).at(i % 4);
-      std::erase_if(list, [](const ExpectedHook& hook) { return !hook.options.transient; });
-      const auto place = std::ranges::find_if(
-          list, [](const ExpectedHook& hook) { return !hook.options.prepend; });
-      list.insert(place, added.begin(), added.end());
+      auto& added = loaded.at(i / 4).at(i % 4);
+      replace_lasting(tree.lists.at(i / 4).at(i % 4), added);
       for (const ExpectedHook& hook : added) {
         handles_.emplace_back(hook.identity, result.hooks.at(next++).handle);
       }
@@ -243,9 +267,9 @@ class World {
   }
 
   static void substitute(Tree& tree) {
-    tree.substitution = tree.pair->substitute([](const torch::Tensor& x) {
+    tree.substitution = tree.pair->substitute([pair = tree.pair.get()](const torch::Tensor& x) {
       Mark::events.emplace_back(0, nullptr);
-      return x * 4;
+      return x * pair->first->weight * pair->second->weight;
     });
     tree.substitute_retired = false;
   }

@@ -7,6 +7,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include <atomic>
+#include <future>
 #include <latch>
 #include <thread>
 
@@ -163,6 +164,32 @@ TEST(Threads, BackwardHooksCapturesAndParametrizationsServeEachThreadsOwnCall) {
   };
   with(1)();  // LibTorch sets itself up on first use.
   race(50, {with(3), with(5)});
+}
+
+TEST(Threads, ACallMayHandAParametrizedLayerToAnotherThread) {
+  struct Normed : ScalerImpl {
+    at::Tensor* parameter_member(const std::string& /*name*/) override { return &weight; }
+  };
+  const auto inner = std::make_shared<Normed>();
+  Lambda<torch::Tensor(const torch::Tensor&)> outer([&](const torch::Tensor& x) {
+    auto elsewhere = std::async(std::launch::async, [&] { return inner->forward(x); });
+    const torch::Tensor here = inner->forward(x);
+    return here * elsewhere.get();
+  });
+  outer.register_module("inner", inner);
+  drop_connect(outer, "inner.weight", 0);
+  outer.forward(leaf(1)).backward();
+  EXPECT_EQ(number(inner->parameters()[0].grad()), 4);
+  {
+    const torch::NoGradGuard no_grad;
+    const CachedParametrizations cached(outer);
+    EXPECT_EQ(number(std::async(std::launch::async, [&] { return outer.forward(leaf(1)); }).get()),
+              4);
+  }
+  inner->parameters()[0].set_requires_grad(false);
+  const Work whole = [&] { EXPECT_EQ(number(outer.forward(torch::ones({}))), 4); };
+  race(30, {whole, whole, [&] { EXPECT_EQ(number(inner->forward(torch::ones({}))), 2); }});
+  EXPECT_FALSE(inner->weight.defined());
 }
 
 TEST(Leaks, GraphsHooksAndModulesGoAlsoUnderCreateGraph) {

@@ -1,10 +1,9 @@
 target_sources(tenter_tests PRIVATE
-  own_files_test.cpp python_files_test.cpp state_dict_test.cpp stock_test.cpp tools_test.cpp
-  with_cells_test.cpp)
+  crossing_test.cpp own_files_test.cpp python_files_test.cpp reload_test.cpp runs_test.cpp
+  state_dict_test.cpp stock_test.cpp tools_test.cpp with_cells_test.cpp)
 
 find_program(TENTER_PYTHON python3 REQUIRED DOC "A Python with torch, numpy and safetensors")
 set(python_files ${CMAKE_CURRENT_BINARY_DIR}/python_files)
-set(version1 ${CMAKE_CURRENT_SOURCE_DIR}/version1.safetensors)
 add_custom_command(OUTPUT ${python_files}/fits.cuda.old.pt
   COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/write_checkpoints.py ${python_files}
   DEPENDS write_checkpoints.py VERBATIM)
@@ -13,11 +12,12 @@ add_dependencies(tenter_all_tests tenter_python_files)
 
 add_library(tenter_test_files INTERFACE)
 target_compile_definitions(tenter_test_files INTERFACE
-  TENTER_PYTHON_FILES="${python_files}" TENTER_VERSION1_FILE="${version1}")
-target_link_libraries(tenter_tests PRIVATE tenter_test_files)
+  TENTER_PYTHON_FILES="${python_files}" TENTER_SAMPLE_FILES="${CMAKE_CURRENT_SOURCE_DIR}")
+find_package(ZLIB REQUIRED)
+target_link_libraries(tenter_tests PRIVATE tenter_test_files ZLIB::ZLIB)
 
 add_test(NAME OwnFiles.OpenInPython
-         COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/open_in_python.py ${version1})
+         COMMAND ${TENTER_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/open_in_python.py)
 
 # Compiled by their tests, and never linked.
 foreach(name misuse every_layer)

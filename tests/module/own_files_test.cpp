@@ -1,5 +1,8 @@
 // tenter::save and load, and stock archives with hooks.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <tenter/checkpoint.h>
 #include <tenter/guard.h>
 #include <tenter/nn.h>
@@ -10,6 +13,8 @@
 #include <csignal>
 #include <sstream>
 
+#include "module/io/descriptor.h"
+#include "module/io/formats/checksum.h"
 #include "module/io/formats/safetensors.h"
 #include "tests/support/expect.h"
 #include "tests/support/modules.h"
@@ -64,7 +69,7 @@ nn::Sequential bare_model() {
   return model;
 }
 
-// What version1.safetensors holds. It uses every part of the format.
+// What the samples hold. It uses every part of the format.
 nn::Sequential full_model() {
   nn::Sequential model = bare_model();
   load_state_dict(*model, {{"0.weight", torch::tensor(3.0)},
@@ -138,8 +143,10 @@ class OwnFiles : public ::testing::Test {
  protected:
   ScratchFolder folder;
   std::filesystem::path path = folder / "model.safetensors";
-  // Never write this file anew: every release has to open it as it is.
-  std::filesystem::path version1 = TENTER_VERSION1_FILE;
+  // Never write these anew: every release has to open them as they are.
+  std::filesystem::path version1 = TENTER_SAMPLE_FILES "/version1.safetensors";
+  std::filesystem::path archive1 = TENTER_SAMPLE_FILES "/version1.archive";
+  std::filesystem::path version2 = TENTER_SAMPLE_FILES "/version2.safetensors";
 };
 
 TEST_F(OwnFiles, TheFileOfVersion1OpensWithItsHooksAndParametrizations) {
@@ -153,19 +160,37 @@ TEST_F(OwnFiles, TheFileOfVersion1OpensWithItsHooksAndParametrizations) {
   EXPECT_FALSE(model->has_hooks() || find(*model, "0").has_hooks());
 }
 
-TEST_F(OwnFiles, SaveWritesVersion1AlsoAfterALoad) {
-  expect_full_model(full_model());
-  save(*full_model(), path);
-  EXPECT_EQ(read_file(path), read_file(version1));
+TEST_F(OwnFiles, TheArchiveOfVersion1Opens) {
   nn::Sequential model = bare_model();
-  load(*model, path);
-  save(*model, path);
-  EXPECT_EQ(read_file(path), read_file(version1));
+  torch::load(model, archive1.native());
+  expect_full_model(model);
+}
+
+TEST_F(OwnFiles, TheFileOfVersion2OpensAndIsWhatSaveWritesAlsoAfterALoad) {
+  nn::Sequential model = full_model();
+  torch::optim::SGD sgd(model->parameters(), torch::optim::SGDOptions(0).momentum(0.5));
+  for (const Tensor& parameter : model->parameters())
+    parameter.mutable_grad() = torch::ones_like(parameter);
+  sgd.step();
+  HookState values;
+  values.set("epoch", 3);
+  torch::manual_seed(5);
+  save(*model, path, {.optimizer = &sgd, .values = values});
+  const Tensor drawn = torch::rand(2);
+  EXPECT_EQ(read_file(path), read_file(version2));
+
+  nn::Sequential loaded = bare_model();
+  torch::optim::SGD next(loaded->parameters(), 1);
+  EXPECT_EQ(load(*loaded, version2, {.optimizer = &next}).values.get<int>("epoch"), 3);
+  save(*loaded, path, {.optimizer = &next, .values = values});
+  EXPECT_EQ(read_file(path), read_file(version2));
+  EXPECT_TRUE(torch::rand(2).equal(drawn));
+  expect_full_model(loaded);
 }
 
 TEST_F(OwnFiles, LoadingReplacesSavedHooksAndKeepsTheOthers) {
   Scaler module;
-  const HookHandle old = module->register_forward_hook(Scale{5});
+  module->register_forward_hook(Scale{5});
   save(*module, path);
   Log log;
   module->register_forward_hook(AddOne());
@@ -173,7 +198,6 @@ TEST_F(OwnFiles, LoadingReplacesSavedHooksAndKeepsTheOthers) {
   module->register_forward_hook(log.hook("lambda"));
   load(*module, path);
   const LoadResult result = load(*module, path);
-  old.remove();
   module->register_forward_hook(AddOne()).remove();
   EXPECT_EQ(number(module(leaf(1))), 1000);
   EXPECT_EQ(log.take(), "lambda");
@@ -222,11 +246,11 @@ TEST_F(OwnFiles, EverythingWrongIsListedTogetherAndTheModelIsUntouched) {
 
 TEST_F(OwnFiles, AnUnknownHookTypeIsNamedEvenInALenientLoad) {
   io::StoredModules modules{{"", {.hooks = {{"app.Gone", 1, false, false, {}}}}}};
-  write_file(path, io::make_header({}, io::encode_modules(modules)));
+  write_file(path, io::make_header({}, io::encode_modules(modules), io::encode_run({})));
   EXPECT_THAT([&] { load(*Doubler(), path, {.strict = false}); },
               fails_with("\"app.Gone\"", "TENTER_REGISTER_HOOK"));
   modules[""].hooks[0].type = "test.Scale";
-  write_file(path, io::make_header({}, io::encode_modules(modules)));
+  write_file(path, io::make_header({}, io::encode_modules(modules), io::encode_run({})));
   EXPECT_THAT([&] { load(*Doubler(), path); }, fails_with("nothing was saved under \"factor\""));
 }
 
@@ -291,29 +315,46 @@ TEST_F(OwnFiles, AnyDenseTensorUnderAnyNameComesBack) {
 }
 
 TEST_F(OwnFiles, DamageToAnyByteIsRefusedOrHarmless) {
-  const std::string bytes = read_file(version1);
-  size_t refused = 0;
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    write_file(path, std::string(bytes).replace(i, 1, 1, static_cast<char>(bytes[i] + 1)));
-    try {
-      read_checkpoint(path);
-    } catch (const c10::Error&) {
-      ++refused;
-      continue;
+  HookState values;
+  values.set("epoch", 3);
+  save(*full_model(), path, {.values = values});
+  for (const std::string& bytes : {read_file(version1), read_file(path)}) {
+    size_t refused = 0;
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      write_file(path, std::string(bytes).replace(i, 1, 1, static_cast<char>(bytes[i] + 1)));
+      try {
+        read_checkpoint(path);
+      } catch (const c10::Error&) {
+        ++refused;
+        continue;
+      }
+      nn::Sequential model = bare_model();
+      load(*model, path);
+      expect_full_model(model);
     }
-    nn::Sequential model = bare_model();
-    load(*model, path);
-    expect_full_model(model);
+    // All but "format" and "pt".
+    EXPECT_EQ(refused, bytes.size() - 8);
   }
-  // All but "format" and "pt".
-  EXPECT_EQ(refused, bytes.size() - 8);
+}
+
+TEST_F(OwnFiles, TheBytesThatWereCheckedAreTheOnesThatAreUsed) {
+  nn::Linear saved(100, 100);
+  save(*saved, path);
+  const std::string bytes = read_file(path);
+  for (const std::string& other : {std::string(), std::string(bytes.size(), '\0')}) {
+    write_file(path, bytes);
+    nn::Linear model(100, 100);
+    model->register_load_state_dict_pre_hook([&](StateDictCall&) { write_file(path, other); });
+    load(*model, path);
+    EXPECT_TRUE(same(state_dict(*model), state_dict(*saved)));
+  }
 }
 
 TEST_F(OwnFiles, ALaterVersionIsNamed) {
   std::string bytes = read_file(version1);
   const std::string field = R"("tenter.version":"1")";
-  write_file(path, bytes.replace(bytes.find(field), field.size(), R"("tenter.version":"2")"));
-  EXPECT_THAT([&] { read_checkpoint(path); }, fails_with("version \"2\"", "later release"));
+  write_file(path, bytes.replace(bytes.find(field), field.size(), R"("tenter.version":"3")"));
+  EXPECT_THAT([&] { read_checkpoint(path); }, fails_with("version \"3\"", "later release"));
 }
 
 TEST_F(OwnFiles, AKillOrAFullDiskLeavesTheEarlierFileWhole) {
@@ -336,6 +377,38 @@ TEST_F(OwnFiles, AKillOrAFullDiskLeavesTheEarlierFileWhole) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
   EXPECT_EXIT(save_within_limit(SIG_DFL), ::testing::KilledBySignal(SIGXFSZ), "");
   EXPECT_EQ(read_file(path), "earlier");
+  save(*large, path);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST_F(OwnFiles, ASaveRemovesAnAbandonedDraftButNotOneThatIsBeingWritten) {
+  const std::filesystem::path draft =
+      folder / c10::str("tenter-", io::checksum(path.filename().native()), "-0.part");
+  write_file(draft, "draft");
+  {
+    const io::Descriptor writer(open(draft.c_str(), O_WRONLY | O_CLOEXEC));
+    ASSERT_EQ(flock(writer.get(), LOCK_EX), 0);
+    save(*Scaler(), path);
+    EXPECT_EQ(read_file(draft), "draft");
+  }
+  save(*Scaler(), path);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST_F(OwnFiles, SavingKeepsTheModeAndTheOwner) {
+  write_file(path, "earlier");
+  ASSERT_EQ(chmod(path.c_str(), 0664), 0);
+  if (geteuid() == 0) {
+    ASSERT_EQ(chown(path.c_str(), 1234, 5678), 0);
+  }
+  const auto mode_and_owner = [&] {
+    struct stat status{};
+    stat(path.c_str(), &status);
+    return std::tuple(status.st_mode, status.st_uid, status.st_gid);
+  };
+  const auto before = mode_and_owner();
+  save(*Scaler(), path);
+  EXPECT_EQ(mode_and_owner(), before);
 }
 
 TEST_F(OwnFiles, SavingFollowsALinkKeepsAFilePrivateAndNamesABadPlace) {

@@ -46,7 +46,7 @@ auto loading(const std::filesystem::path& path, const LoadOptions& options = {})
 
 TEST(PythonFiles, EveryWayToSaveAStateDictLoads) {
   const auto paths = python_files("fits.");
-  EXPECT_GE(paths.size(), 39);
+  EXPECT_GE(paths.size(), 51);
   for (const auto& path : paths) {
     nn::Sequential model = small_model();
     ASSERT_FALSE(has_pythons_values(model));
@@ -112,10 +112,67 @@ TEST(PythonFiles, SeveralThatFitAreListedAndAKeyChooses) {
   nn::Sequential model = small_model();
   load(*model, python_file("two_fit.pt"), {.key = "ema"});
   EXPECT_TRUE(has_pythons_values(model, 2));
-  EXPECT_THAT(loading(python_file("under_a_name.pt"), {.strict = false}),
-              fails_with("none of the model's keys", "net.0.bias"));
-  load(*model, python_file("under_a_name.pt"), {.key = "state_dict.net"});
+  EXPECT_THAT(loading(python_file("two_prefixes.pt")),
+              fails_with("{\"state_dict.ema\", \"state_dict.model\"}"));
+  load(*model, python_file("two_prefixes.pt"), {.key = "state_dict.model"});
   EXPECT_TRUE(has_pythons_values(model));
+  EXPECT_THAT(loading(python_file("one_part.pt")),
+              fails_with("more than this model", ".key = \"encoder\""));
+  EXPECT_THAT(loading(python_file("lone.pt"), {.strict = false}),
+              fails_with("none of the model's keys"));
+}
+
+TEST(PythonFiles, ADictAsItIsWinsOverOneBehindAPrefix) {
+  nn::Sequential model = small_model();
+  load(*model, python_file("plain_and_prefixed.pt"));
+  EXPECT_TRUE(has_pythons_values(model));
+}
+
+TEST(PythonFiles, ShardsLoadByTheirIndexAndAMissingOrForeignOneIsNamed) {
+  const ScratchFolder folder;
+  std::filesystem::copy(python_file("fits.shards"), folder.path());
+  const std::filesystem::path index = folder / "model.safetensors.index.json";
+  write_file(index, "\xef\xbb\xbf" + read_file(index));
+  nn::Sequential model = small_model();
+  load(*model, index);
+  EXPECT_TRUE(has_pythons_values(model));
+  std::filesystem::rename(folder / "model-1.safetensors", folder / "other.safetensors");
+  EXPECT_THAT(loading(index), fails_with("\"model-1.safetensors\"", "No such file"));
+  write_file(index, R"({"weight_map": {"0.bias": "other.safetensors"}})");
+  EXPECT_THAT(loading(index), fails_with("the index says that it has \"0.bias\""));
+  write_file(index, R"({"weight_map": {"0.bias": "../other.safetensors"}})");
+  EXPECT_THAT(loading(index), fails_with("its own folder"));
+  std::filesystem::remove(index);
+  EXPECT_THAT(loading(folder.path()), fails_with("\"other.safetensors\"", "index"));
+}
+
+TEST(PythonFiles, ADictFromPickleSaveLoads) {
+  nn::Sequential source = small_model();
+  load(*source, python_file("fits.npz"));
+  c10::Dict<std::string, Tensor> dict;
+  for (const auto& [key, tensor] : state_dict(*source)) dict.insert(key, tensor);
+  c10::impl::GenericDict nested(c10::StringType::get(), c10::AnyType::get());
+  nested.insert("models", c10::List<c10::Dict<std::string, Tensor>>({dict}));
+  const ScratchFolder folder;
+  for (const c10::IValue& value : {c10::IValue(dict), c10::IValue(nested)}) {
+    const std::vector<char> bytes = torch::pickle_save(value);
+    write_file(folder / "dict", {bytes.begin(), bytes.end()});
+    nn::Sequential model = small_model();
+    load(*model, folder / "dict");
+    EXPECT_TRUE(has_pythons_values(model));
+  }
+}
+
+TEST(PythonFiles, AFloatMaskFitsABoolBufferAndWeightsTiedByMemoryAreThereOnce) {
+  torch::nn::Module model;
+  const Tensor mask = model.register_buffer("mask", torch::zeros({2, 2}, torch::kBool));
+  const Tensor head = model.register_parameter("head", torch::zeros(3));
+  head.set_data(model.register_parameter("table", torch::zeros(3)));
+  load(model, python_file("mask_and_tie.safetensors"));
+  EXPECT_TRUE(mask.equal(torch::tensor({{true, false}, {true, true}})));
+  EXPECT_EQ(number(head.sum()), 3);
+  EXPECT_THAT([&] { load_state_dict(model, {{"mask", torch::full({2, 2}, 0.5)}}, false); },
+              fails_with("\"mask\"", "do not fit"));
 }
 
 TEST(PythonFiles, AChildNamedModuleKeepsItsPrefixAndHooksStay) {
@@ -135,6 +192,16 @@ TEST(PythonFiles, TheOlderWeightNormLoads) {
   EXPECT_TRUE(fc(torch::ones(3)).allclose(expected, 1e-5, 1e-6));
 }
 
+TEST(PythonFiles, TheOlderSpectralNormLoads) {
+  nn::Linear fc(3, 2);
+  spectral_norm(*fc);
+  fc->eval();
+  load(*fc, python_file("old_spectral_norm.pt"));
+  const Tensor expected =
+      read_checkpoint(python_file("old_spectral_norm.pt")).tensors("run").at("y");
+  EXPECT_TRUE(fc(torch::ones(3)).allclose(expected, 1e-5, 1e-6));
+}
+
 TEST(PythonFiles, WhatCannotBeLoadedGetsItsCauseAndRemedy) {
   for (const char* name : {"whole.zip.pt", "whole.old.pt", "whole_inside.pt"}) {
     EXPECT_THAT(loading(python_file(name)),
@@ -144,7 +211,13 @@ TEST(PythonFiles, WhatCannotBeLoadedGetsItsCauseAndRemedy) {
   EXPECT_THAT(loading(python_file("sparse.pt")),
               fails_with("Missing keys: {\"2.weight\"}", "sparse"));
   EXPECT_THAT(loading(python_file("pickle_dump.pkl")), fails_with("pickle.dump", "torch.save"));
-  EXPECT_THAT(loading(python_file("arrays.npz")), fails_with("no data.pkl"));
+  EXPECT_THAT(loading(python_file("other.zip")), fails_with("no data.pkl"));
+  EXPECT_THAT(loading(python_file("program.pt2")), fails_with(".pt2 archive", "state_dict()"));
+  EXPECT_THAT(loading(python_file("big_endian.npz")),
+              fails_with("\"2.bias\" is a NumPy array", "little-endian"));
+  EXPECT_THAT(loading(python_file("bomb.npz")), fails_with("unpacks to over"));
+  EXPECT_THAT(loading(python_file("needed_dtype.safetensors")),
+              fails_with("\"2.bias\" is a tensor of the dtype \"F8_E8M0\""));
   EXPECT_THAT(loading(python_file("deflated.pt")), fails_with("compressed"));
   EXPECT_THAT(loading(python_file("deep.pt")), fails_with("at most 100 levels"));
   EXPECT_THAT(loading(python_file("doubling.pt")), fails_with("unfold"));
@@ -162,7 +235,7 @@ TEST(PythonFiles, WhatCannotBeLoadedGetsItsCauseAndRemedy) {
   EXPECT_THAT(with_bytes(""), fails_with("empty"));
   EXPECT_THAT(with_bytes("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"),
               fails_with("Git LFS pointer", "git lfs pull"));
-  EXPECT_THAT(with_bytes(R"({"metadata": {}, "weight_map": {}})"), fails_with("shards"));
+  EXPECT_THAT(with_bytes(R"({"metadata": {}, "weight_map": 3})"), fails_with("the index"));
   EXPECT_THAT(with_bytes("<!DOCTYPE html>"), fails_with("web page"));
   EXPECT_THAT(with_bytes("\x1b[2J"), fails_with("expected safetensors", "\\x1b"));
   EXPECT_THAT(with_header("{\"a\":" + std::string(1000, '['), 0), fails_with("at most 100 levels"));
@@ -188,8 +261,8 @@ TEST(PythonFiles, WhatCannotBeLoadedGetsItsCauseAndRemedy) {
 TEST(PythonFiles, ATruncatedOneIsRefusedWhereverItEnds) {
   const ScratchFolder folder;
   nn::Sequential model = small_model();
-  for (const char* name :
-       {"fits.safetensors.bin", "fits.protocol2.zip.pt", "fits.protocol2.old.pt"}) {
+  for (const char* name : {"fits.safetensors.bin", "fits.protocol2.zip.pt", "fits.protocol2.old.pt",
+                           "fits.compressed.npz"}) {
     const std::string bytes = read_file(python_file(name));
     for (size_t size = 0; size < bytes.size(); size += 13) {
       write_file(folder / "cut", bytes.substr(0, size));

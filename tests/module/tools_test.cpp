@@ -88,6 +88,7 @@ TEST(Observe, PairsItsCallbacksAroundHooksAlsoWhenACallThrows) {
 TEST(Observe, ACompiledBodyStaysCompiled) {
   ScalerPair pair;
   const Substitution installed = pair->substitute([](const Tensor& x) { return x * 4; });
+  const torch::NoGradGuard no_grad;
   EXPECT_EQ(summarize(*pair, [&] { pair(leaf(1)); }).rows.size(), 1);
 }
 

@@ -70,6 +70,20 @@ TEST(ToolsOnCells, AHookPointStaysFusedUntilItIsCapturedAtEveryStep) {
   EXPECT_TRUE(rnn->explain(x).fused);
 }
 
+TEST(ToolsOnCells, AGuardAndACloneSeeARecurrentLayersOptions) {
+  ParentImpl parent;
+  Guard guard(parent);
+  parent.rnn(torch::randn({3, 1, 2}));
+  EXPECT_TRUE(guard.verify()) << guard.reason();
+  parent.rnn->options.reverse = true;
+  EXPECT_FALSE(guard.verify());
+  EXPECT_TRUE(clone(parent)->rnn->options.reverse);
+
+  const Guard next(parent);
+  parent.rnn = Recurrent(std::make_shared<StarCell>(2, 3));
+  EXPECT_FALSE(next.valid());
+}
+
 TEST(ToolsOnCells, AFusedSequenceIsOneCallToAnObserver) {
   Recurrent rnn(std::make_shared<NamedGateCell>(), {.fusion = Fusion::kRequired});
   const Summary summary = summarize(*rnn, [&] { rnn(torch::randn({4, 2, 2})); });

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import io
+import json
 import pickle
 import sys
 import warnings
@@ -131,7 +132,6 @@ def write_state_dicts():
 def write_unusual_files():
     state = small_model().state_dict()
     save("two_fit.pt", {"model": state, "ema": {k: v * 2 for k, v in state.items()}})
-    save("under_a_name.pt", {"state_dict": {f"net.{k}": v for k, v in state.items()}})
     save_in_both_formats("whole", small_model())
     save("whole_inside.pt", {"model": small_model(), "random": torch.get_rng_state()})
     save("sparse.pt", {**state, "2.weight": state["2.weight"].to_sparse()})
@@ -148,7 +148,8 @@ def write_unusual_files():
         },
     )
     (folder / "pickle_dump.pkl").write_bytes(pickle.dumps(state))
-    np.savez(folder / "arrays.npz", a=np.arange(3))
+    with zipfile.ZipFile(folder / "other.zip", "w") as archive:
+        archive.writestr("notes.txt", "text")
     with (
         zipfile.ZipFile(folder / "fits.protocol2.zip.pt") as source,
         zipfile.ZipFile(folder / "deflated.pt", "w", zipfile.ZIP_DEFLATED) as target,
@@ -180,6 +181,133 @@ def write_unusual_files():
     )
 
 
+def prefixed(prefix, state, factor=1):
+    return {prefix + key: value * factor for key, value in state.items()}
+
+
+def write_prefixes():
+    state = small_model().state_dict()
+    callbacks = {"ModelCheckpoint{'monitor': 'loss'}": {"score": torch.tensor(0.5)}}
+    lightning = prefixed("model.", state)
+    save("fits.lightning.pt", {"state_dict": lightning, "callbacks": callbacks})
+    save(
+        "fits.with_a_loss.pt",
+        {"state_dict": {**lightning, "loss.weight": torch.ones(2)}},
+    )
+    save("fits.any_prefix.pt", prefixed("student._orig_mod.net.", state))
+    inside = {key.replace(".", "._orig_mod."): value for key, value in state.items()}
+    save("fits.compiled_inside.pt", inside)
+    safetensors.torch.save_file(
+        prefixed("transformer.", state), folder / "fits.prefix.safetensors"
+    )
+    save(
+        "two_prefixes.pt",
+        {"state_dict": {**prefixed("model.", inside), **prefixed("ema.", state, 2)}},
+    )
+    save(
+        "one_part.pt", {**prefixed("encoder.", state), "decoder.weight": torch.ones(1)}
+    )
+    save("plain_and_prefixed.pt", {"plain": state, "other": prefixed("net.", state, 2)})
+
+
+def write_other_formats():
+    state = small_model().state_dict()
+    for name, write in (
+        ("safetensors", safetensors.torch.save_file),
+        ("bin", torch.save),
+    ):
+        shards = folder / (
+            "fits.shards" if name == "safetensors" else "fits.bin_shards"
+        )
+        shards.mkdir(exist_ok=True)
+        places = {key: f"model-{i % 2}.{name}" for i, key in enumerate(sorted(state))}
+        for shard in set(places.values()):
+            write(
+                {k: v for k, v in state.items() if places[k] == shard}, shards / shard
+            )
+        index = {"metadata": {"total_size": 0}, "weight_map": places}
+        (shards / f"model.{name}.index.json").write_text(json.dumps(index, indent=2))
+
+    arrays = {key: value.numpy() for key, value in state.items()}
+    np.savez(folder / "fits.npz", **arrays, note="text", objects=np.array([RunsCode()]))
+    np.savez_compressed(folder / "fits.compressed.npz", **arrays)
+    by_column = {key: np.array(value, order="F") for key, value in arrays.items()}
+    np.savez(folder / "fits.fortran.npz", **by_column)
+    np.savez(
+        folder / "big_endian.npz",
+        **{**arrays, "2.bias": arrays["2.bias"].astype(">f4")},
+    )
+    with zipfile.ZipFile(folder / "bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.npy", bytes(100))
+        archive.filelist[0].file_size = 2**31 - 1
+
+    odd = torch.ones(2).to(torch.float8_e8m0fnu)
+    safetensors.torch.save_file(
+        {**state, "scales": odd}, folder / "fits.odd_dtype.safetensors"
+    )
+    save("fits.odd_dtype.pt", {**state, "scales": odd})
+    safetensors.torch.save_file(
+        {**state, "2.bias": odd}, folder / "needed_dtype.safetensors"
+    )
+    tied = {"mask": torch.ones(2, 2).tril(), "table": torch.ones(3)}
+    safetensors.torch.save_file(tied, folder / "mask_and_tie.safetensors")
+    torch.export.save(
+        torch.export.export(nn.Linear(1, 1), (torch.ones(1),)), folder / "program.pt2"
+    )
+
+
+def write_runs():
+    """Each checkpoint is from after two steps, and the state dict beside it from after three."""
+    optim = torch.optim
+    makers = {
+        "adam": lambda m: optim.Adam(
+            m.parameters(), 0.1, (0.8, 0.9), weight_decay=0.1, amsgrad=True
+        ),
+        "named": lambda m: optim.Adam(
+            reversed(list(m.named_parameters("module"))), 0.1
+        ),
+        "lightning": lambda m: optim.Adam(m.parameters(), 0.1),
+        "two": lambda m: optim.Adam(m.parameters(), 0.1),
+        "adamw": lambda m: optim.AdamW(m.parameters(), 0.1, weight_decay=0.3),
+        "sgd": lambda m: optim.SGD(m.parameters(), 0.1, momentum=0.9, nesterov=True),
+        "rmsprop": lambda m: optim.RMSprop(m.parameters(), 0.1, momentum=0.5),
+        "groups": lambda m: optim.SGD(
+            [
+                {"params": m.second.parameters()},
+                {"params": m.first.parameters(), "lr": 0.25},
+            ],
+            0.1,
+            momentum=0.9,
+        ),
+    }
+    for name, make in makers.items():
+        torch.manual_seed(0)
+        model = nn.Sequential(
+            collections.OrderedDict(
+                first=nn.Linear(3, 3), tanh=nn.Tanh(), second=nn.Linear(3, 3)
+            )
+        )
+        optimizer = make(model)
+        for step in range(3):
+            if step == 2:
+                weights, state = model.state_dict(), optimizer.state_dict()
+                layouts = {
+                    "lightning": {
+                        "state_dict": prefixed("model.", weights),
+                        "optimizer_states": [state],
+                    },
+                    "two": {"model": weights, "one": state, "other": state},
+                }
+                save(
+                    f"resume.{name}.pt",
+                    layouts.get(name, {"model": weights, "optimizer": state}),
+                )
+            optimizer.zero_grad()
+            model(torch.ones(3)).square().sum().backward()
+            optimizer.step()
+        save(f"after.{name}.pt", model.state_dict())
+
+
 def write_norms():
     torch.manual_seed(0)
     model = nn.Sequential(
@@ -209,6 +337,11 @@ def write_norms():
         "old_weight_norm.pt",
         {"model": old.state_dict(), "run": {"y": old(torch.ones(3))}},
     )
+    old = nn.utils.spectral_norm(nn.Linear(3, 2)).eval()
+    save(
+        "old_spectral_norm.pt",
+        {"model": old.state_dict(), "run": {"y": old(torch.ones(3))}},
+    )
 
 
 def write_as_from_a_gpu():
@@ -224,5 +357,8 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     write_state_dicts()
     write_unusual_files()
+    write_prefixes()
+    write_other_formats()
+    write_runs()
     write_norms()
     write_as_from_a_gpu()

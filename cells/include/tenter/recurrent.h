@@ -108,6 +108,13 @@ class RecurrentImpl final : public Hookable {
   fused::CallPlan plan(const detail::Sequence& sequence);
   std::shared_ptr<Hookable> rebuild() const override;
   void check_may_drop_child(const std::string& name) const override;
+  std::string_view option_bytes() const override {
+    return {reinterpret_cast<const char*>(&options), sizeof options};
+  }
+  void copy_settings_from(const Hookable& source,
+                          const std::optional<at::Device>& /*device*/) override {
+    if (const auto* same = source.as<RecurrentImpl>()) options = same->options;
+  }
 
   std::shared_ptr<Cell> cell_;
   std::atomic<bool> warned_{false};

@@ -68,6 +68,13 @@ class DropIn final : public Layers {
   Arrangement arrangement() const override;
   std::shared_ptr<Hookable> rebuild() const override;
   at::Tensor* parameter_member(const std::string& name) override;
+  std::string_view option_bytes() const override {
+    return {reinterpret_cast<const char*>(&options), sizeof options};
+  }
+  void copy_settings_from(const Hookable& source,
+                          const std::optional<at::Device>& /*device*/) override {
+    if (const auto* same = source.as<DropIn>()) options = same->options;
+  }
 
   std::string description_;
   torch::OrderedDict<std::string, at::Tensor*> members_;  // In the cells.

@@ -4,6 +4,7 @@
 #include <tenter/capture.h>
 #include <tenter/cell.h>
 #include <tenter/checkpoint.h>
+#include <tenter/clone.h>
 #include <tenter/containers.h>
 #include <tenter/global_hooks.h>
 #include <tenter/graph_cache.h>

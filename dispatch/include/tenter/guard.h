@@ -1,14 +1,15 @@
-// Tells compiled code, in one load, whether a model is still what was compiled.
+// Tells compiled code whether a model is still what was compiled.
 //
 //   tenter::Guard guard(*model, {.example = [&] { model(x); }});  // before compiling
 //   auto compiled = compile(model);
 //   ...
-//   return guard.valid() ? compiled(x) : model(x);
+//   return guard.verify() ? compiled(x) : model(x);
 //
 // A guard is valid only while nothing that it watches has hooks. It falls, for good and before the
 // change can be seen, on a hook of any kind, a change of mode, to(), a load, an edit of children, a
-// parametrization or a module's destruction. docs/guards.md has the table. It keeps no module
-// alive, and any thread may ask it.
+// parametrization, an assignment to one of tenter's holders or a module's destruction. valid() asks
+// that in one load; verify() also finds what C++ cannot announce. docs/guards.md has the table. A
+// guard keeps no module alive, and any thread may ask it.
 #pragma once
 
 #include <tenter/hookable.h>

@@ -1,11 +1,12 @@
-// A promise that no hooks will come.
+// A promise that no hooks will come, and that no member will be assigned to.
 //
 //   const tenter::Seal sealed = tenter::seal(*model);
 //   model->fc->register_forward_hook(hook);  // throws, and names the module
 //
 // While a seal lives, registering a hook on one of its modules throws, and so does registering a
 // global hook, editing their children, or assigning to one of them. Observers are still allowed.
-// A module may have several seals. A seal keeps no module alive, and may end on any thread.
+// Substitutes and graph caches take the promise at its word, and stop comparing members at each
+// call. A module may have several seals. A seal keeps no module alive, and may end on any thread.
 #pragma once
 
 #include <tenter/hookable.h>

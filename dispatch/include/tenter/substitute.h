@@ -4,9 +4,11 @@
 //       [&](const torch::Tensor& x) { return compiled(x); });
 //
 // The compiled body must compute what the original does. Hooks on the module itself run around it.
-// The original runs while there is a hook inside or a global one, or while a mode is not what it
-// was; after that the compiled body is back. After to(), a load, an edit of children or a
-// parametrization, the original runs for good. A copy of the module has no substitute.
+// The original runs while there is a hook inside or a global one, or while a mode or a member is
+// not what it was; after that the compiled body is back. After to(), a load, an edit of children, a
+// parametrization or a write to a weight that the body may have copied, the original runs for good.
+// So it does in grad mode if the body turns out to have no backward pass. A copy of the module has
+// no substitute.
 #pragma once
 
 #include <tenter/detail/hooked_call.h>
@@ -25,7 +27,7 @@ class [[nodiscard]] Substitution {
 
   void remove() { *this = {}; }
 
-  // Why the original would run now, whatever the call. Empty if nothing stands in the way.
+  // Why the original would run now. Empty if nothing stands in the way.
   std::string reason() const;
 
  private:

@@ -5,7 +5,7 @@
 //   const tenter::ScopedHook scoped = module->register_forward_hook(hook);
 //
 // A handle keeps neither its module nor its hook alive, and may outlive both. Dropping a HookHandle
-// leaves the hook in place.
+// leaves the hook in place. When a load replaces the hook by its saved self, the handle follows.
 #pragma once
 
 #include <tenter/call.h>
@@ -16,9 +16,8 @@
 
 namespace tenter {
 namespace detail {
-class HookEntry;
+class HookSlot;
 class HookTable;
-struct HookFate;
 }  // namespace detail
 
 class HookHandle {
@@ -39,8 +38,7 @@ class HookHandle {
   friend class detail::HookTable;
 
   std::weak_ptr<detail::HookTable> table_;
-  std::weak_ptr<detail::HookEntry> entry_;
-  std::shared_ptr<const detail::HookFate> fate_;
+  std::shared_ptr<const detail::HookSlot> slot_;
 };
 
 // Calls remove() when it is destroyed or assigned to.

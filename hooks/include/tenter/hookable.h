@@ -9,6 +9,7 @@
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/clone.h>
 #include <tenter/detail/changing.h>
 #include <tenter/detail/hidden_forward.h>
 #include <tenter/detail/module_size.h>
@@ -17,6 +18,7 @@
 #include <tenter/state_dict_call.h>
 #include <torch/nn/module.h>
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,10 +33,14 @@ class Substitution;
 struct SubstituteOptions {
   // The compiled body has no backward pass, so the original runs while grad mode is on.
   bool inference_only = false;
+  // It reads the module's own tensors at each call, and has no copy that a write would outdate.
+  bool reads_live_weights = false;
 };
 
 namespace detail {
 struct Access;
+class LayerAccess;
+struct Registered;
 inline const std::shared_ptr<HookTable>& table_of(const Hookable& module);
 }  // namespace detail
 
@@ -83,6 +89,7 @@ class Hookable : public torch::nn::Module {
   const torch::nn::Module* adopted() const noexcept { return adopted_.get(); }
 
   // A module from rebuild(), with copies of this one's tensors, modes and hooks at every depth.
+  // What is shared or tied in this one is so in the copy.
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<at::Device>& device = std::nullopt) const override;
 
@@ -110,6 +117,7 @@ class Hookable : public torch::nn::Module {
   std::shared_ptr<Child> replace_module(const std::string& name, std::shared_ptr<Child> child) {
     check_may_drop_child(name);
     const detail::Changing changing = admit<Child>();
+    note_displaced(name);
     return torch::nn::Module::replace_module(name, std::move(child));
   }
   template <class Child>
@@ -129,28 +137,37 @@ class Hookable : public torch::nn::Module {
   // Presents the parameters, buffers, children and mode of `layer` as this module's own.
   void adopt(std::shared_ptr<torch::nn::Module> layer);
 
-  // Gives a newly built module the tensors, mode and hooks of `source`. The first does so for their
-  // namesakes at every depth; the second leaves the children alone.
-  void copy_tree_from(const torch::nn::Module& source, const std::optional<at::Device>& device);
-  void copy_own_state_from(const Hookable& source, const std::optional<at::Device>& device);
-
  private:
   friend struct detail::Access;
+  friend class detail::LayerAccess;
   friend const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable& module);
+
+  using Shareable = std::enable_shared_from_this<torch::nn::Module>;
+  // libstdc++ calls this for each module that gets a shared_ptr, which is the one place where every
+  // such module's own type is seen. Its size lets a substitute notice an assignment to a member.
+  template <class Count, std::derived_from<Hookable> Own>
+  // NOLINTNEXTLINE(bugprone-reserved-identifier)
+  friend const Shareable* __enable_shared_from_this_base(const Count& /*count*/, Own* module) {
+    [[maybe_unused]] static const bool noted = (detail::note_module_size<Own>(), true);
+    return module;
+  }
 
   // The std::function types that a substitute may have. Empty if only a call can tell.
   virtual std::vector<const std::type_info*> body_types() const { return {}; }
   // Whether a change in the bytes of the subclass means that someone has assigned to a member.
   virtual bool has_user_members() const { return false; }
-  // For clone(): takes over the options of `source`, which may have changed since it was built.
-  virtual void copy_options_from(const Hookable& /*source*/) {}
+  // Otherwise, the bytes of the options that a user may assign to.
+  virtual std::string_view option_bytes() const { return {}; }
+  // For clone(): takes over what may have changed in `source` since it was built, such as options.
+  virtual void copy_settings_from(const Hookable& /*source*/,
+                                  const std::optional<at::Device>& /*device*/) {}
+  // Equal for modules that compute the same from the same state.
+  virtual std::string kind() const { return name(); }
   // Lets a container refuse an edit that would change its list of children but not what it calls.
   virtual void check_may_drop_child(const std::string& /*name*/) const {}
 
   // A stock parent's clone() builds new children and then calls this on each.
-  void clone_(torch::nn::Module& other, const std::optional<at::Device>& device) override {
-    copy_tree_from(other, device);
-  }
+  void clone_(torch::nn::Module& other, const std::optional<at::Device>& device) override;
 
   template <class Child>
   detail::Changing admit() {
@@ -163,6 +180,8 @@ class Hookable : public torch::nn::Module {
   void convert(Target... target);
   std::vector<std::shared_ptr<torch::nn::Module>> children_not_adopted() const;
   bool is_as_adopted() const;
+  void follow_adopted();
+  void note_displaced(const std::string& name);
 
   uint8_t own_flags() const noexcept { return flags_.load(std::memory_order_relaxed); }
   uint8_t call_flags() const noexcept {
@@ -173,6 +192,24 @@ class Hookable : public torch::nn::Module {
   detail::CallFlags flags_{0};
   std::shared_ptr<detail::HookTable> table_;
   std::shared_ptr<torch::nn::Module> adopted_;
+  std::shared_ptr<const detail::Registered> followed_;  // What that had when last looked at.
+};
+
+// A temporary of the statement that reaches into a Hooked's layer. At the end of that statement,
+// the wrapper follows what it did to the layer's parameters, buffers and children.
+class detail::LayerAccess {
+ public:
+  LayerAccess() = default;
+  LayerAccess(const LayerAccess&) = delete;
+  LayerAccess& operator=(const LayerAccess&) = delete;
+  ~LayerAccess() {
+    if (wrapper != nullptr) const_cast<Hookable*>(wrapper)->follow_adopted();
+  }
+
+  // By pointer, or GCC takes the layer for a reference into this temporary.
+  LayerAccess* address() { return this; }
+
+  const Hookable* wrapper = nullptr;
 };
 
 inline const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable& module) {
@@ -182,5 +219,29 @@ inline const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable
 // The module at a dotted path under `root`, which is itself at "". Throws if there is none, or if
 // a hook there could not run.
 Hookable& find(torch::nn::Module& root, std::string_view path);
+
+// As module.as<Layer>(), but a converted layer matches too: the result is then the layer inside it.
+//
+//   if (auto* linear = tenter::as<torch::nn::Linear>(module)) init::zeros_(linear->bias);
+//
+// Calling that one's forward() would skip the hooks; call `module`.
+template <class Layer>
+const auto* as(const torch::nn::Module& module) {
+  const auto* const wrapper = module.as<Hookable>();
+  const auto* const same = module.as<Layer>();
+  return same != nullptr || wrapper == nullptr || wrapper->adopted() == nullptr
+             ? same
+             : wrapper->adopted()->as<Layer>();
+}
+template <class Layer>
+auto* as(torch::nn::Module& module) {
+  return const_cast<decltype(module.as<Layer>())>(as<Layer>(std::as_const(module)));
+}
+// For a shared_ptr, a holder or an element of a container.
+template <class Layer, class Pointer>
+  requires requires(Pointer&& pointer) { static_cast<const torch::nn::Module&>(*pointer); }
+auto* as(Pointer&& pointer) {  // NOLINT(*-missing-std-forward)
+  return as<Layer>(*pointer);
+}
 
 }  // namespace tenter

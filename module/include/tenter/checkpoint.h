@@ -1,7 +1,7 @@
-// Saves a model with its hooks, and loads that or what Python has saved.
+// Saves a model with its hooks, or a whole training run, and loads that or what Python has saved.
 //
-//   tenter::save(*model, "model.safetensors");
-//   tenter::load(*model, "model.safetensors");
+//   tenter::save(*model, "run.safetensors", {.optimizer = &adam});
+//   tenter::load(*model, "run.safetensors", {.optimizer = &adam});
 //   tenter::load(*model, "run.pt");  // from torch.save, perhaps inside a training checkpoint
 //   int64_t epoch = tenter::read_checkpoint("run.pt").values().get<int64_t>("epoch");
 //
@@ -19,16 +19,32 @@
 #include <string>
 #include <vector>
 
+namespace torch::optim {
+class Optimizer;
+}  // namespace torch::optim
+
 namespace tenter {
+
+struct SaveOptions {
+  // One of LibTorch's. The state of the random generators is saved with it.
+  const torch::optim::Optimizer* optimizer = nullptr;
+  HookState values;  // Your own, such as the epoch.
+};
 
 // Writes safetensors, and returns once they are on the disk. Throws before it writes if a hook is
 // neither of a registered type nor transient.
-void save(const torch::nn::Module& root, const std::filesystem::path& path);
+void save(const torch::nn::Module& root, const std::filesystem::path& path,
+          const SaveOptions& options = {});
 
 struct LoadOptions {
   bool strict = true;  // As for load_state_dict().
   // Where the state dict is, as for Checkpoint::tensors(). By default, the one that fits the model.
   std::optional<std::string> key;
+  // Gets the options and the state of the file's, by the names of the parameters. Only then are the
+  // random generators restored.
+  torch::optim::Optimizer* optimizer = nullptr;
+  // Where that is in a checkpoint of Python's. By default, the one that fits.
+  std::optional<std::string> optimizer_key;
 };
 
 struct LoadedHook {
@@ -39,11 +55,12 @@ struct LoadedHook {
 
 struct LoadResult : IncompatibleKeys {
   std::vector<LoadedHook> hooks;
+  HookState values;  // As Checkpoint::values().
 };
 
-// As load_state_dict(), after dropping "module." and "_orig_mod." from the front of all keys. A
-// file from save() also adds its parametrizations, and its hooks replace those that it could have
-// saved.
+// As load_state_dict(), after dropping a prefix that all keys have. A file from save() also adds
+// its parametrizations, and on the modules that it has, its hooks replace those that it could have
+// saved. `path` may be the index of a checkpoint in shards, or their folder.
 LoadResult load(torch::nn::Module& root, const std::filesystem::path& path,
                 const LoadOptions& options = {});
 
@@ -54,7 +71,8 @@ class Checkpoint {
   StateDict tensors(const std::string& key = "") const;
   // The keys of the dicts and lists that hold tensors directly. "" is the top.
   std::vector<std::string> keys() const;
-  // The numbers and strings in dicts, or the metadata of safetensors.
+  // The values that save() was given, the numbers and strings in dicts, or the metadata of
+  // safetensors.
   const HookState& values() const;
 
  private:

@@ -57,8 +57,16 @@ class LayerList : public Module<at::Tensor(const at::Tensor&)> {
  protected:
   void add(std::string name, nn::AnyLayer layer);
   void insert_numbered(size_t index, nn::AnyLayer layer);
-  // Fills an empty `copy` with clones.
-  void clone_into(LayerList& copy, const std::optional<at::Device>& device) const;
+  // For one of tenter's own containers, of which `Empty` makes another.
+  template <class Empty>
+  std::shared_ptr<torch::nn::Module> clone_as(const std::optional<at::Device>& device) const {
+    if (has_user_members()) return Module::clone(device);
+    return clone_with(*this, device, [&] {
+      std::shared_ptr<LayerList> copy = std::make_shared<Empty>();
+      copy->copy_settings_from(*this, device);
+      return copy;
+    });
+  }
 
   at::Tensor compute(const at::Tensor& x) override;
 
@@ -73,11 +81,15 @@ class LayerList : public Module<at::Tensor(const at::Tensor&)> {
   using InPlace = void (*)(const torch::nn::Module& stock_layer, at::Tensor& x);
 
   void check_may_drop_child(const std::string& name) const override;
+  bool has_user_members() const override;
+  void copy_settings_from(const Hookable& source, const std::optional<at::Device>& device) override;
+  std::string kind() const override;
   void index_layer(size_t index);
   at::Tensor compute_in_place(const at::Tensor& x);
 
   std::vector<nn::AnyLayer> layers_;
   std::vector<std::string> names_;
+  std::vector<bool> replaced_;     // The layer in that place is not the first that was put there.
   std::vector<InPlace> in_place_;  // Null for all but activations.
   size_t untyped_layers_ = 0;      // Those that do not map a tensor to a tensor.
 };

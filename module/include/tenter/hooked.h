@@ -42,9 +42,12 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
   // What every object of this class is.
   using Complete = detail::CompleteHooked<Layer, Result(Args...)>;
 
-  // For the layer's other members. Calling its forward() runs none of this module's hooks, and
-  // what is registered on it from now on is not among this module's parameters or children.
-  Layer& layer() const { return *layer_; }
+  // For the layer's other members. Calling its forward() runs none of this module's hooks. If the
+  // statement edits the layer's parameters, buffers or children, this module follows at its end.
+  Layer& layer(detail::LayerAccess* access = detail::LayerAccess().address()) const {
+    if (access != nullptr) access->wrapper = this;
+    return *layer_;
+  }
 
   void reset_parameters() const
     requires requires(Layer& layer) { layer.reset_parameters(); }
@@ -63,10 +66,9 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
 
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<torch::Device>& device = std::nullopt) const override {
-    const std::shared_ptr<HookedImpl> copy =
-        std::make_shared<Complete>(std::dynamic_pointer_cast<Layer>(layer_->clone(device)));
-    copy->copy_tree_from(*this, device);
-    return copy;
+    return detail::clone_with(*this, device, [&]() -> std::shared_ptr<HookedImpl> {
+      return std::make_shared<Complete>(std::dynamic_pointer_cast<Layer>(layer_->clone(device)));
+    });
   }
 
  private:
@@ -90,7 +92,8 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
     return detail::parameter_member_of(*layer_, name);
   }
 
-  void copy_options_from([[maybe_unused]] const Hookable& source) override {
+  void copy_settings_from([[maybe_unused]] const Hookable& source,
+                          const std::optional<at::Device>& /*device*/) override {
     if constexpr (requires(Layer& layer) { layer.options = std::as_const(layer.options); }) {
       if (const auto* same = source.as<HookedImpl>()) layer_->options = same->layer_->options;
     }

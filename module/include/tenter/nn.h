@@ -22,6 +22,11 @@ class HookPointImpl final : public Module<at::Tensor(const at::Tensor&)> {
   at::Tensor compute(const at::Tensor& x) override { return x; }
   std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<HookPointImpl>(); }
 };
-TORCH_MODULE(HookPoint);
+
+class HookPoint : public detail::AnnouncingHolder<HookPointImpl> {
+ public:
+  using Impl = HookPointImpl;
+  using AnnouncingHolder::AnnouncingHolder;
+};
 
 }  // namespace tenter::nn

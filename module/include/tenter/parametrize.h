@@ -6,8 +6,9 @@
 // The state has Python's keys, such as "parametrizations.weight.original0". The value is computed
 // once for each call of `root`, of a Recurrent around the layer, or else of the layer, so a cell
 // stays fused. During such a call the layer's member holds it; between calls that member is
-// undefined, so that nothing can read a stale value. Calls of one parametrized layer from several
-// threads take turns. Like other edits of a model, adding or removing one must not overlap a call.
+// undefined, so that nothing can read a stale value. Calls of one module from several threads
+// take turns, and a call may hand a part of its work to another thread. Like other edits of a
+// model, adding or removing one must not overlap a call.
 #pragma once
 
 #include <tenter/hook_state.h>
@@ -45,6 +46,7 @@ class Parametrization : public torch::nn::Module {
 namespace detail {
 bool register_parametrization_type(std::string name, const std::type_info& type,
                                    std::shared_ptr<Parametrization> (*make)());
+std::shared_ptr<void> open_call_scope(Hookable& module);
 }  // namespace detail
 
 // At namespace scope. Lets files hold a Parametrization, which needs a default constructor.
@@ -92,6 +94,9 @@ class CachedParametrizations {
 
  private:
   class Hold;
+  friend std::shared_ptr<void> detail::open_call_scope(Hookable& module);
+
+  CachedParametrizations(torch::nn::Module& root, bool for_call);
 
   std::vector<std::unique_ptr<Hold>> holds_;
 };

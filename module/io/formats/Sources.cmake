@@ -5,8 +5,9 @@ find_package(ZLIB REQUIRED)
 find_path(LIBZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(LIBZIP_LIBRARY zip REQUIRED)
 
-set(sources contents.cpp file_error.cpp json.cpp pickle.cpp pickled_contents.cpp pickled_tensor.cpp
-            safetensors.cpp stored_module.cpp stored_tensor.cpp torch_legacy.cpp torch_zip.cpp
+set(sources contents.cpp file_error.cpp json.cpp npz.cpp pickle.cpp pickled_contents.cpp
+            pickled_tensor.cpp python_optimizer.cpp safetensors.cpp shard_index.cpp state_json.cpp
+            stored_module.cpp stored_run.cpp stored_tensor.cpp torch_legacy.cpp torch_zip.cpp
             zip_archive.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
 

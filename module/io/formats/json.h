@@ -24,6 +24,13 @@ auto read_json(std::string_view text, const char* what, const auto& read) {
   }
 }
 
+inline const Json::object_t& members(const Json& json) {
+  return json.get_ref<const Json::object_t&>();
+}
+inline const Json::array_t& elements(const Json& json) {
+  return json.get_ref<const Json::array_t&>();
+}
+
 std::string write_json(const Json& json);
 
 }  // namespace tenter::io

@@ -46,6 +46,28 @@ std::vector<const PickleValue*> entries_of(const PickleValue& value) {
   return entries;
 }
 
+// LibTorch's pickler wraps a dict or a list in a call that gives it its TorchScript type.
+const PickleValue& without_type_tags(const PickleValue& tagged) {
+  const PickleValue* value = &tagged;
+  for (int i = 0; i < 2 && value->kind == PickleValue::Kind::kObject; ++i) {
+    const PickleValue& function = *value->origin;
+    if (function.kind != PickleValue::Kind::kGlobal ||
+        function.origin->text != "torch.jit._pickle" || value->arguments->items.empty()) {
+      break;
+    }
+    value = value->arguments->items[0];
+  }
+  return *value;
+}
+
+// Other lists of numbers, such as a history of losses, can be long, and are of no use.
+bool is_list_of_an_optimizer(std::string_view path) {
+  return (path.ends_with(".params") || path.ends_with(".param_names") ||
+          path.ends_with(".betas")) &&
+         path.substr(path.size() - std::min<size_t>(path.size(), 50)).find("param_groups.") !=
+             std::string_view::npos;
+}
+
 class Collector {
  public:
   Collector(const Pickle& pickle, FindStorage find_storage)
@@ -53,19 +75,20 @@ class Collector {
 
   // `value` is under `key` in the container at `parent`.
   // NOLINTNEXTLINE(misc-no-recursion): no deeper than kMaxNesting.
-  void visit(const PickleValue& value, const std::string& parent, std::string_view key,
+  void visit(const PickleValue& tagged, const std::string& parent, std::string_view key,
              bool in_dict, int depth) {
     using enum PickleValue::Kind;
+    const PickleValue& value = without_type_tags(tagged);
     spend(16);
     const bool is_container =
         value.kind == kSequence || value.kind == kDict || value.kind == kObject;
-    if (!is_container && !in_dict) return;
+    if (!is_container && !in_dict && !is_list_of_an_optimizer(parent)) return;
     spend(parent.size() + key.size());
     const std::string path = join_path(parent, key);
     if (!is_container) return keep_scalar(value, path);
     if (auto tensor = as_tensor(value, find_storage_, path)) {
       spend(sizeof(StoredTensor) + 16 * tensor->sizes.size());
-      ++kept_;
+      tensor->place = kept_++;
       if (contents.dicts[parent].emplace(key, *std::move(tensor)).second) return;
       refuse("two tensors in it have the name ", quote(path), ". Save them under different keys.");
     }

@@ -12,8 +12,7 @@ std::optional<StorageId> storage_of_class(std::string_view class_name, std::stri
   const bool untyped = class_name.ends_with("UntypedStorage");
   const Dtype* const dtype =
       find_dtype(&Dtype::storage_class, untyped ? "ByteStorage" : class_name);
-  if (dtype == nullptr) refuse_as_damaged("it names the unknown storage class ", quote(class_name));
-  return StorageId{key, dtype, dtype->size};
+  return StorageId{key, dtype, dtype != nullptr ? dtype->size : 0};
 }
 
 // Protocol 0 has only the id's repr(): ('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)

@@ -13,8 +13,8 @@ namespace tenter::io {
 // The data is outside the pickle, under `key`.
 struct StorageId {
   std::string_view key;
-  const Dtype* dtype;  // Null for a quantized storage.
-  int64_t element_size;
+  const Dtype* dtype;    // Null for a quantized storage, or one of an unknown class.
+  int64_t element_size;  // Zero for the latter.
 };
 
 // Empty unless `value` stands for a storage.

@@ -16,6 +16,7 @@ constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kVersionKey = "tenter.version";
 constexpr const char* kModulesKey = "tenter.modules";
 constexpr const char* kTensorsKey = "tenter.tensors";
+constexpr const char* kRunKey = "tenter.run";
 constexpr const char* kChecksumKey = "tenter.checksum";
 
 using Metadata = std::map<std::string, std::string>;
@@ -28,7 +29,8 @@ std::string fingerprint(const Dtype& dtype, const std::vector<int64_t>& sizes, u
 }
 
 std::string checksum_of_metadata(const Metadata& metadata) {
-  return in_hex(checksum(metadata.at(kTensorsKey), checksum(metadata.at(kModulesKey))));
+  const uint32_t sum = checksum(metadata.at(kTensorsKey), checksum(metadata.at(kModulesKey)));
+  return in_hex(metadata.contains(kRunKey) ? checksum(metadata.at(kRunKey), sum) : sum);
 }
 
 void check_header_size(uint64_t size) {
@@ -48,29 +50,27 @@ std::vector<int64_t> read_counts(const Json& json, const std::string& name) {
   return counts;
 }
 
+// Of a dtype that tenter does not know, only the bytes.
 StoredTensor read_entry(const Json& entry, const std::string& name, Bytes data) {
-  const auto dtype_name = entry.at("dtype").get<std::string>();
-  StoredTensor tensor{.dtype = find_dtype(&Dtype::safetensors, dtype_name)};
-  if (tensor.dtype == nullptr) {
-    refuse(quote(name), " has the dtype ", quote(dtype_name),
-           ", which tenter cannot read. Save it in another.");
-  }
-  tensor.sizes = read_counts(entry.at("shape"), name);
-  const int64_t bytes = count_bytes(*tensor.dtype, tensor.sizes, name);
+  StoredTensor tensor{.dtype =
+                          find_dtype(&Dtype::safetensors, entry.at("dtype").get<std::string>())};
   const std::vector<int64_t> place = read_counts(entry.at("data_offsets"), name);
-  if (place.size() != 2 || place[1] - place[0] != bytes) {
-    refuse_as_damaged("the place of ", quote(name), " does not have the ", bytes,
-                      " bytes that its shape needs");
+  if (place.size() != 2 || place[1] < place[0])
+    refuse_as_damaged(quote(name), " has an impossible place");
+  if (tensor.dtype != nullptr) {
+    tensor.sizes = read_counts(entry.at("shape"), name);
+    const int64_t bytes = count_bytes(*tensor.dtype, tensor.sizes, name);
+    if (place[1] - place[0] != bytes) {
+      refuse_as_damaged("the place of ", quote(name), " does not have the ", bytes,
+                        " bytes that its shape needs");
+    }
+    tensor.strides = row_major_strides(tensor.sizes);
   }
   if (place[1] > std::ssize(data)) {
     refuse_as_damaged(quote(name), " ends at byte ", place[1], " of the data, but there are only ",
                       data.size());
   }
-  tensor.storage = data.substr(place[0], bytes);
-  tensor.strides.assign(tensor.sizes.size(), 1);
-  for (size_t i = tensor.sizes.size(); i-- > 1;) {
-    tensor.strides[i - 1] = tensor.strides[i] * std::max<int64_t>(tensor.sizes[i], 1);
-  }
+  tensor.storage = data.substr(place[0], place[1] - place[0]);
   return tensor;
 }
 
@@ -101,9 +101,11 @@ void check_fingerprints(const StoredTensors& tensors, const Metadata& fingerprin
   }
 }
 
-StoredModules read_own_metadata(const Metadata& metadata, const StoredTensors& tensors) {
-  if (metadata.contains(kVersionKey)) check_format_version(metadata.at(kVersionKey));
-  for (const char* key : {kVersionKey, kModulesKey, kTensorsKey, kChecksumKey}) {
+void read_own_metadata(const Metadata& metadata, const StoredTensors& tensors, Contents& contents) {
+  if (metadata.contains(kVersionKey))
+    contents.version = parse_format_version(metadata.at(kVersionKey));
+  for (const char* key : {kVersionKey, kModulesKey, kTensorsKey, kChecksumKey, kRunKey}) {
+    if (key == kRunKey && contents.version == 1) continue;
     if (!metadata.contains(key)) refuse_as_damaged("its metadata lacks \"", key, '"');
   }
   if (checksum_of_metadata(metadata) != metadata.at(kChecksumKey)) {
@@ -111,7 +113,8 @@ StoredModules read_own_metadata(const Metadata& metadata, const StoredTensors& t
   }
   check_fingerprints(tensors, read_json(metadata.at(kTensorsKey), "the list of checksums",
                                         [](const Json& json) { return json.get<Metadata>(); }));
-  return decode_modules(metadata.at(kModulesKey));
+  contents.modules = decode_modules(metadata.at(kModulesKey));
+  if (metadata.contains(kRunKey)) contents.run = decode_run(metadata.at(kRunKey));
 }
 
 }  // namespace
@@ -124,32 +127,39 @@ Contents read_safetensors(Bytes file) {
   check_header_size(header.size());
   StoredTensors tensors;
   Metadata metadata;
+  Contents contents;
   read_json(header, "the header", [&](const Json& json) {
     for (const auto& [name, entry] : json.get_ref<const Json::object_t&>()) {
       if (name != kMetadataKey) {
-        tensors.emplace(name, read_entry(entry, name, cursor.rest()));
+        if (tensors.emplace(name, read_entry(entry, name, cursor.rest())).first->second.dtype !=
+            nullptr)
+          continue;
+        contents.skipped[name] = "a tensor of the dtype " +
+                                 quote(entry.at("dtype").get<std::string>()) +
+                                 ", which tenter cannot read";
       } else if (!entry.is_null()) {
         metadata = entry.get<Metadata>();
       }
     }
   });
   check_tiling(tensors, cursor.rest());
+  std::erase_if(tensors, [](const auto& item) { return item.second.dtype == nullptr; });
 
-  Contents contents;
   // Any of its keys marks an own file, so that damage to one cannot pass for a file without hooks.
   if (std::ranges::any_of(metadata,
                           [](const auto& item) { return item.first.starts_with("tenter."); })) {
-    contents.modules = read_own_metadata(metadata, tensors);
+    read_own_metadata(metadata, tensors, contents);
   }
   for (auto& [name, tensor] : tensors) {
-    const bool of_a_hook = contents.modules && name.starts_with(kHookTensorPrefix);
-    (of_a_hook ? contents.hook_tensors : contents.dicts[""]).emplace(name, std::move(tensor));
+    const bool is_extra = contents.modules && name.starts_with(kExtraTensorPrefix);
+    (is_extra ? contents.extra_tensors : contents.dicts[""]).emplace(name, std::move(tensor));
   }
   contents.values.insert(metadata.begin(), metadata.end());
   return contents;
 }
 
-std::string make_header(const std::vector<HeaderEntry>& entries, const std::string& modules) {
+std::string make_header(const std::vector<HeaderEntry>& entries, const std::string& modules,
+                        const std::string& run) {
   Json header = Json::object();
   Metadata fingerprints;
   int64_t end = 0;
@@ -165,7 +175,8 @@ std::string make_header(const std::vector<HeaderEntry>& entries, const std::stri
     fingerprints[entry.name] = fingerprint(*entry.dtype, entry.sizes, entry.checksum);
   }
   Metadata metadata{{"format", "pt"},
-                    {kVersionKey, std::string(kFormatVersion)},
+                    {kVersionKey, std::to_string(kFormatVersion)},
+                    {kRunKey, run},
                     {kModulesKey, modules},
                     {kTensorsKey, write_json(fingerprints)}};
   metadata[kChecksumKey] = checksum_of_metadata(metadata);

@@ -17,7 +17,8 @@ struct HeaderEntry {
 };
 
 // All that precedes the bytes of these tensors, in this order. Its size does not depend on their
-// checksums. `modules` is from encode_modules().
-std::string make_header(const std::vector<HeaderEntry>& entries, const std::string& modules);
+// checksums. `modules` is from encode_modules(), and `run` from encode_run().
+std::string make_header(const std::vector<HeaderEntry>& entries, const std::string& modules,
+                        const std::string& run);
 
 }  // namespace tenter::io

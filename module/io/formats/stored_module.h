@@ -1,7 +1,9 @@
 // A module's hooks and parametrizations as a file describes them. docs/saving.md has the format.
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -10,18 +12,20 @@
 
 namespace tenter::io {
 
-inline constexpr std::string_view kFormatVersion = "1";
-// How the names of the tensors that only hooks hold begin.
-inline constexpr std::string_view kHookTensorPrefix = "_tenter_tensor_";
+inline constexpr int kFormatVersion = 2;
+// How the names of the tensors that are not in the state dict begin.
+inline constexpr std::string_view kExtraTensorPrefix = "_tenter_tensor_";
+// How the name of a model's tensor begins in a part that it is not in.
+inline constexpr std::string_view kOutside = "../";
 
 struct FloatBits {
-  bool operator==(const FloatBits&) const = default;
+  auto operator<=>(const FloatBits&) const = default;
 
   uint64_t bits;
 };
 
 struct TensorName {
-  bool operator==(const TensorName&) const = default;
+  auto operator<=>(const TensorName&) const = default;
 
   std::string name;       // Empty for an undefined tensor.
   bool in_model = false;  // The model's own parameter or buffer of that name.
@@ -49,17 +53,24 @@ struct StoredParametrization {
 
 struct StoredModule {
   bool operator==(const StoredModule&) const = default;
+  bool has_hooks_or_parametrizations() const { return !hooks.empty() || !parametrizations.empty(); }
 
   std::vector<StoredHook> hooks;
   // By parameter, each in the order in which they apply.
   std::map<std::string, std::vector<StoredParametrization>> parametrizations;
   // A call of this module computes the parametrized values under it once.
   bool caches = false;
+  // Its parameters, children and parametrized parameters, if a parametrization has moved any.
+  std::vector<std::string> order;
 };
 
-// By path.
+// By path. Version 1 leaves out those that have nothing.
 using StoredModules = std::map<std::string, StoredModule>;
 
+void for_each_tensor_name(StoredModule& module, const std::function<void(TensorName&)>& visit);
+
+// The name of a model's tensor as seen from the module at `path`.
+std::string name_under(const std::string& name, const std::string& path);
 // The part under `path`, with all paths starting from there.
 StoredModules modules_under(const StoredModules& modules, const std::string& path);
 
@@ -68,6 +79,6 @@ std::string encode_modules(const StoredModules& modules);
 StoredModules decode_modules(std::string_view text);
 
 // Throws unless this release can read that version.
-void check_format_version(std::string_view version);
+int parse_format_version(std::string_view version);
 
 }  // namespace tenter::io

@@ -26,6 +26,13 @@ int64_t count_bytes(const Dtype& dtype, const std::vector<int64_t>& sizes, std::
   return std::ranges::count(sizes, 0) != 0 ? 0 : bytes;
 }
 
+std::vector<int64_t> row_major_strides(const std::vector<int64_t>& sizes) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  for (size_t i = sizes.size(); i-- > 1;)
+    strides[i - 1] = strides[i] * std::max<int64_t>(sizes[i], 1);
+  return strides;
+}
+
 void check_bounds(const StoredTensor& tensor, std::string_view name) {
   const bool empty = count_bytes(*tensor.dtype, tensor.sizes, name) == 0;
   bool possible = tensor.sizes.size() == tensor.strides.size() && tensor.offset >= 0;

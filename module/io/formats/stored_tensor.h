@@ -37,11 +37,15 @@ struct StoredTensor {
   Bytes storage;  // Need not be aligned.
   int64_t offset = 0;
   bool conjugated = false, negated = false;
+  size_t place = 0;  // Among the tensors of a pickle, in the order in which it lists them.
 };
 
 // These throw for sizes that no tensor can have.
 int64_t count_bytes(const Dtype& dtype, const std::vector<int64_t>& sizes, std::string_view name);
 // Also if an element lies outside the storage.
 void check_bounds(const StoredTensor& tensor, std::string_view name);
+
+// For sizes that count_bytes() has accepted.
+std::vector<int64_t> row_major_strides(const std::vector<int64_t>& sizes);
 
 }  // namespace tenter::io

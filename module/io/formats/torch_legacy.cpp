@@ -44,7 +44,7 @@ Contents read_torch_legacy(Bytes file) {
   for (const PickleValue* key : keys.root->items) {
     const auto size = element_sizes.find(key->text);
     uint64_t bytes = 0;
-    if (size == element_sizes.end() ||
+    if (size == element_sizes.end() || size->second == 0 ||
         __builtin_mul_overflow(cursor.take<uint64_t>(), size->second, &bytes)) {
       refuse_as_damaged("the storage ", quote(key->text), " has no possible size");
     }

@@ -1,15 +1,19 @@
 #include "module/io/formats/torch_zip.h"
 
 #include "module/io/formats/pickled_contents.h"
-#include "module/io/formats/zip_archive.h"
 
 namespace tenter::io {
 
 bool is_zip(Bytes file) { return file.starts_with("PK\3\4"); }
 
-Contents read_torch_zip(Bytes file) {
-  ZipArchive archive(file);
+Contents read_torch_zip(ZipArchive& archive) {
   const std::string folder = archive.first_folder();
+  if (archive.contains(folder + "archive_format") ||
+      archive.contains("serialized_exported_program.json")) {
+    refuse(
+        "it is a .pt2 archive from torch.export or AOTInductor, which holds a program. In Python, "
+        "call torch.save(model.state_dict(), other_path).");
+  }
   if (archive.contains(folder + "constants.pkl")) {
     refuse(
         "it is a TorchScript archive. If torch::save wrote it, use torch::load. Else, in Python, "

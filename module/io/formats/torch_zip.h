@@ -3,10 +3,11 @@
 #pragma once
 
 #include "module/io/formats/contents.h"
+#include "module/io/formats/zip_archive.h"
 
 namespace tenter::io {
 
 bool is_zip(Bytes file);
-Contents read_torch_zip(Bytes file);
+Contents read_torch_zip(ZipArchive& archive);
 
 }  // namespace tenter::io

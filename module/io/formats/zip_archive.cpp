@@ -53,15 +53,72 @@ zip_int64_t ZipArchive::serve(void* self, void* data, zip_uint64_t size, zip_sou
   }
 }
 
-std::string ZipArchive::first_folder() const {
+std::vector<std::string> ZipArchive::names() const {
+  std::vector<std::string> names;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
     const char* const text = zip_get_name(archive_.get(), i, ZIP_FL_ENC_RAW);
-    const std::string name = text != nullptr ? text : "";
+    names.emplace_back(text != nullptr ? text : "");
+  }
+  return names;
+}
+
+std::string ZipArchive::first_folder() const {
+  for (const std::string& name : names()) {
     if (const size_t slash = name.find('/'); slash != std::string::npos) {
       return name.substr(0, slash + 1);
     }
   }
   return "";
+}
+
+zip_stat_t ZipArchive::stat_of(const std::string& name) const {
+  zip_stat_t stat;
+  if (zip_stat(archive_.get(), name.c_str(), ZIP_FL_ENC_RAW, &stat) != 0) {
+    refuse_as_damaged("it lacks the entry ", quote(name));
+  }
+  return stat;
+}
+
+// Entries that overlapped would let a small file take any time and memory.
+void ZipArchive::spend(size_t bytes, const std::string& name) {
+  if (bytes > unread_bytes_)
+    refuse_as_damaged("its entry ", quote(name), " claims more bytes than there are");
+  unread_bytes_ -= bytes;
+}
+
+void ZipArchive::check_unpacked_size() const {
+  size_t left = (size_t{1} << 30U) + 100 * file_.size();
+  for (const std::string& name : names()) {
+    const size_t size = stat_of(name).size;
+    if (size > left)
+      refuse("it unpacks to over 1 GiB and 100 times its size. Save it without compression.");
+    left -= size;
+  }
+}
+
+bool ZipArchive::is_compressed(const std::string& name) const {
+  return stat_of(name).comp_method != ZIP_CM_STORE;
+}
+
+std::string ZipArchive::unpack(const std::string& name) {
+  constexpr size_t kBestDeflateRatio = 1032;
+  const zip_stat_t stat = stat_of(name);
+  if (stat.comp_method != ZIP_CM_DEFLATE) {
+    refuse("its entry ", quote(name),
+           " is compressed with another method than deflate. Load it in Python and save it again.");
+  }
+  spend(stat.comp_size, name);
+  if (stat.size / kBestDeflateRatio > stat.comp_size) {
+    refuse_as_damaged("its entry ", quote(name), " claims more bytes than it can hold");
+  }
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> entry(
+      zip_fopen_index(archive_.get(), stat.index, 0), zip_fclose);
+  std::string data(stat.size, '\0');
+  if (!entry || zip_fread(entry.get(), data.data(), data.size()) != std::ssize(data) ||
+      checksum(data) != stat.crc) {
+    refuse_as_damaged("its entry ", quote(name), " does not match its checksum");
+  }
+  return data;
 }
 
 bool ZipArchive::contains(const std::string& name) const {
@@ -82,20 +139,13 @@ Bytes ZipArchive::read(const std::string& name) {
   if (const auto known = entries_read_.find(name); known != entries_read_.end()) {
     return known->second;
   }
-  zip_stat_t stat;
-  if (zip_stat(archive_.get(), name.c_str(), ZIP_FL_ENC_RAW, &stat) != 0) {
-    refuse_as_damaged("it lacks the entry ", quote(name));
-  }
+  const zip_stat_t stat = stat_of(name);
   if (stat.comp_method != ZIP_CM_STORE) {
     refuse("its entry ", quote(name),
            " is compressed, which torch.save never does. Load it in Python and save it again.");
   }
   const Bytes data = file_.substr(stat.size == 0 ? 0 : find_data(stat.index, name), stat.size);
-  // Entries that overlapped would let a small file take any time and memory.
-  if (data.size() != stat.size || data.size() > unread_bytes_) {
-    refuse_as_damaged("its entry ", quote(name), " claims more bytes than there are");
-  }
-  unread_bytes_ -= data.size();
+  spend(data.size() == stat.size ? data.size() : SIZE_MAX, name);
   // torch.save writes zero when it is told to leave checksums out.
   if (stat.crc != 0 && checksum(data) != stat.crc) {
     refuse_as_damaged("its entry ", quote(name), " does not match its checksum");

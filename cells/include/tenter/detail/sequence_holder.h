@@ -1,16 +1,16 @@
 #pragma once
 
+#include <tenter/detail/announcing_holder.h>
 #include <tenter/sequence_options.h>
-#include <torch/nn/pimpl.h>
 
 namespace tenter::detail {
 
 // Unlike a stock holder, it takes braced arguments.
 template <class Contained, class StateArgument>
-class SequenceHolder : public torch::nn::ModuleHolder<Contained> {
+class SequenceHolder : public AnnouncingHolder<Contained> {
  public:
   using Impl = Contained;
-  using torch::nn::ModuleHolder<Contained>::ModuleHolder;
+  using AnnouncingHolder<Contained>::AnnouncingHolder;
 
   auto operator()(const at::Tensor& x, const StateArgument& state = {},
                   const SequenceOptions& extra = {}) {

@@ -74,16 +74,50 @@ decltype(auto) lend(Value& held) {
   }
 }
 
+template <class Value>
+void append_tensors(Value& value, std::vector<at::Tensor>& tensors) {
+  using Plain = std::remove_const_t<Value>;
+  const auto append = [&](const at::Tensor& tensor) { tensors.push_back(tensor); };
+  if constexpr (!std::is_const_v<Value>) {
+    for_each_tensor(value, append);
+  } else if constexpr (HoldsTensors<Plain>) {
+    Plain copy = value;
+    for_each_tensor(copy, append);
+  }
+}
+
+template <class... Values>
+std::vector<at::Tensor> tensors_in(Values&... values) {
+  std::vector<at::Tensor> tensors;
+  (append_tensors(values, tensors), ...);
+  return tensors;
+}
+
+template <class Result, class Body, class... Args>
+C10_NOINLINE Result call_substituted(Substitute& substitute, Body& body, Args&&... args) {
+  using Compiled = CompiledBody<Result, Args...>;
+  BodyChoice choice(substitute, typeid(Compiled));
+  if (choice.compiled() == nullptr) return body(std::forward<Args>(args)...);
+  const auto& compiled = *static_cast<const Compiled*>(choice.compiled());
+  if constexpr (HoldsTensors<Result>) {
+    if (at::GradMode::is_enabled() && choice.begin_backward_check(tensors_in(args...))) {
+      if (Result result = compiled(args...); choice.accept_compiled(tensors_in(result)))
+        return result;
+      Result original = body(std::forward<Args>(args)...);
+      choice.compare_with_original(tensors_in(original));
+      return original;
+    }
+  }
+  return compiled(args...);
+}
+
 template <class Result, class Body, class... Args>
 C10_NOINLINE Result call_hooked(Hookable& module, Body body, Args&&... args) {
   HookedCall call(module);
   const auto run_body = [&](Args&&... given) -> Result {
     Substitute* const substitute = call.substitute();
     if (substitute == nullptr) return body(std::forward<Args>(given)...);
-    using Compiled = CompiledBody<Result, Args...>;
-    const BodyChoice choice(*substitute, typeid(Compiled));
-    if (choice.compiled() == nullptr) return body(std::forward<Args>(given)...);
-    return (*static_cast<const Compiled*>(choice.compiled()))(given...);
+    return call_substituted<Result, Body, Args...>(*substitute, body, std::forward<Args>(given)...);
   };
   if (!call.has_audience()) return run_body(std::forward<Args>(args)...);
 

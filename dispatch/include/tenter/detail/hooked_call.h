@@ -13,6 +13,7 @@
 namespace tenter::detail {
 
 class BackwardSetup;
+class HookEntry;
 class Substitute;
 struct HookLists;
 
@@ -148,13 +149,24 @@ class BodyChoice {
   // A std::function of `body_type`, or null for the original.
   const void* compiled() const { return compiled_; }
 
+  // In grad mode, a compiled body has to show once that it has a backward pass. If this returns
+  // true, pass its results to accept_compiled().
+  bool begin_backward_check(const std::vector<at::Tensor>& inputs);
+  // If not, run the original as well. It may leave out the same tensors.
+  bool accept_compiled(const std::vector<at::Tensor>& results);
+  void compare_with_original(const std::vector<at::Tensor>& results);
+
  private:
   struct Rehearsal;
+  struct BackwardCheck;
+
+  void accept_backward();
 
   Substitute& substitute_;
   const BodyChoice* outer_;
   const void* compiled_ = nullptr;
   std::unique_ptr<Rehearsal> rehearsal_;
+  std::unique_ptr<BackwardCheck> check_;
 };
 
 // The one type under which a substitute is kept, however its parameters are spelt.

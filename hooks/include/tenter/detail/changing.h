@@ -1,6 +1,7 @@
 // Announces a change of a module to the guards, seals and substitutes that watch it.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -21,10 +22,15 @@ enum class Change : uint8_t {
   kLoad,
   kChildren,
   kParametrization,
+  kHolder,  // One that held the module has let go of it.
+  kLayer,   // The layer inside a Hooked has edited what it registers.
   kAssignment,
   kMove,
   kDestruction,
 };
+
+// How many guards, seals and substitutes there have been.
+extern std::atomic<uint64_t> watchers_made;
 
 // Guards' callbacks. They run when this is destroyed, so declare it before taking a lock.
 class Deferred {
@@ -41,10 +47,11 @@ class Deferred {
 };
 
 // Make the change while this lives. Guards fall at its start, and one that is made before its end
-// is never valid. Throws if a seal forbids the change.
+// is never valid. Throws if a seal forbids the change. The first `unconcerned` watchers of the
+// process are not told.
 class Changing {
  public:
-  Changing(const Hookable& module, Change change);
+  Changing(const Hookable& module, Change change, uint64_t unconcerned = 0);
   Changing(const Changing&) = delete;
   Changing& operator=(const Changing&) = delete;
   ~Changing();

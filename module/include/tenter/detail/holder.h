@@ -4,7 +4,7 @@
 // is a Complete, a subclass that adds the overloads, and the holder leads to that.
 #pragma once
 
-#include <torch/nn/pimpl.h>
+#include <tenter/detail/announcing_holder.h>
 
 #include <memory>
 #include <type_traits>
@@ -13,8 +13,8 @@
 namespace tenter::detail {
 
 template <class Contained, class Complete>
-class Holder : public torch::nn::ModuleHolder<Contained> {
-  using Base = torch::nn::ModuleHolder<Contained>;
+class Holder : public AnnouncingHolder<Contained> {
+  using Base = AnnouncingHolder<Contained>;
 
   template <class T>
   static constexpr bool kIsModuleItself = torch::detail::is_module_holder_of<T, Contained>::value ||

@@ -21,7 +21,7 @@ struct ShortCall {  // NOLINT(bugprone-crtp-constructor-accessibility): ShortCal
   {
     auto& wrapper = static_cast<Wrapper&>(*this);
     const auto body = [&wrapper](auto&&... held) -> Result {
-      return wrapper.layer().forward(std::forward<decltype(held)>(held)...);
+      return wrapper.layer(nullptr).forward(std::forward<decltype(held)>(held)...);
     };
     return dispatch<Result>(wrapper, body, std::forward<Given>(given)...);
   }

@@ -1,0 +1,97 @@
+// A Hooked registers what its layer has registered, and follows the layer's later edits.
+#include <tenter/hookable.h>
+
+#include <algorithm>
+
+#include "hooks/access.h"
+#include "hooks/stock_members.h"
+
+namespace tenter {
+namespace {
+
+const void* identity_of(const at::Tensor& tensor) {
+  return tensor.defined() ? tensor.unsafeGetTensorImpl() : nullptr;
+}
+const void* identity_of(const std::shared_ptr<torch::nn::Module>& module) { return module.get(); }
+
+bool same_items(const auto& first, const auto& second) {
+  return std::ranges::equal(first, second, [](const auto& a, const auto& b) {
+    return identity_of(*a) == identity_of(*b) && a.key() == b.key();
+  });
+}
+
+// Does to `dict` what has turned `before` into `now`. The rest of it is the wrapper's own.
+template <class Dict>
+void repeat_edits(Dict& dict, const Dict& before, const Dict& now) {
+  for (const auto& item : before) {
+    const auto* const left = now.find(item.key());
+    const bool dropped = left == nullptr || identity_of(*left) == nullptr;
+    if (dropped && identity_of(*item) != nullptr && dict.contains(item.key()))
+      dict.erase(item.key());
+  }
+  for (const auto& item : now) {
+    const auto* const old = before.find(item.key());
+    if (identity_of(*item) == (old != nullptr ? identity_of(*old) : nullptr) ||
+        identity_of(*item) == nullptr)
+      continue;
+    if (auto* const own = dict.find(item.key())) {
+      *own = *item;
+    } else {
+      dict.insert(item.key(), *item);
+    }
+  }
+}
+
+void repeat_edits(torch::nn::Module& wrapper, const detail::Registered& before,
+                  const detail::Registered& now) {
+  using detail::StockMembers;
+  repeat_edits(StockMembers::parameters(wrapper), before.parameters, now.parameters);
+  repeat_edits(StockMembers::buffers(wrapper), before.buffers, now.buffers);
+  repeat_edits(StockMembers::children(wrapper), before.children, now.children);
+}
+
+}  // namespace
+
+void Hookable::adopt(std::shared_ptr<torch::nn::Module> layer) {
+  followed_ = std::make_shared<const detail::Registered>(*layer);
+  repeat_edits(*this, detail::Registered(torch::nn::Module()), *followed_);
+  adopted_ = std::move(layer);
+}
+
+void Hookable::follow_adopted() {
+  using detail::StockMembers;
+  if (!adopted_ || (same_items(followed_->parameters, StockMembers::parameters(*adopted_)) &&
+                    same_items(followed_->buffers, StockMembers::buffers(*adopted_)) &&
+                    same_items(followed_->children, StockMembers::children(*adopted_)))) {
+    return;
+  }
+  const detail::Changing changing(*this, detail::Change::kLayer);
+  const auto before =
+      std::exchange(followed_, std::make_shared<const detail::Registered>(*adopted_));
+  repeat_edits(*this, *before, *followed_);
+}
+
+std::vector<std::shared_ptr<torch::nn::Module>> Hookable::children_not_adopted() const {
+  const auto adopted = adopted_->named_children();
+  std::vector<std::shared_ptr<torch::nn::Module>> others;
+  for (const auto& child : named_children()) {
+    const auto* namesake = adopted.find(child.key());
+    if (namesake == nullptr || *namesake != *child) others.push_back(*child);
+  }
+  return others;
+}
+
+bool Hookable::is_as_adopted() const {
+  return adopted_ && children_not_adopted().empty() &&
+         named_parameters(false).keys() == adopted_->named_parameters(false).keys() &&
+         named_buffers(false).keys() == adopted_->named_buffers(false).keys();
+}
+
+// What the wrapper shows is a view of its layer, so bringing that up to date is no change to it.
+void detail::follow_adopted(const torch::nn::Module& module) {
+  if (const auto* hookable = module.as<Hookable>()) {
+    Access::follow_adopted(const_cast<Hookable&>(*hookable));
+  }
+}
+
+}  // namespace tenter

@@ -1,0 +1,111 @@
+#include "hooks/clone_tensors.h"
+
+#include "hooks/access.h"
+#include "hooks/named_types.h"
+#include "hooks/stock_members.h"
+
+namespace tenter::detail {
+namespace {
+
+// Makes `tensor` the module's parameter, for its body too.
+void replace_parameter(torch::nn::Module& module, const std::string& name,
+                       const at::Tensor& tensor) {
+  const at::Tensor old = std::exchange(StockMembers::parameters(module)[name], tensor);
+  if (auto* hookable = module.as<Hookable>()) {
+    at::Tensor* const member = Access::parameter_member(*hookable, name);
+    if (member != nullptr && member->is_same(old)) *member = tensor;
+    torch::nn::Module& body = body_of(module);
+    if (at::Tensor* own = StockMembers::parameters(body).find(name)) *own = tensor;
+    follow_adopted(module);
+  }
+  TORCH_CHECK(old.use_count() == 1, "tenter: cannot clone ", module.name(), ": its \"", name,
+              "\" is also a parameter elsewhere in the model, but a newly built one has its own. "
+              "Tie the two in the constructor, make it a tenter::nn layer, or override "
+              "parameter_member().");
+}
+
+}  // namespace
+
+void ClonedTensors::fill(const at::Tensor& copy, const at::Tensor& source) {
+  copies_.try_emplace(source.unsafeGetTensorImpl(), source, copy);
+  if (copy.is_same(source)) return;  // The constructor shares it on purpose.
+  at::Tensor& data = data_[view_of(source)];
+  if (!data.defined()) {
+    data = source.detach().to(device_.value_or(source.device()), source.scalar_type(),
+                              /*non_blocking=*/false, /*copy=*/true);
+  }
+  if (!data.is_floating_point() && !data.is_complex()) copy.set_requires_grad(false);
+  copy.set_data(data);
+  copy.set_requires_grad(source.requires_grad());
+}
+
+void ClonedTensors::fill(torch::nn::Module& copy, const torch::nn::Module& source) {
+  for (const auto& item : source.named_parameters(false)) {
+    const auto earlier = copies_.find(item->unsafeGetTensorImpl());
+    if (earlier == copies_.end() || &copy == &source) {
+      fill(StockMembers::parameters(copy)[item.key()], *item);
+    } else if (!earlier->second.second.is_same(StockMembers::parameters(copy)[item.key()])) {
+      replace_parameter(copy, item.key(), earlier->second.second);
+    }
+  }
+  // A buffer has no gradient, so sharing its memory is tie enough.
+  for (const auto& item : source.named_buffers(false)) {
+    fill(StockMembers::buffers(copy)[item.key()], *item);
+  }
+}
+
+void ClonedTensors::repeat_member_ties(Hookable& copy, const Hookable& source) {
+  for (const auto& item : source.named_parameters(false)) {
+    const at::Tensor* const read =
+        Access::parameter_member(const_cast<Hookable&>(source), item.key());
+    at::Tensor* const member = Access::parameter_member(copy, item.key());
+    if (read != nullptr && member != nullptr && !read->is_same(*item)) {
+      *member = counterpart(*read, {});
+    }
+  }
+}
+
+at::Tensor ClonedTensors::counterpart(const at::Tensor& source, const at::Tensor& of_twin) {
+  if (!source.defined()) return source;
+  if (const auto known = copies_.find(source.unsafeGetTensorImpl()); known != copies_.end()) {
+    return known->second.second;
+  }
+  if (source.is_view() && source.requires_grad()) {
+    const auto base = copies_.find(source._base().unsafeGetTensorImpl());
+    if (base != copies_.end()) {
+      const auto& [theirs, ours] = base->second;
+      TORCH_CHECK(ours.strides() == theirs.strides() && ours.dtype() == source.dtype(),
+                  "tenter: cannot clone a hook that holds such a view of a parameter. Let it hold "
+                  "the parameter, and take the view when it runs.");
+      const at::AutoGradMode with_history(true);
+      return ours.as_strided(source.sizes(), source.strides(),
+                             source.storage_offset() - theirs.storage_offset());
+    }
+  }
+  const bool trained = source.requires_grad() && source.is_leaf();
+  const bool twin_has_its_own =
+      trained && of_twin.defined() && of_twin.is_leaf() && !of_twin.is_same(source);
+  TORCH_CHECK(!(trained && is_part_) || twin_has_its_own,
+              "tenter: the clone() of a stock module cannot copy a hook that trains a tensor from "
+              "outside the hook's own module. Call tenter::clone(*model) instead.");
+  at::Tensor copy = twin_has_its_own ? of_twin : source.detach().variable_data();
+  fill(copy, source);
+  return copy.set_requires_grad(trained);
+}
+
+Action ClonedTensors::copy_action(HookEntry& hook, HookEntry* twin) {
+  std::optional<HookState> state = saved_state(hook);
+  const auto is_tensor = [](const auto& item) {
+    return std::holds_alternative<at::Tensor>(item.second);
+  };
+  if (!state || std::ranges::none_of(state->values(), is_tensor)) return hook.copy_of_action();
+
+  const std::optional<HookState> twins = twin != nullptr ? saved_state(*twin) : std::nullopt;
+  for (const auto& [key, value] : state->values()) {
+    const auto* const tensor = std::get_if<at::Tensor>(&value);
+    if (tensor != nullptr) state->set(key, counterpart(*tensor, tensor_in(twins, key)));
+  }
+  return action_from(hook_types().find(*hook.type)->factory, hook.role, *state);
+}
+
+}  // namespace tenter::detail

@@ -1,0 +1,35 @@
+// Copies a whole model, whatever its root.
+//
+//   std::shared_ptr<NetImpl> copy = tenter::clone(*net);
+//
+// The clone() of a tenter module does the same. That of a stock module copies each child on its
+// own, so it cannot keep a module shared, or point a hook at the copy of a parameter elsewhere.
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <concepts>
+#include <functional>
+#include <memory>
+#include <optional>
+
+namespace tenter {
+namespace detail {
+
+// `build` returns a module of the same structure as `source`, which then gets its state. As part of
+// a larger clone, that happens when the whole is built, and a shared module is built once.
+std::shared_ptr<torch::nn::Module> clone_with(
+    const torch::nn::Module& source, const std::optional<at::Device>& device,
+    const std::function<std::shared_ptr<torch::nn::Module>()>& build);
+
+}  // namespace detail
+
+template <std::derived_from<torch::nn::Module> Root>
+std::shared_ptr<Root> clone(const Root& root,
+                            const std::optional<at::Device>& device = std::nullopt) {
+  const torch::nn::Module& module = root;
+  return std::dynamic_pointer_cast<Root>(
+      detail::clone_with(module, device, [&] { return module.clone(device); }));
+}
+
+}  // namespace tenter
