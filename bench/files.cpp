@@ -117,7 +117,7 @@ std::vector<Comparison> register_file_benchmarks() {
   const std::string allowed = "file/memory/allowed";
   benchmark::RegisterBenchmark("file/memory/allowed", [](benchmark::State& state) {
     while (state.KeepRunning())
-      state.counters[kMegabytes] = kSide * kSide * sizeof(float) / 1e6 + 64;
+      state.counters[kMegabytes] = kTensors * kSide * kSide * sizeof(float) / 1e6 + 64;
   })->Iterations(1);
   return {{"save 1 GB, before the sync", ours, {stock}, 1},
           {"load 1 GB",

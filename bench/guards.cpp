@@ -1,7 +1,9 @@
-// What a guard costs to ask and to make, and a hook to add, in a small model and a large one.
+// What a guard costs to ask and to make, a hook to add, and a substitute to check.
 #include <benchmark/benchmark.h>
 #include <tenter/guard.h>
 #include <tenter/module.h>
+#include <tenter/nn.h>
+#include <tenter/seal.h>
 
 #include "bench/comparison.h"
 
@@ -80,6 +82,41 @@ void time_adding(benchmark::State& state, size_t size) {
   while (state.KeepRunning()) tree.nodes.back()->register_forward_hook([](Call&) {}).remove();
 }
 
+// An iteration is one hook.
+void time_many_hooks(benchmark::State& state, int count) {
+  while (state.KeepRunningBatch(count)) {
+    Node node;
+    for (int i = 0; i < count; ++i)
+      node.register_forward_hook([](Call&) {}, {.prepend = i % 2 == 0});
+  }
+}
+
+nn::Sequential sixty_layers() {
+  nn::Sequential model;
+  for (int i = 0; i < 30; ++i) {
+    model->push_back(nn::Linear(8, 8));
+    model->push_back(nn::ReLU());
+  }
+  return model;
+}
+
+void time_verify(benchmark::State& state) {
+  const nn::Sequential model = sixty_layers();
+  Guard guard(*model);
+  while (state.KeepRunning()) TORCH_CHECK(guard.verify());
+}
+
+// The compiled body does nothing.
+void time_substitute(benchmark::State& state, bool sealed, bool live) {
+  nn::Sequential model = sixty_layers();
+  const Substitution installed = model->substitute(
+      [](const at::Tensor& x) { return x; }, {.inference_only = true, .reads_live_weights = live});
+  const Seal promise = sealed ? seal(model) : Seal();
+  const at::NoGradGuard no_grad;
+  const at::Tensor x = at::ones({8});
+  while (state.KeepRunning()) TORCH_CHECK(model(x).is_same(x));
+}
+
 }  // namespace
 
 std::vector<Comparison> register_guard_benchmarks() {
@@ -108,6 +145,21 @@ std::vector<Comparison> register_guard_benchmarks() {
                          add("guard/hook/10000", time_adding, 10'000),
                          {add("guard/hook/10", time_adding, 10)},
                          0.9});
+  comparisons.push_back({"add a hook, one of 10000",
+                         add("guard/hooks/10000", time_many_hooks, 10'000),
+                         {add("guard/hooks/1000", time_many_hooks, 1'000)},
+                         0.5});
+  const std::string verify = add("guard/layers/verify", time_verify);
+  comparisons.push_back({"a substitute's call, against verify()",
+                         add("guard/layers/substitute", time_substitute, false, false),
+                         {verify},
+                         0.5});
+  comparisons.push_back(
+      {"the same, sealed", add("guard/layers/sealed", time_substitute, true, false), {verify}, 1});
+  comparisons.push_back({"the same, with live weights",
+                         add("guard/layers/sealed_live", time_substitute, true, true),
+                         {verify},
+                         10});
   return comparisons;
 }
 
