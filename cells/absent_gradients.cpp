@@ -73,9 +73,9 @@ at::Tensor where_zero_came(const at::Tensor& outgoing, const variable_list& inco
 
 }  // namespace
 
-void StepHistory::keep_zero_gradients_zero(const Step& step) const {
+void StepHistory::keep_zero_gradients_zero(const Step& step, bool has_empty_rows) const {
   for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
-    if (!is_never_singular(*node)) zero_nans_after(*node, where_zero_came);
+    if (has_empty_rows || !is_never_singular(*node)) zero_nans_after(*node, where_zero_came);
   }
 }
 

@@ -11,7 +11,8 @@ namespace tenter::detail {
 // Construct it before a step, to know which autograd nodes are the step's own.
 class StepHistory {
  public:
-  void keep_zero_gradients_zero(const Step& step) const;
+  // A row of length 0 has no step to repeat, so with one, any operation may meet a NaN.
+  void keep_zero_gradients_zero(const Step& step, bool has_empty_rows = false) const;
   // For a step that ran on made-up data, and whose gradients are all meant to be zero.
   void drop_nan_gradients(const Step& step) const;
 

@@ -95,7 +95,8 @@ class Stepper {
     const RunningRows rows([&] { return running_at(index); });
     const StepHistory history;
     const Step next = step_(x, state, index);
-    if (sequence_.rows_end_apart()) history.keep_zero_gradients_zero(next);
+    if (sequence_.rows_end_apart())
+      history.keep_zero_gradients_zero(next, /*has_empty_rows=*/shortest_ == 0);
     state_ = (running.defined() ? in_rows(running, next.state, state_) : next.state)
                  .with_constants(sequence_.state.constants());
     return running.defined() ? zero_outside(running, next.output) : next.output;

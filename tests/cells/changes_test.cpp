@@ -1,6 +1,8 @@
 // What happens to a model or its arguments between forward and backward, and what explain() leaves.
 #include <torch/torch.h>
 
+#include <thread>
+
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
 #include "tests/support/plain_loop.h"
@@ -132,6 +134,20 @@ TEST(Explain, ChangesNeitherTheModelNorTheGenerator) {
   };
   const Tensor after_explain = next_output(true);
   EXPECT_TRUE(after_explain.equal(next_output(false)));
+}
+
+TEST(Explain, LendsNoPlaceholderToAnotherThread) {
+  const auto cell = std::make_shared<StarCell>(3, 3);
+  weight_norm(*cell->h_k);
+  cell->h_k->named_parameters()["parametrizations.weight.original0"].detach().mul_(3);
+  Recurrent rnn(cell);
+  const torch::NoGradGuard no_grad;
+  const Tensor x = torch::randn({1, 2, 3});
+  const Tensor expected = cell->h_k(x);
+  const std::jthread explains([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) rnn->explain(x), std::this_thread::yield();
+  });
+  for (int i = 0; i < 300; ++i) ASSERT_TRUE(cell->h_k(x).equal(expected)) << i;
 }
 
 TEST(Explain, LeavesTheValuesOfAnOuterScope) {

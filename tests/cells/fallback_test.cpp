@@ -273,7 +273,7 @@ TEST_F(Fallback, ACellOfUnknownType) {
   struct Unseen : StarCell {
     using StarCell::StarCell;
   };
-  const std::shared_ptr<Cell> cell = std::make_shared<Unseen>(5, 6);
+  const std::shared_ptr<Cell> cell = std::unique_ptr<Cell>(std::make_unique<Unseen>(5, 6));
   EXPECT_THAT(Recurrent(cell)->explain(x).reason, HasSubstr("the cell's own type"));
 }
 

@@ -93,6 +93,15 @@ TEST_P(Lengths, ARowOfLengthZeroMayHoldNanEverywhere) {
   }
 }
 
+TEST_P(Lengths, AlsoInAMaskThatTheStepHasStored) {
+  const Tensor w = torch::ones({1}, torch::requires_grad());
+  const Tensor mask = column({1, NAN}, 2)[0];
+  Recurrent rnn = make(cell_of(
+      [&](const Tensor& x, const Tensor& s) { return Step{(x * w + mask).sigmoid(), {s}}; }));
+  const Tensor y = std::get<0>(rnn(column({-1, 5}, 2), {}, {.lengths = torch::tensor({1, 0})}));
+  EXPECT_EQ(torch::autograd::grad({y.sum()}, {w})[0].item<double>(), -0.25);
+}
+
 TEST_P(Lengths, WithoutAnyStepGradientsAreZero) {
   const Tensor w = torch::ones({1, 1}, torch::requires_grad());
   Recurrent rnn = make(
@@ -143,6 +152,7 @@ TEST(RunningRows, LetAStepMixOnlyThose) {
                     return Step{x * running_rows().unsqueeze(1), {s}};
                   }),
                   {.fusion = Fusion::kRequired});
+  EXPECT_EQ(fused->stream({.batch = 2, .features = 1}).output_features(), 1);
   EXPECT_TRUE(
       std::get<0>(fused(x, {}, ragged)).flatten().equal(torch::tensor({1.0, 3.0, 5.0, 0.0})));
 }
