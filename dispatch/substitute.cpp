@@ -118,7 +118,9 @@ std::string Substitute::find_obstacle() const {
   }
   if (const auto opaque = snapshot_->opaque_module(); opaque && others_.hooked_modules != 0) {
     return "another module has hooks, and tenter could not see it assigned to a member of " +
-           tree_.describe(*opaque) + ". Make that a tenter module in a holder or a shared_ptr, with its lists of children in a tenter::nn::ModuleList";
+           tree_.describe(*opaque) +
+           ". Make that a tenter module in a holder or a shared_ptr, with its lists of children in "
+           "a tenter::nn::ModuleList";
   }
   return "";
 }

@@ -42,13 +42,14 @@ bool holds_a_child_apart(const torch::nn::Module& body, std::span<const std::str
     const torch::nn::Module* child = item->get();
     if (child == nullptr || child->as<Attachment>() != nullptr) return false;
     const auto* const hookable = child->as<Hookable>();
-    const bool is_unheard = hookable == nullptr ? !StockMembers::children(*child).is_empty()
-                                                : hookable->adopted() == nullptr && Access::has_user_members(*hookable);
+    const bool is_unheard =
+        hookable == nullptr ? !StockMembers::children(*child).is_empty()
+                            : hookable->adopted() == nullptr && Access::has_user_members(*hookable);
     const void* const address = dynamic_cast<const void*>(child);
     const std::string_view pointer(reinterpret_cast<const char*>(&address), sizeof address);
     return is_unheard && std::ranges::none_of(members, [&](std::string_view bytes) {
-      return bytes.find(pointer) != std::string_view::npos;
-    });
+             return bytes.find(pointer) != std::string_view::npos;
+           });
   });
 }
 
@@ -107,7 +108,8 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
     const auto members = user_members(body);
     const auto* const hookable = body.as<Hookable>();
     const bool is_users = hookable == nullptr || Access::has_user_members(*hookable);
-    if (!opaque_ && (!members || (is_users && holds_a_child_apart(body, *members)))) opaque_ = label;
+    if (!opaque_ && (!members || (is_users && holds_a_child_apart(body, *members))))
+      opaque_ = label;
     for (std::string_view rest : members.value_or(std::array<std::string_view, 2>())) {
       while (!rest.empty()) {
         const auto next = computed.lower_bound(rest.data());

@@ -110,7 +110,9 @@ CachedParametrizations::CachedParametrizations(torch::nn::Module& root, bool for
   for (const size_t i : order) {
     // A cache in scope is further out than a call of the same module. Nothing is nearer than
     // placeholders, so that no other thread takes them for values.
-    const size_t distance = detail::UncomputedParametrizations::is_filling() ? 0 : (2 * all[i].depth) + (for_call ? 0 : 1);
+    const size_t distance = detail::UncomputedParametrizations::is_filling()
+                                ? 0
+                                : (2 * all[i].depth) + (for_call ? 0 : 1);
     holds_[i] = std::make_unique<Hold>(all[i], distance, needs_grad);
   }
   for (const auto& hold : holds_) hold->compute_if_needed();

@@ -246,7 +246,8 @@ TEST(StaleInAVector, AHookedModuleThatIsAssignedThereIsNotSkipped) {
   Scaler hooked;
   int calls = 0;
   const HookHandle handle = hooked->register_forward_hook([&](Call&) { ++calls; });
-  const Substitution compiled = net->substitute([](const Tensor& x) { return x * 2; }, {.inference_only = true});
+  const Substitution compiled =
+      net->substitute([](const Tensor& x) { return x * 2; }, {.inference_only = true});
   const torch::NoGradGuard no_grad;
   for (int i = 0; i < 3; ++i) net->forward(torch::ones({1}));
   net->layers[0] = hooked;
