@@ -107,8 +107,8 @@ class Stepper {
     const at::Tensor& x = sequence_.x;
     const at::Tensor none = at::zeros({sequence_.batch()}, x.options().dtype(at::kBool));
     State state = state_;
-    for (size_t i = 0; i < state.size(); ++i) state[i] = zero_outside(none, state[i]);
-    const RunningRows rows([&] { return none; });
+    for (size_t i = 0; i < state.size(); ++i) state[i] = zero_outside(none, state_[i]);
+    const RunningRows rows([&] { return none.clone(); });
     const at::Tensor zeros = x.narrow(0, 0, 0).sum(0, /*keepdim=*/false, x.scalar_type());
     const StepHistory history;
     const Step next = step_(zeros, state, 0);

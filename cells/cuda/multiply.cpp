@@ -29,11 +29,10 @@ bool fits_cublas(const at::Tensor& matrix) {
                                          matrix.stride(1)}) <= std::numeric_limits<int>::max();
 }
 
-void multiply_in_tf32(Device& device, const at::Tensor& result, at::Tensor left, at::Tensor right,
+void multiply_in_tf32(Device& device, at::Tensor result, at::Tensor left, at::Tensor right,
                       bool accumulate) {
-  if (!is_row_major(result)) {
-    return multiply_in_tf32(device, result.t(), right.t(), left.t(), accumulate);
-  }
+  if (!is_row_major(result))
+    std::tie(result, left, right) = std::tuple(result.t(), right.t(), left.t());
   const auto operand = [](at::Tensor& matrix) {
     if (!is_row_major(matrix) && !is_row_major(matrix.t())) matrix = matrix.contiguous();
     const bool column_major = !is_row_major(matrix);

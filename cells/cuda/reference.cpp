@@ -171,6 +171,7 @@ class BoundedReplay {
     if (!matrix.defined()) {
       const graph::Weight& form = graph_.weights[index];
       std::vector<at::Tensor> blocks;
+      blocks.reserve(form.blocks.size());
       for (const graph::Weight::Block& block : form.blocks) {
         blocks.push_back(slots_[block.slot].narrow(0, block.first_row, form.rows).to(at::kDouble));
       }

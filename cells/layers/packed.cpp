@@ -80,7 +80,7 @@ RecurrentImpl::Result run_packed_data(const at::Tensor& data, const at::Tensor& 
     packed = packed.to(data.device(), /*non_blocking=*/true);
     padded = padded.to(data.device(), /*non_blocking=*/true);
     State first = state;
-    for (size_t i = 0; i < first.size(); ++i) first[i] = first[i].narrow(1, group.first_row, rows);
+    for_each_tensor(first, [&](at::Tensor& all) { all = all.narrow(1, group.first_row, rows); });
 
     const at::Tensor x =
         data.new_zeros({steps * rows, data.size(1)})

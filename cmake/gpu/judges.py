@@ -26,12 +26,12 @@ def by_exit_code(ended: Ended) -> tuple[Status, str]:
 def character_model(ended: Ended) -> tuple[Status, str]:
     if failed := failure(ended):
         return failed
-    if "on cpu" in ended.output:
+    if "kinds, on cpu" in ended.output:
         return "skipped", "no GPU: it trained on the CPU"
     plan = re.search(r"cuda:0 \((fused: .*?)\)", ended.output)
     if plan is None:
         return "FAILED", "it did not run fused"
-    losses = re.findall(r"loss ([\d.]+)", ended.output)
+    losses = re.findall(r"batch +\d+ +loss ([\d.]+)", ended.output)
     times = re.findall(r"([\d.]+) ms", ended.output)
     return "passed", (
         f"{plan[1]}; first losses as on the CPU; loss {losses[0]} to {losses[-1]}; "

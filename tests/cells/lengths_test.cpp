@@ -18,9 +18,8 @@ class Lengths : public ::testing::TestWithParam<Path> {
 
   static Recurrent make(const std::shared_ptr<LambdaCell>& cell, bool reverse = false) {
     if (GetParam() == Path::kHooked) cell->register_forward_hook([](Call&) {});
-    const Fusion fusion = GetParam() == Path::kHooked     ? Fusion::kAuto
-                          : GetParam() == Path::kStepwise ? Fusion::kOff
-                                                          : Fusion::kRequired;
+    Fusion fusion = GetParam() == Path::kStepwise ? Fusion::kOff : Fusion::kRequired;
+    if (GetParam() == Path::kHooked) fusion = Fusion::kAuto;
     return {cell, {.fusion = fusion, .reverse = reverse}};
   }
 

@@ -18,7 +18,8 @@ using ::testing::HasSubstr;
 // Trust goes by type and graph, so each test has a width of its own.
 class Trust : public ::testing::Test {
  protected:
-  Recurrent mapping(const std::function<Tensor(const Tensor&)>& f, Fusion fusion = Fusion::kAuto) {
+  static Recurrent mapping(const std::function<Tensor(const Tensor&)>& f,
+                           Fusion fusion = Fusion::kAuto) {
     return {cell_of([=](const Tensor& z, const Tensor& s) { return Step{f(z), {s}}; }),
             {.fusion = fusion}};
   }
@@ -57,7 +58,7 @@ TEST_F(Trust, IsEarnedOnceForATypeAndGraphAndNotForScalars) {
   int calls = 0;
   double factor = 2;
   const auto scale = [&](const Tensor& z) { return ++calls, z * factor; };
-  for (int call = 0; call < 10; ++call, factor += 1) {
+  for (int64_t call = 0; call < 10; ++call, factor += 1) {
     calls = 0;
     EXPECT_TRUE(std::get<0>(mapping(scale, Fusion::kRequired)(x)).equal(x * factor));
     EXPECT_EQ(calls, std::clamp<int64_t>(fused::kAgreementsForTrust + 1 - (49 * call), 1, 50));
