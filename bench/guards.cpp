@@ -114,6 +114,7 @@ void time_substitute(benchmark::State& state, bool sealed, bool live) {
   const Seal promise = sealed ? seal(model) : Seal();
   const at::NoGradGuard no_grad;
   const at::Tensor x = at::ones({8});
+  model(x);  // A trial call, since other benchmarks have hooked modules.
   while (state.KeepRunning()) TORCH_CHECK(model(x).is_same(x));
 }
 
