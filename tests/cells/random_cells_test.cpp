@@ -39,6 +39,10 @@ TEST(RandomCells, GiveTheSameBitsOnThreadsThatMeetThemAtOnce) {
   for (unsigned seed = 1000; seed < 1000 + (random_cell_count(400) / 20); ++seed) {
     const RandomCase drawn = draw_random_case(seed, torch::kFloat, 110);
     Recurrent rnn(drawn.cell, {.fusion = Fusion::kRequired, .reverse = drawn.reverse});
+    // These keep the parameters' own autograd nodes alive. LibTorch would else make and free them
+    // on any thread, ordered by atomics that ThreadSanitizer does not see.
+    std::vector<torch::Tensor> views = rnn->parameters();
+    for (torch::Tensor& view : views) view = view.alias();
     std::array<torch::Tensor, 3> results;
     const auto train = [&](torch::Tensor& result) {
       const torch::Tensor x = drawn.x.detach().requires_grad_();
