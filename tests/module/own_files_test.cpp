@@ -1,4 +1,4 @@
-// tenter::save and load, and stock archives with hooks.
+// tenter::save and load.
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/resource.h>
@@ -16,6 +16,7 @@
 #include "module/io/descriptor.h"
 #include "module/io/formats/checksum.h"
 #include "module/io/formats/safetensors.h"
+#include "tests/module/full_model.h"
 #include "tests/support/expect.h"
 #include "tests/support/modules.h"
 #include "tests/support/scratch_folder.h"
@@ -26,112 +27,10 @@ namespace {
 using ::testing::ElementsAre;
 using torch::Tensor;
 
-struct Scale {
-  double factor = 1;
-  void operator()(Call& call) const {
-    Tensor& tensor = call.outputs.empty() ? call.inputs[0] : call.outputs[0];
-    tensor = tensor * factor;
-  }
-  void operator()(BackwardCall& call) const {
-    Tensor& tensor = call.grad_inputs.empty() ? call.grad_outputs[0] : call.grad_inputs[0];
-    tensor = tensor * factor;
-  }
-  void save(HookState& state) const { state.set("factor", factor); }
-  void load(const HookState& state) { factor = state.get<double>("factor"); }
-};
-TENTER_REGISTER_HOOK(Scale, "test.Scale");
-
-struct AddOne {
-  void operator()(Call& call) const { call.outputs[0] = call.outputs[0] + 1; }
-};
-TENTER_REGISTER_HOOK(AddOne, "test.AddOne");
-
-// Holds any state, and shows it when it runs.
-struct Keeper {
-  static inline HookState shown;
-  HookState kept;
-  void operator()(Call& /*call*/) const { shown = kept; }
-  void save(HookState& state) const { state = kept; }
-  void load(const HookState& state) { kept = state; }
-};
-TENTER_REGISTER_HOOK(Keeper, "test.Keeper");
-
 struct Twin : AddOne {};
 struct OtherTwin : AddOne {};
 TENTER_REGISTER_HOOK(Twin, "test.Twin");
 TENTER_REGISTER_HOOK(OtherTwin, "test.Twin");
-
-constexpr uint64_t kNanWithPayload = 0x7ff8'0000'dead'beef;
-constexpr std::string_view kAwkwardText{"\"},\\ \n\0\xff é", 11};
-
-nn::Sequential bare_model() {
-  nn::Sequential model(Scaler(), nn::Linear(2, 2));
-  return model;
-}
-
-// What the samples hold. It uses every part of the format.
-nn::Sequential full_model() {
-  nn::Sequential model = bare_model();
-  load_state_dict(*model, {{"0.weight", torch::tensor(3.0)},
-                           {"1.weight", torch::tensor({{3.0, 4.0}, {0.0, -2.0}})},
-                           {"1.bias", torch::tensor({1.0, 0.5})}});
-  weight_norm(*model, "1.weight");
-  drop_connect(*model, "1.weight", 0.25);
-  Hookable& scaler = find(*model, "0");
-  scaler.register_forward_pre_hook(Scale{2});
-  scaler.register_forward_hook(Scale{10}, {.always_call = true});
-  scaler.register_forward_hook(AddOne(), {.prepend = true});
-  scaler.register_full_backward_pre_hook(Scale{0.5});
-  scaler.register_full_backward_hook(Scale{-1});
-  Keeper keeper;
-  keeper.kept.set("flag", true);
-  keeper.kept.set("lowest", INT64_MIN);
-  keeper.kept.set("highest", UINT64_MAX);
-  keeper.kept.set("tenth", 0.1F);
-  keeper.kept.set("nan", std::bit_cast<double>(kNanWithPayload));
-  keeper.kept.set("text", kAwkwardText);
-  keeper.kept.set("mask", torch::tensor({true, false, true}));
-  keeper.kept.set("trained", leaf(7));
-  keeper.kept.set("none", Tensor());
-  keeper.kept.set("weight", model->parameters()[0]);
-  model->register_forward_hook(keeper);
-  return model;
-}
-
-void expect_full_model(nn::Sequential model) {
-  model->eval();
-  Keeper::shown = {};
-  const Tensor x = torch::ones(2, torch::requires_grad());
-  const Tensor y = model(x);
-  y.sum().backward();
-  EXPECT_TRUE(y.allclose(torch::tensor({491.0, -139.5}))) << y;
-  EXPECT_TRUE(x.grad().allclose(torch::tensor({-90.0, -60.0}))) << x.grad();
-
-  const auto hooks = find(*model, "0").hooks();
-  ASSERT_EQ(hooks.size(), 5);
-  EXPECT_TRUE(hooks[1].options.prepend && !hooks[1].options.always_call);
-  EXPECT_TRUE(hooks[2].options.always_call && !hooks[2].options.prepend);
-  EXPECT_FALSE(model->call_is_plain());
-
-  const HookState& state = Keeper::shown;
-  EXPECT_TRUE(state.get<bool>("flag"));
-  EXPECT_EQ(state.get<int64_t>("lowest"), INT64_MIN);
-  EXPECT_EQ(state.get<uint64_t>("highest"), UINT64_MAX);
-  EXPECT_EQ(state.get<float>("tenth"), 0.1F);
-  EXPECT_EQ(std::bit_cast<uint64_t>(state.get<double>("nan")), kNanWithPayload);
-  EXPECT_EQ(state.get<std::string>("text"), kAwkwardText);
-  EXPECT_TRUE(state.get<Tensor>("mask").equal(torch::tensor({true, false, true})));
-  EXPECT_TRUE(state.get<Tensor>("trained").requires_grad());
-  EXPECT_FALSE(state.get<Tensor>("none").defined());
-  EXPECT_TRUE(state.get<Tensor>("weight").is_same(model->parameters()[0]));
-  Keeper::shown = {};
-}
-
-bool same(const StateDict& first, const StateDict& second) {
-  return std::ranges::equal(first, second, [](const auto& a, const auto& b) {
-    return a.first == b.first && a.second.equal(b.second);
-  });
-}
 
 StateDict snapshot(const torch::nn::Module& model) {
   StateDict tensors = state_dict(model);
@@ -462,50 +361,6 @@ TEST_F(OwnFiles, ResumedTrainingEqualsUninterruptedTraining) {
     train(resumed, *next);
     EXPECT_TRUE(same(state_dict(*resumed), state_dict(*model))) << parametrized;
   }
-}
-
-TEST(StockArchives, CarryHooksAndParametrizationsAlsoUnderAStockParent) {
-  std::stringstream archive;
-  torch::save(torch::nn::Sequential(full_model()), archive);
-  nn::Sequential model = bare_model();
-  torch::nn::Sequential parent(model);
-  for (int i = 0; i < 2; ++i) {
-    torch::load(parent, archive.seekg(0));
-    expect_full_model(model);
-  }
-}
-
-TEST(StockArchives, OneFromStockModulesLoadsIntoTheirTwinsAndLeavesTheirHooks) {
-  torch::nn::Sequential stock(torch::nn::Linear(2, 3), torch::nn::Functional(torch::relu),
-                              torch::nn::BatchNorm1d(3));
-  stock->forward(torch::randn({4, 2}));
-  std::stringstream archive;
-  torch::save(stock, archive);
-  nn::Sequential twin(nn::Linear(2, 3), nn::Functional(torch::relu), nn::BatchNorm1d(3));
-  twin->register_forward_hook(AddOne());
-  torch::load(twin, archive);
-  EXPECT_TRUE(same(state_dict(*twin), state_dict(*stock)));
-  EXPECT_TRUE(twin->has_hooks());
-
-  find(*twin, "1").register_forward_hook(AddOne());
-  EXPECT_THAT([&] { torch::save(twin, archive); }, fails_with("Functional", "tenter::save"));
-}
-
-TEST(HookStates, AWrongKindOrRangeIsRefused) {
-  HookState state;
-  state.set("count", 300U);
-  state.set("name", "text");
-  EXPECT_EQ(state.get<int16_t>("count"), 300);
-  EXPECT_THAT([&] { state.get<int8_t>("count"); }, fails_with("-128 to 127", "300"));
-  EXPECT_THAT([&] { state.get<double>("name"); }, fails_with("floating-point", "a string"));
-}
-
-TEST(HookStates, ACloneGetsTheStateThatAConstructorsHookHasReached) {
-  struct SelfHooking : ScalerImpl {
-    explicit SelfHooking(double factor) { register_forward_hook(Scale{factor}); }
-    std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<SelfHooking>(1); }
-  };
-  EXPECT_EQ(number(clone_of(SelfHooking(5))->forward(leaf(1))), 10);
 }
 
 }  // namespace
