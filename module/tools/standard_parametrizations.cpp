@@ -1,6 +1,7 @@
 // Weight norm, spectral norm and DropConnect.
 #include <tenter/parametrize.h>
 
+#include "module/tools/draws.h"
 #include "module/tools/parameter_path.h"
 
 namespace tenter {
@@ -59,9 +60,12 @@ class SpectralNorm final : public Parametrization {
     const at::Tensor& weight = originals[0];
     if (weight.dim() == 1) return unit(weight);
     const at::Tensor matrix = as_matrix(weight);
-    if (is_training()) iterate(matrix, options_.n_power_iterations);
     // Copies, because the next call changes these before this one's backward has read them.
-    return weight / at::vdot(left_.clone(), at::mv(matrix, right_.clone()));
+    const auto vectors = detail::draw_once(this, [&] {
+      if (is_training()) iterate(matrix, options_.n_power_iterations);
+      return std::vector{left_.clone(), right_.clone()};
+    });
+    return weight / at::vdot(vectors[0], at::mv(matrix, vectors[1]));
   }
 
   void prepare(const at::Tensor& value) override {
@@ -114,7 +118,11 @@ class DropConnect final : public Parametrization {
   explicit DropConnect(double p = 0) : Parametrization("DropConnect"), p_(p) {}
 
   at::Tensor forward(at::TensorList originals) override {
-    return at::dropout(originals[0], p_, is_training());
+    const at::Tensor& weight = originals[0];
+    if (!is_training() || p_ == 0) return weight;
+    const auto mask = detail::draw_once(
+        this, [&] { return std::vector{at::dropout(at::ones_like(weight), p_, /*train=*/true)}; });
+    return weight * mask[0];
   }
   std::shared_ptr<Parametrization> rebuild() const override {
     return std::make_shared<DropConnect>(p_);

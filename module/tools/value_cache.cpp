@@ -20,7 +20,7 @@ ValueCache::Ticket ValueCache::claim(size_t distance, bool needs_grad) {
   Claim added{self, distance};
   if (!claims_.empty()) {
     added.distance = std::min(distance, claims_.back().distance);
-    if (!needs_grad) added.values = claims_.back().values;
+    (needs_grad ? added.outer : added.values) = claims_.back().values;
   }
   for (const Claim& outer : claims_) {
     if (outer.thread == self && outer.values && (!needs_grad || outer.values->author == self)) {
@@ -79,13 +79,23 @@ class CachedParametrizations::Hold {
   Hold& operator=(const Hold&) = delete;
   ~Hold() { found_.parametrizations->cache.release(ticket_); }
 
-  void compute_if_needed() const {
+  void compute_if_needed(bool for_call) const {
     if (ticket_->values) return;
-    detail::ValueCache::Values values;
+    const auto& outer = ticket_->outer;
+    detail::ValueCache::Values values{.for_call = for_call};
     if (at::GradMode::is_enabled()) values.author = std::this_thread::get_id();
     for (const auto& list : found_.parametrizations->named_children()) {
+      const size_t i = values.by_member.size();
+      const detail::Drawing drawing(values.draws.emplace_back(),
+                                    outer ? &outer->draws[i] : nullptr);
+      at::Tensor value = static_cast<detail::ParametrizationList&>(**list).value();
+      // One call has one value. A user's random one cannot be repeated, so its history is shared.
+      if (outer && outer->for_call && outer->author != std::thread::id() && !value.is_meta() &&
+          !value.equal(outer->by_member[i].second)) {
+        value = outer->by_member[i].second;
+      }
       values.by_member.emplace_back(detail::Access::parameter_member(*found_.module, list.key()),
-                                    static_cast<detail::ParametrizationList&>(**list).value());
+                                    std::move(value));
     }
     found_.parametrizations->cache.fill(ticket_, std::move(values));
   }
@@ -115,7 +125,7 @@ CachedParametrizations::CachedParametrizations(torch::nn::Module& root, bool for
                                 : (2 * all[i].depth) + (for_call ? 0 : 1);
     holds_[i] = std::make_unique<Hold>(all[i], distance, needs_grad);
   }
-  for (const auto& hold : holds_) hold->compute_if_needed();
+  for (const auto& hold : holds_) hold->compute_if_needed(for_call);
 }
 
 CachedParametrizations::~CachedParametrizations() = default;

@@ -14,18 +14,23 @@
 #include <thread>
 #include <vector>
 
+#include "module/tools/draws.h"
+
 namespace tenter::detail {
 
 class ValueCache {
  public:
   struct Values {
     std::vector<std::pair<at::Tensor*, at::Tensor>> by_member;
-    std::thread::id author;  // Of their autograd history, if they have one.
+    std::thread::id author;    // Of their autograd history, if they have one.
+    std::vector<Draws> draws;  // For each member.
+    bool for_call = false;
   };
   struct Claim {
     std::thread::id thread;
     size_t distance;
     std::shared_ptr<const Values> values;  // Null until they are computed.
+    std::shared_ptr<const Values> outer;   // Those that would not do, and are to be repeated.
   };
   using Ticket = std::list<Claim>::iterator;
 
