@@ -62,6 +62,7 @@ HookSaver::Names& HookSaver::names() {
   names_.emplace();
   for (const auto& [name, own] : model_tensors(root_)) {
     names_->emplace(own.unsafeGetTensorImpl(), TensorName{.name = name, .in_model = true});
+    if (const auto span = detail::span_of(own)) spans_[span->storage].emplace_back(*span, name);
   }
   return *names_;
 }
@@ -71,6 +72,15 @@ std::optional<std::string> HookSaver::name_of(const at::Tensor& tensor) {
   return found == names().end() ? std::nullopt : std::optional(found->second.name);
 }
 
+std::optional<std::string> HookSaver::overlapped_by(const at::Tensor& tensor) {
+  const auto span = detail::span_of(tensor);
+  if (!span) return std::nullopt;
+  for (const auto& [other, name] : spans_[span->storage]) {
+    if (span->overlaps(other)) return name;
+  }
+  return std::nullopt;
+}
+
 TensorName HookSaver::add_extra(const at::Tensor& tensor, bool requires_grad) {
   TensorName fresh{.name = c10::str(kExtraTensorPrefix, extra_tensors_.size()),
                    .requires_grad = requires_grad};
@@ -78,16 +88,35 @@ TensorName HookSaver::add_extra(const at::Tensor& tensor, bool requires_grad) {
   return fresh;
 }
 
+TensorName HookSaver::add_hooks_own(const at::Tensor& tensor) {
+  const auto span = detail::span_of(tensor);
+  if (!span) return add_extra(tensor, tensor.requires_grad());
+  auto& neighbours = hooks_own_[span->storage];
+  for (const auto& [other_span, other] : neighbours) {
+    if (!span->overlaps(other_span)) continue;
+    if (!tensor.requires_grad() && !other.requires_grad() &&
+        detail::view_of(tensor) == detail::view_of(other)) {
+      return names().at(other.unsafeGetTensorImpl());
+    }
+    // No error, since it does not matter to hooks that only read them.
+    TORCH_WARN("tenter: hooks hold tensors that overlap, which a load will make separate. If one ",
+               "is written to, let them hold the same tensor, and take the views when they run.");
+    break;
+  }
+  neighbours.emplace_back(*span, tensor);
+  return add_extra(tensor, tensor.requires_grad());
+}
+
 StoredState HookSaver::store(const HookState& state) {
   return store_state(state, [&](const at::Tensor& tensor) {
     if (name_of(tensor)) return names().at(tensor.unsafeGetTensorImpl());
     const auto base = tensor.is_view() && tensor.requires_grad()
                           ? name_of(at::Tensor(tensor._base()))
-                          : std::nullopt;
+                          : overlapped_by(tensor);
     TORCH_CHECK(!base, "tenter: cannot save a hook that holds a view of ", quote(*base),
                 ", which would come back as a copy. Let it hold that tensor, and take the view "
                 "when it runs.");
-    return names()[tensor.unsafeGetTensorImpl()] = add_extra(tensor, tensor.requires_grad());
+    return names()[tensor.unsafeGetTensorImpl()] = add_hooks_own(tensor);
   });
 }
 

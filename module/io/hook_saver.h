@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "hooks/tensor_view.h"
 #include "module/io/formats/stored_module.h"
 #include "module/io/model_tree.h"
 
@@ -27,16 +28,23 @@ class HookSaver {
 
  private:
   using Names = absl::flat_hash_map<const void*, TensorName>;
+  template <class T>
+  using ByStorage = absl::flat_hash_map<const void*, std::vector<std::pair<detail::MemorySpan, T>>>;
 
   std::optional<StoredHook> describe(detail::HookEntry& entry, const std::string& where);
   StoredState store(const HookState& state);
   Names& names();
+  // The model's tensor that shares memory with this one, if any. Needs names().
+  std::optional<std::string> overlapped_by(const at::Tensor& tensor);
+  TensorName add_hooks_own(const at::Tensor& tensor);
   TensorName add_extra(const at::Tensor& tensor, bool requires_grad);
 
   const torch::nn::Module& root_;
   StateDict extra_tensors_;
   // Starts with the model's tensors, once a hook turns out to hold any.
   std::optional<Names> names_;
+  ByStorage<std::string> spans_;  // Of the model's tensors, with their names.
+  ByStorage<at::Tensor> hooks_own_;
 };
 
 }  // namespace tenter::io

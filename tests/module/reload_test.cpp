@@ -2,6 +2,7 @@
 #include <tenter/tenter.h>
 #include <torch/torch.h>
 
+#include <fstream>
 #include <sstream>
 
 #include "tests/support/expect.h"
@@ -167,6 +168,40 @@ TEST(Reloads, AnOwnFileLoadsIntoThePartBehindItsPrefixWithItsHooks) {
 
   inner->register_forward_hook(Gain{inner->weight.view({1})});
   EXPECT_THAT([&] { save(*inner, folder / "model"); }, fails_with("a view of \"weight\""));
+}
+
+TEST(ReloadedHooks, OneThatSharesMemoryWithTheModelIsRefusedWithOrWithoutAGradient) {
+  const ScratchFolder folder;
+  const Tensor all = torch::arange(4.0);
+  Scaler model;
+  const Tensor table = model->register_buffer("table", all.slice(0, 0, 2));
+  for (const Tensor& alias : {table[1], model->weight.detach()}) {
+    const ScopedHook hook = model->register_forward_hook(Gain{alias});
+    EXPECT_THAT([&] { save(*model, folder / "model"); }, fails_with("a view of"));
+  }
+  model->register_forward_hook(Gain{all[3]});
+  save(*model, folder / "model");
+  load(*model, folder / "model");
+  EXPECT_EQ(number(model(leaf(1))), 6);
+}
+
+TEST(ReloadedHooks, EqualViewsStayOneAndOtherOverlapsAreWarnedOf) {
+  const ScratchFolder folder;
+  const Tensor all = torch::arange(4.0);
+  Scaler model;
+  for (const int i : {2, 2, 3}) model->register_forward_hook(Gain{all[i]});
+  const Warnings warnings;
+  save(*model, folder / "model");
+  EXPECT_EQ(warnings.messages.size(), 0);
+  const std::string bytes = c10::str(std::ifstream(folder / "model").rdbuf());
+  EXPECT_THAT(bytes, ::testing::Not(::testing::HasSubstr("_tenter_tensor_2")));
+  Scaler loaded;
+  load(*loaded, folder / "model");
+  EXPECT_EQ(number(loaded(leaf(1))), 24);
+
+  model->register_forward_hook(Gain{all});
+  save(*model, folder / "model");
+  EXPECT_THAT(warnings.messages, ::testing::ElementsAre(::testing::HasSubstr("overlap")));
 }
 
 }  // namespace
