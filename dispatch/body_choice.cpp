@@ -26,7 +26,10 @@ struct BodyChoice::BackwardCheck {
   // What the compiled body may change, and the original would then change again.
   std::vector<std::pair<at::Tensor, int64_t>> input_versions;
   std::vector<at::Tensor> buffer_values;
+  std::vector<int64_t> buffer_versions;
   std::vector<bool> reached;  // By the compiled body.
+  // The buffers that it has written to, and the parameters that it has reached.
+  std::vector<at::Tensor> live;
 };
 
 BodyChoice::BodyChoice(Substitute& substitute, const std::type_info& body_type)
@@ -74,13 +77,24 @@ bool BodyChoice::begin_backward_check(const std::vector<at::Tensor>& inputs) {
       std::make_unique<BackwardCheck>(BackwardCheck{std::move(needed), BackwardReach(targets)});
   for (const at::Tensor& input : inputs)
     check_->input_versions.emplace_back(input, version_of(input));
-  for (const at::Tensor& buffer : substitute_.buffers())
+  for (const at::Tensor& buffer : substitute_.buffers()) {
     check_->buffer_values.push_back(buffer.detach().clone());
+    check_->buffer_versions.push_back(version_of(buffer));
+  }
   return true;
 }
 
 bool BodyChoice::accept_compiled(const std::vector<at::Tensor>& results) {
   check_->reached = check_->reach.from(results);
+  for (size_t i = 0; i < check_->buffer_values.size(); ++i) {
+    // Batch norm's kernel does not count its writes.
+    const at::Tensor& buffer = substitute_.buffers()[i];
+    if (version_of(buffer) != check_->buffer_versions[i] ||
+        (buffer.layout() == at::kStrided && !buffer.is_meta() &&
+         !buffer.equal(check_->buffer_values[i]))) {
+      check_->live.push_back(buffer);
+    }
+  }
   if (check_->reached == check_->needed) {
     accept_backward();
     return true;
@@ -105,10 +119,10 @@ void BodyChoice::compare_with_original(const std::vector<at::Tensor>& results) {
 }
 
 void BodyChoice::accept_backward() {
-  const auto first = check_->reached.begin();
-  substitute_.accept_backward(
-      check_->needed,
-      std::any_of(first, first + std::ssize(substitute_.parameters()), std::identity()));
+  for (size_t i = 0; i < substitute_.parameters().size(); ++i) {
+    if (check_->reached[i]) check_->live.push_back(substitute_.parameters()[i]);
+  }
+  substitute_.accept_backward(check_->needed, check_->live);
 }
 
 }  // namespace tenter::detail

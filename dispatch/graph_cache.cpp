@@ -96,7 +96,9 @@ class GraphCache::State {
     if (std::ranges::find(refused_, form) != refused_.end()) return function(inputs);
     Tensors outputs;
     Guard guard(*root, {.example = [&] { outputs = function(inputs); }});
-    if (!guard.valid()) {
+    if (const bool was_valid = guard.valid(); !guard.verify()) {
+      if (was_valid)
+        TORCH_WARN("tenter::GraphCache records nothing, because ", guard.reason(), ".");
       if (refused_.size() < options.max_graphs) refused_.push_back(std::move(form));
       return outputs;
     }

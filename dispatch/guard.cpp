@@ -94,7 +94,8 @@ std::string Guard::reason() const {
 
 bool Guard::verify() {
   if (!valid()) return false;
-  const auto edit = state_->snapshot->find_edit();
+  auto edit = state_->snapshot->find_edit();
+  if (!edit) edit = state_->snapshot->find_blind_spot();
   if (!edit) return valid();
   detail::Deferred callbacks;  // The callback may destroy this guard.
   const std::scoped_lock lock(edit_mutex());

@@ -14,8 +14,7 @@ Substitute::Substitute(const Hookable& module, std::shared_ptr<const void> body,
     : body_(std::move(body)),
       body_type_(body_type),
       type_checked_(!Access::body_types(module).empty()),
-      options_(options),
-      reads_live_weights_(options.reads_live_weights) {
+      options_(options) {
   const auto types = Access::body_types(module);
   const auto fits = [&](const std::type_info* type) { return *type == body_type; };
   TORCH_CHECK_TYPE(types.empty() || std::ranges::any_of(types, fits),
@@ -27,11 +26,14 @@ Substitute::Substitute(const Hookable& module, std::shared_ptr<const void> body,
     if (const auto change = table.watchers.under_way()) changing(*change, label, none);
   });
   snapshot_.emplace(tree_);
+  if (const auto spot = snapshot_->find_blind_spot()) {
+    TORCH_WARN("tenter: this substitute will not run, because ", snapshot_->describe(*spot), ".");
+  }
   for (const WatchedTree::Node& node : tree_.nodes()) {
     std::ranges::copy(node.module->parameters(/*recurse=*/false), std::back_inserter(parameters_));
     std::ranges::copy(node.module->buffers(/*recurse=*/false), std::back_inserter(buffers_));
   }
-  if (!reads_live_weights_) weights_.emplace(parameters_, buffers_);
+  if (!options.reads_live_weights) weights_.emplace(parameters_, buffers_);
 }
 
 Substitution Substitute::install(Hookable& module, const std::shared_ptr<Substitute>& substitute) {
@@ -74,7 +76,7 @@ std::optional<TreeSnapshot::Edit> Substitute::find_edit() {
 }
 
 bool Substitute::weights_are_stale() {
-  if (reads_live_weights_ || !weights_->was_written()) return false;
+  if (!weights_ || !weights_->was_written()) return false;
   retire("a parameter or buffer of " + name() +
          " was written to. If the compiled body has no copy of it, say so with "
          "{.reads_live_weights = true}");
@@ -116,12 +118,7 @@ std::string Substitute::find_obstacle() const {
   if (std::ranges::any_of(reached_, [](const auto& table) { return table->has_hooks(); })) {
     return "a module that " + tree_.describe(0) + " calls has hooks";
   }
-  if (const auto opaque = snapshot_->opaque_module(); opaque && others_.hooked_modules != 0) {
-    return "another module has hooks, and tenter could not see it assigned to a member of " +
-           tree_.describe(*opaque) +
-           ". Make that a tenter module in a holder or a shared_ptr, with its lists of children in "
-           "a tenter::nn::ModuleList";
-  }
+  if (const auto spot = snapshot_->find_blind_spot()) return snapshot_->describe(*spot);
   return "";
 }
 
@@ -142,8 +139,8 @@ bool Substitute::backward_is_checked(const std::vector<bool>& needed) {
   return checked_backward_.contains(needed);
 }
 
-void Substitute::accept_backward(std::vector<bool> needed, bool reaches_parameters) {
-  if (reaches_parameters) reads_live_weights_ = true;
+void Substitute::accept_backward(std::vector<bool> needed, const std::vector<at::Tensor>& live) {
+  if (weights_) weights_->forget(live);
   const std::scoped_lock lock(mutex_);
   checked_backward_.insert(std::move(needed));
 }

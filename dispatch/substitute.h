@@ -42,8 +42,9 @@ class Substitute final : public Watcher {
 
   // `needed` says which of the parameters, and then of a call's inputs, need a gradient.
   bool backward_is_checked(const std::vector<bool>& needed);
-  // The compiled body has given a gradient to all that the original does.
-  void accept_backward(std::vector<bool> needed, bool reaches_parameters);
+  // The compiled body has given a gradient to all that the original does. It has shown that it has
+  // no copy of the `live` tensors.
+  void accept_backward(std::vector<bool> needed, const std::vector<at::Tensor>& live);
   void refuse_backward() { lacks_backward_ = true; }
 
  private:
@@ -65,7 +66,6 @@ class Substitute final : public Watcher {
   // These two are guarded by the edit mutex.
   std::optional<std::pair<Change, size_t>> retired_by_;
   std::string unannounced_edit_;
-  std::atomic<bool> reads_live_weights_;
   std::atomic<bool> lacks_backward_{false};
   // An edit epoch in which no hook stood in the way, and one in which the module was also sealed.
   std::atomic<uint64_t> clear_epoch_{0};

@@ -1,15 +1,26 @@
 #include "dispatch/tree_snapshot.h"
 
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/normalization.h>
+#include <torch/nn/modules/upsampling.h>
+
 #include <algorithm>
-#include <set>
 #include <span>
 
+#include "dispatch/held_modules.h"
 #include "hooks/access.h"
 #include "hooks/member_bytes.h"
 #include "hooks/stock_members.h"
 
 namespace tenter::detail {
 namespace {
+
+constexpr const char* kUnknownSize =
+    " has members that tenter cannot compare. Put it in a holder or a shared_ptr, in a file that "
+    "includes tenter, or seal it first";
+constexpr const char* kHiddenChild =
+    " may hold a child where tenter cannot compare it. Keep its children in members, a "
+    "std::vector of holders, a ModuleList or a ModuleDict, or seal it first";
 
 const void* memory_of(const at::Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().data() : nullptr;
@@ -35,21 +46,35 @@ std::optional<std::array<std::string_view, 2>> user_members(const torch::nn::Mod
   return module_size(typeid(body)) ? std::optional(member_bytes(body)) : std::nullopt;
 }
 
-// Whether a child that could be swapped for a hooked one is held somewhere else, as in a vector.
-// tenter's own layers do not count, because their holders announce an assignment.
-bool holds_a_child_apart(const torch::nn::Module& body, std::span<const std::string_view> members) {
+// The contents of the options that are vectors, which an assignment may overwrite in place.
+std::vector<std::string_view> listed_options(const torch::nn::Module& body) {
+  std::vector<std::string_view> lists;
+  const auto add = [&](const auto& list) {
+    lists.emplace_back(reinterpret_cast<const char*>(list.data()), std::span(list).size_bytes());
+  };
+  if (const auto* upsample = body.as<torch::nn::Upsample>()) {
+    if (const auto& size = upsample->options.size()) add(*size);
+    if (const auto& factors = upsample->options.scale_factor()) add(*factors);
+  } else if (const auto* norm = body.as<torch::nn::LayerNorm>()) {
+    add(norm->options.normalized_shape());
+  } else if (const auto* unflatten = body.as<torch::nn::Unflatten>()) {
+    add(unflatten->options.sizes());
+  }
+  return lists;
+}
+
+// Whether a member that was not found may hold a child. tenter's own layers do not count, because
+// their holders announce an assignment. `other_owners` counts those that are known to be no member.
+bool may_hide_a_child(const torch::nn::Module& body, const HeldModules& held,
+                      int64_t other_owners) {
   return std::ranges::any_of(StockMembers::children(body), [&](const auto& item) {
     const torch::nn::Module* child = item->get();
-    if (child == nullptr || child->as<Attachment>() != nullptr) return false;
+    if (child == nullptr || held.contains(*child) || item->use_count() <= other_owners)
+      return false;
     const auto* const hookable = child->as<Hookable>();
-    const bool is_unheard =
-        hookable == nullptr ? !StockMembers::children(*child).is_empty()
-                            : hookable->adopted() == nullptr && Access::has_user_members(*hookable);
-    const void* const address = dynamic_cast<const void*>(child);
-    const std::string_view pointer(reinterpret_cast<const char*>(&address), sizeof address);
-    return is_unheard && std::ranges::none_of(members, [&](std::string_view bytes) {
-             return bytes.find(pointer) != std::string_view::npos;
-           });
+    return hookable == nullptr
+               ? child->as<Attachment>() == nullptr
+               : hookable->adopted() == nullptr && Access::has_user_members(*hookable);
   });
 }
 
@@ -94,8 +119,8 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
   for (const WatchedTree::Node& node : tree.nodes()) {
     if (modules.emplace_back(node.pin())) add_computed_members(*modules.back(), computed);
   }
+  const ModuleAddresses addresses = addresses_of(modules);
   states_.reserve(modules.size());
-  std::vector<bool> attached(modules.size());
   for (size_t label = 0; label < modules.size(); ++label) {
     if (!modules[label]) continue;
     const torch::nn::Module& module = *modules[label];
@@ -103,23 +128,44 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
     const torch::nn::Module& body = body_of(module);
     if (&body != &module) state.layer_registry.emplace(*(state.layer = &body));
 
-    attached[label] = attached[tree.nodes()[label].parent] || module.as<Attachment>() != nullptr;
-    if (attached[label]) continue;
+    if (module.as<Attachment>() != nullptr) continue;
     const auto members = user_members(body);
+    if (!members) {
+      blind_spots_.push_back({label, kUnknownSize, false});
+      continue;
+    }
+    for (const std::string_view bytes : *members) state.watch(bytes, computed);
+    for (const std::string_view bytes : listed_options(body)) state.watch(bytes, {});
+
     const auto* const hookable = body.as<Hookable>();
-    const bool is_users = hookable == nullptr || Access::has_user_members(*hookable);
-    if (!opaque_ && (!members || (is_users && holds_a_child_apart(body, *members))))
-      opaque_ = label;
-    for (std::string_view rest : members.value_or(std::array<std::string_view, 2>())) {
-      while (!rest.empty()) {
-        const auto next = computed.lower_bound(rest.data());
-        const bool inside = next != computed.end() && std::less<>()(*next, &rest.back());
-        const std::string_view bytes = inside ? rest.substr(0, *next - rest.data()) : rest;
-        state.members.emplace_back(bytes, bytes);
-        rest.remove_prefix(bytes.size() + (inside ? sizeof(at::Tensor) : 0));
-      }
+    if ((hookable != nullptr && !Access::has_user_members(*hookable)) ||
+        StockMembers::children(body).is_empty() ||
+        (*members)[0].size() + (*members)[1].size() <= sizeof(void*)) {
+      continue;
+    }
+    const HeldModules held(*members, addresses);
+    for (const std::string_view bytes : held.pointers()) state.watch(bytes, {});
+    // `modules` and the parent own each child. A Hooked keeps two more lists of them.
+    if (may_hide_a_child(body, held, &body == &module ? 2 : 4)) {
+      blind_spots_.push_back({label, kHiddenChild, false});
     }
   }
+}
+
+void TreeSnapshot::State::watch(std::string_view rest, const std::set<const char*>& computed) {
+  while (!rest.empty()) {
+    const auto next = computed.lower_bound(rest.data());
+    const bool inside = next != computed.end() && std::less<>()(*next, &rest.back());
+    const std::string_view bytes = inside ? rest.substr(0, *next - rest.data()) : rest;
+    members.emplace_back(bytes, bytes);
+    rest.remove_prefix(bytes.size() + (inside ? sizeof(at::Tensor) : 0));
+  }
+}
+
+std::optional<TreeSnapshot::Edit> TreeSnapshot::find_blind_spot() const {
+  const auto found = std::ranges::find_if(
+      blind_spots_, [&](const Edit& spot) { return !tree_.was_always_sealed(spot.label); });
+  return found == blind_spots_.end() ? std::nullopt : std::optional(*found);
 }
 
 std::optional<TreeSnapshot::Edit> TreeSnapshot::find_edit() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,9 +26,9 @@ class TreeSnapshot {
   std::optional<Edit> find_edit() const;
   std::string describe(const Edit& edit) const { return tree_.describe(edit.label) + edit.what; }
 
-  // A module whose members it cannot compare, because its size is unknown (see module_size.h) or
-  // because it holds a child behind a pointer.
-  std::optional<size_t> opaque_module() const { return opaque_; }
+  // A module that no seal vouches for and whose members it cannot compare, because its size is
+  // unknown (see module_size.h) or a child is out of sight (see held_modules.h).
+  std::optional<Edit> find_blind_spot() const;
 
  private:
   struct TensorIdentity {
@@ -51,18 +52,21 @@ class TreeSnapshot {
   };
 
   struct State {
+    // Leaves out the tensors at the `computed` addresses.
+    void watch(std::string_view rest, const std::set<const char*>& computed);
+
     size_t label;
     bool training;
     Registry registry;
     const torch::nn::Module* layer = nullptr;  // Inside a Hooked.
     std::optional<Registry> layer_registry;
-    // Where the members are, and what they held.
+    // Where the members are, and what they held. A pointer comes before what it points at.
     std::vector<std::pair<std::string_view, std::string>> members;
   };
 
   const WatchedTree& tree_;
   std::vector<State> states_;
-  std::optional<size_t> opaque_;
+  std::vector<Edit> blind_spots_;
 };
 
 }  // namespace tenter::detail

@@ -55,6 +55,13 @@ void WatchedTree::add_global_hooks(Admit admit) {
   admit(table, kGlobal);
 }
 
+bool WatchedTree::was_always_sealed(size_t label) const {
+  const Node& node = nodes_[label];
+  const std::scoped_lock lock(edit_mutex());
+  return node.table ? node.table->watchers.sealed_before(watcher_)
+                    : stock_is_sealed_before(node.module, watcher_);
+}
+
 std::string WatchedTree::describe(size_t label) const {
   std::vector<std::string> keys;
   size_t root = label;

@@ -46,6 +46,9 @@ class WatchedTree {
 
   const std::vector<Node>& nodes() const { return nodes_; }
 
+  // Whether a seal has covered that module for all of the watcher's life. Takes the edit mutex.
+  bool was_always_sealed(size_t label) const;
+
   // These two need the edit mutex while add() may be running.
   std::string describe(size_t label) const;
   std::string describe(Change change, size_t label) const;

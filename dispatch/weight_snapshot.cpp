@@ -1,5 +1,8 @@
 #include "dispatch/weight_snapshot.h"
 
+#include <absl/container/flat_hash_set.h>
+#include <c10/core/InferenceMode.h>
+
 #include <algorithm>
 #include <cstring>
 #include <string_view>
@@ -14,9 +17,25 @@ std::mutex& tensor_hooks_mutex() {
 }
 
 size_t hash_of_values(const at::Tensor& tensor) {
-  const at::Tensor dense = tensor.detach().cpu().contiguous();
+  const at::Tensor dense =
+      (tensor.layout() == at::kStrided ? tensor : tensor.to_dense()).detach().cpu().contiguous();
   return std::hash<std::string_view>()(
       {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
+}
+
+// Turns an inference tensor into an ordinary one, in place. False if that would not count all
+// writes, because they could come through another tensor on the same memory.
+bool start_counting(const at::Tensor& tensor) {
+  if (tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_quantized() ||
+      tensor.is_conj() || tensor.is_neg() || tensor.storage().use_count() != 1) {
+    return false;
+  }
+  const c10::InferenceMode ordinary(false);
+  const at::Tensor twin = at::empty({0}, tensor.options());
+  twin.set_(tensor.storage(), tensor.storage_offset(), tensor.sizes(), tensor.strides());
+  tensor.unsafeGetTensorImpl()->shallow_copy_from(twin.getIntrusivePtr());
+  tensor.unsafeGetTensorImpl()->set_version_counter(c10::VariableVersion(0));
+  return true;
 }
 
 // A view of the element of `tensor` in whose place `measure` is largest.
@@ -33,9 +52,15 @@ at::Tensor element_at_largest(const at::Tensor& tensor, const at::Tensor& measur
 
 WeightSnapshot::WeightSnapshot(const std::vector<at::Tensor>& parameters,
                                const std::vector<at::Tensor>& buffers) {
-  for (const at::Tensor& tensor : buffers) versions_.emplace_back(tensor, version_of(tensor));
-  for (const at::Tensor& tensor : parameters) {
+  std::vector<at::Tensor> all = parameters;
+  all.insert(all.end(), buffers.begin(), buffers.end());
+  for (const at::Tensor& tensor : all) {
+    if (tensor.is_inference() && !tensor.is_meta() && !start_counting(tensor)) {
+      uncounted_.emplace_back(tensor, hash_of_values(tensor));
+    }
     versions_.emplace_back(tensor, version_of(tensor));
+  }
+  for (const at::Tensor& tensor : parameters) {
     if (tensor.is_inference() || tensor.is_meta() || tensor.layout() != at::kStrided ||
         tensor.numel() == 0)
       continue;
@@ -54,9 +79,26 @@ WeightSnapshot::~WeightSnapshot() {
 
 bool WeightSnapshot::was_written() {
   const auto has_counted = [](const auto& item) { return version_of(item.first) != item.second; };
-  if (std::ranges::any_of(versions_, has_counted)) return true;
+  const auto differs = [](const auto& item) { return hash_of_values(item.first) != item.second; };
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(parameters_, &Parameter::has_other_values);
+  return std::ranges::any_of(versions_, has_counted) || std::ranges::any_of(uncounted_, differs) ||
+         std::ranges::any_of(parameters_, [](Parameter& parameter) {
+           return !parameter.is_forgotten && parameter.has_other_values();
+         });
+}
+
+void WeightSnapshot::forget(const std::vector<at::Tensor>& tensors) {
+  absl::flat_hash_set<const void*> going;
+  for (const at::Tensor& tensor : tensors) going.insert(tensor.unsafeGetTensorImpl());
+  const auto goes = [&](const auto& item) {
+    return going.contains(item.first.unsafeGetTensorImpl());
+  };
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(versions_, goes);
+  std::erase_if(uncounted_, goes);
+  for (Parameter& parameter : parameters_) {
+    parameter.is_forgotten |= going.contains(parameter.tensor.unsafeGetTensorImpl());
+  }
 }
 
 bool WeightSnapshot::Parameter::has_other_values() {

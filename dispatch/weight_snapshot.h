@@ -2,6 +2,7 @@
 //
 // Most writes count in a tensor's version. LibTorch's SGD writes through data(), which does not, so
 // a parameter that may have taken such a step, because it got a gradient, is compared by value.
+// A tensor from inference mode has no version. It is given one, or else compared at every look.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -28,6 +29,8 @@ class WeightSnapshot {
 
   // Safe from any thread. Reads all of a parameter only once after each backward pass.
   bool was_written();
+  // Writes to these no longer matter.
+  void forget(const std::vector<at::Tensor>& tensors);
 
  private:
   struct Parameter {
@@ -39,14 +42,16 @@ class WeightSnapshot {
     std::optional<unsigned> hook;  // Sets the flag. Only a tensor that needs a gradient takes one.
     std::shared_ptr<std::atomic<bool>> got_gradient = std::make_shared<std::atomic<bool>>(false);
     bool is_known = false;  // It has been looked at before.
+    bool is_forgotten = false;
     const void* gradient = nullptr;
     // While a gradient stays, a step may come at any time. It would move one of these elements: the
     // one with the largest gradient, or the largest. Each is a view of it, and a copy.
     std::vector<std::pair<at::Tensor, at::Tensor>> witnesses;
   };
 
-  std::vector<std::pair<at::Tensor, int64_t>> versions_;
   std::mutex mutex_;
+  std::vector<std::pair<at::Tensor, int64_t>> versions_;
+  std::vector<std::pair<at::Tensor, size_t>> uncounted_;  // With the hash of their values.
   std::vector<Parameter> parameters_;
 };
 

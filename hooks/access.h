@@ -20,6 +20,7 @@ struct Access {
     return hookable != nullptr ? hookable->kind() : module.name();
   }
   static void follow_adopted(Hookable& module) { module.follow_adopted(); }
+  static void follow_adopted_late(Hookable& module) { module.follow_adopted_late(); }
   static auto& parameters(Hookable& module) { return module.parameters_; }
   static at::Tensor* parameter_member(Hookable& module, const std::string& name) {
     return module.parameter_member(name);
@@ -38,6 +39,8 @@ inline torch::nn::Module& body_of(torch::nn::Module& module) {
 // Every walk of a model does this first, for edits that were made through a kept reference to a
 // Hooked's layer.
 void follow_adopted(const torch::nn::Module& module);
+// The same without the warning, where nobody can have missed the edit.
+void follow_adopted_in_time(const torch::nn::Module& module);
 
 // A child that a tool has added, so that a rebuilt module lacks it.
 class Attachment : public torch::nn::Module {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "hooks/access.h"
+#include "hooks/hook_table.h"
 #include "hooks/stock_members.h"
 
 namespace tenter {
@@ -50,25 +51,75 @@ void repeat_edits(torch::nn::Module& wrapper, const detail::Registered& before,
   repeat_edits(StockMembers::children(wrapper), before.children, now.children);
 }
 
+const torch::nn::Module& caught_up(const torch::nn::Module& root, bool recurse) {
+  for (std::vector pending{&root}; !pending.empty();) {
+    const torch::nn::Module& module = *pending.back();
+    pending.pop_back();
+    detail::follow_adopted_in_time(module);
+    for (const auto& child : detail::StockMembers::children(module)) {
+      if (recurse && *child) pending.push_back(child->get());
+    }
+  }
+  return root;
+}
+
 }  // namespace
 
 void Hookable::adopt(std::shared_ptr<torch::nn::Module> layer) {
   followed_ = std::make_shared<const detail::Registered>(*layer);
   repeat_edits(*this, detail::Registered(torch::nn::Module()), *followed_);
+  follows_calls_ = !layer->name().starts_with("torch::nn::") || !followed_->children.is_empty() ||
+                   layer->name().starts_with("torch::nn::Sequential");
   adopted_ = std::move(layer);
 }
 
-void Hookable::follow_adopted() {
+bool Hookable::follow_adopted() {
   using detail::StockMembers;
-  if (!adopted_ || (same_items(followed_->parameters, StockMembers::parameters(*adopted_)) &&
-                    same_items(followed_->buffers, StockMembers::buffers(*adopted_)) &&
-                    same_items(followed_->children, StockMembers::children(*adopted_)))) {
-    return;
+  if (!adopted_) return false;
+  std::optional<detail::Changing> changing;  // Its callbacks run after the lock is released.
+  const std::scoped_lock lock(table_->following_mutex);
+  const bool trains_the_same =
+      same_items(followed_->parameters, StockMembers::parameters(*adopted_)) &&
+      same_items(followed_->children, StockMembers::children(*adopted_));
+  if (trains_the_same && same_items(followed_->buffers, StockMembers::buffers(*adopted_))) {
+    return false;
   }
-  const detail::Changing changing(*this, detail::Change::kLayer);
+  changing.emplace(*this, detail::Change::kLayer);
   const auto before =
       std::exchange(followed_, std::make_shared<const detail::Registered>(*adopted_));
   repeat_edits(*this, *before, *followed_);
+  return !trains_the_same;
+}
+
+void Hookable::follow_adopted_late() {
+  if (!follow_adopted()) return;
+  TORCH_WARN("tenter: expected the parameters and children of ", name(),
+             " to be edited through layer(), but that was done through a kept reference. Until "
+             "now, the parameters() of a stock parent had the old ones. Make again any optimizer "
+             "that was given those, and write the edit as module->layer().edit().");
+}
+
+// Only training depends on what is registered, and threads that serve need not take the lock.
+void detail::LayerAccess::begin_call(Hookable& module) {
+  if (!at::GradMode::is_enabled()) return;
+  module.follow_adopted_late();
+  wrapper = &module;
+}
+
+std::vector<at::Tensor> Hookable::parameters(bool recurse) const {
+  return caught_up(*this, recurse).parameters(recurse);
+}
+
+std::vector<at::Tensor> Hookable::buffers(bool recurse) const {
+  return caught_up(*this, recurse).buffers(recurse);
+}
+
+detail::TensorDict Hookable::named_parameters(bool recurse) const {
+  return caught_up(*this, recurse).named_parameters(recurse);
+}
+
+detail::TensorDict Hookable::named_buffers(bool recurse) const {
+  return caught_up(*this, recurse).named_buffers(recurse);
 }
 
 std::vector<std::shared_ptr<torch::nn::Module>> Hookable::children_not_adopted() const {
@@ -89,6 +140,12 @@ bool Hookable::is_as_adopted() const {
 
 // What the wrapper shows is a view of its layer, so bringing that up to date is no change to it.
 void detail::follow_adopted(const torch::nn::Module& module) {
+  if (const auto* hookable = module.as<Hookable>()) {
+    Access::follow_adopted_late(const_cast<Hookable&>(*hookable));
+  }
+}
+
+void detail::follow_adopted_in_time(const torch::nn::Module& module) {
   if (const auto* hookable = module.as<Hookable>()) {
     Access::follow_adopted(const_cast<Hookable&>(*hookable));
   }

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "hooks/access.h"
+#include "hooks/captures.h"
 #include "hooks/clone_tensors.h"
 #include "hooks/hook_table.h"
 #include "hooks/member_bytes.h"
@@ -49,6 +50,30 @@ void copy_stock_options(torch::nn::Module& copy, const torch::nn::Module& source
       c10::str(copy) != c10::str(source)) {
     StockMembers::assign_clone(copy, source);
   }
+}
+
+// A stock parent registers a child, and has it in a member or a list.
+constexpr int64_t kOwnersForEachPlace = 2;
+
+// A stock parent clones each child on its own, and tells it nothing. So a module that it holds in
+// two places sees only that it is cloned again, while the last copy has fewer places than itself.
+void warn_if_split(torch::nn::Module& copy, const torch::nn::Module& source) {
+  const auto* const hookable = source.as<Hookable>();
+  if (hookable == nullptr) return;
+  std::weak_ptr<torch::nn::Module> earlier = copy.weak_from_this();
+  {
+    const std::scoped_lock lock(edit_mutex());
+    earlier.swap(table_of(*hookable)->latest_clone);
+  }
+  const int64_t owners = earlier.use_count();
+  if (owners < kOwnersForEachPlace || earlier.lock().get() == &copy ||
+      source.weak_from_this().use_count() < owners + kOwnersForEachPlace) {
+    return;
+  }
+  TORCH_WARN("tenter: a ", source.name(),
+             " that is held in several places was cloned twice. If that was the clone() of a stock "
+             "parent, the copy has two modules where the model shares one. Call "
+             "tenter::clone(*model) instead.");
 }
 
 class Cloning {
@@ -107,11 +132,14 @@ class Cloning {
       unregistered.push_back(part);
       fill_tree(*part, *built_[i].second);
     }
+    Captures captures(tensors_.copied(), filled_);
     for (const auto& [to, from] : filled_) {
       // train() spreads, also to a shared child that had its mode already.
       StockMembers::is_training(body_of(*to)) = from->is_training();
-      if (const auto* hookable = from->as<Hookable>()) copy_hooks(*to->as<Hookable>(), *hookable);
+      if (const auto* hookable = from->as<Hookable>())
+        copy_hooks(*to->as<Hookable>(), *hookable, captures);
     }
+    captures.refuse_any();
   }
 
  private:
@@ -123,6 +151,8 @@ class Cloning {
       const torch::nn::Module& module = *pending.back();
       pending.pop_back();
       follow_adopted(module);
+      for (const auto& item : StockMembers::parameters(module)) tensors_.survey(*item);
+      for (const auto& item : StockMembers::buffers(module)) tensors_.survey(*item);
       if (const auto* hookable = module.as<Hookable>()) note_hook_tensors(*hookable);
       for (const auto& child : StockMembers::children(module)) {
         if (!*child) continue;
@@ -144,7 +174,9 @@ class Cloning {
         const HookState state = saved_state(*entry).value_or(HookState());
         for (const auto& [key, value] : state.values()) {
           const auto* const tensor = std::get_if<at::Tensor>(&value);
-          if (tensor != nullptr) held_by_hooks_.insert(tensor->unsafeGetTensorImpl());
+          if (tensor == nullptr) continue;
+          held_by_hooks_.insert(tensor->unsafeGetTensorImpl());
+          tensors_.survey(*tensor);
         }
       }
     }
@@ -175,7 +207,7 @@ class Cloning {
   }
 
   void copy_structure(torch::nn::Module& copy, const torch::nn::Module& source) {
-    follow_adopted(copy);
+    follow_adopted_in_time(copy);
     if (const auto* hookable = source.as<Hookable>()) {
       TORCH_CHECK(copy.as<Hookable>(), "tenter: cannot clone ", source.name(), " into ",
                   copy.name(),
@@ -231,11 +263,12 @@ class Cloning {
     }
   }
 
-  void copy_hooks(Hookable& copy, const Hookable& source) {
+  void copy_hooks(Hookable& copy, const Hookable& source, Captures& captures) {
     tensors_.repeat_member_ties(copy, source);
     HookTable& table = *table_of(copy);
     table.order_edited = table_of(source)->order_edited;
     table.assign(*table_of(source), /*rebuilt=*/true, [&](HookEntry& hook, HookEntry* twin) {
+      if (!is_savable(hook)) captures.note_copy(source, hook);
       return tensors_.copy_action(hook, twin);
     });
   }
@@ -259,11 +292,13 @@ class Cloning {
 
 std::shared_ptr<torch::nn::Module> clone_with(
     const torch::nn::Module& source, const std::optional<at::Device>& device,
-    const std::function<std::shared_ptr<torch::nn::Module>()>& build) {
+    const std::function<std::shared_ptr<torch::nn::Module>()>& build, bool is_whole) {
   if (Cloning* const whole = Cloning::of(source)) return whole->build_part(source, build);
-  Cloning cloning(source, device, /*is_part=*/false);
+  const bool may_be_part = !is_whole && source.weak_from_this().use_count() >= kOwnersForEachPlace;
+  Cloning cloning(source, device, may_be_part);
   auto copy = build();
   cloning.finish(*copy, source);
+  if (may_be_part) warn_if_split(*copy, source);
   return copy;
 }
 
@@ -295,6 +330,7 @@ void Hookable::clone_(torch::nn::Module& other, const std::optional<at::Device>&
     return whole->note_built(*this, other);
   }
   detail::Cloning(other, device, /*is_part=*/true).finish(*this, other);
+  detail::warn_if_split(*this, other);
 }
 
 }  // namespace tenter

@@ -16,7 +16,7 @@ void replace_parameter(torch::nn::Module& module, const std::string& name,
     if (member != nullptr && member->is_same(old)) *member = tensor;
     torch::nn::Module& body = body_of(module);
     if (at::Tensor* own = StockMembers::parameters(body).find(name)) *own = tensor;
-    follow_adopted(module);
+    follow_adopted_in_time(module);
   }
   TORCH_CHECK(old.use_count() == 1, "tenter: cannot clone ", module.name(), ": its \"", name,
               "\" is also a parameter elsewhere in the model, but a newly built one has its own. "
@@ -24,16 +24,60 @@ void replace_parameter(torch::nn::Module& module, const std::string& name,
               "parameter_member().");
 }
 
+bool any_overlap(const std::map<TensorView, MemorySpan>& views) {
+  std::vector<MemorySpan> spans;
+  spans.reserve(views.size());
+  for (const auto& [view, span] : views) spans.push_back(span);
+  std::ranges::sort(spans, {}, &MemorySpan::begin);
+  return std::ranges::adjacent_find(spans, &MemorySpan::overlaps) != spans.end();
+}
+
 }  // namespace
+
+void ClonedTensors::survey(const at::Tensor& source) {
+  if (const auto span = span_of(source)) {
+    memories_[span->storage].views.emplace(view_of(source), *span);
+  }
+}
+
+at::Tensor ClonedTensors::copy_of_data(const at::Tensor& source) {
+  const at::Device device = device_.value_or(source.device());
+  const auto copy_of = [&](const at::Tensor& tensor) {
+    return tensor.detach().to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+  };
+  const auto span = span_of(source);
+  if (!span) return copy_of(source);
+  Memory& memory = memories_[span->storage];
+  if (!memory.has_overlap.has_value()) memory.has_overlap = any_overlap(memory.views);
+  if (!*memory.has_overlap || !memory.views.contains(view_of(source))) return copy_of(source);
+  if (!memory.bytes.defined()) {
+    constexpr int64_t kAlignment = 64;
+    MemorySpan all = *span;
+    for (const auto& [view, other] : memory.views) {
+      all = {all.storage, std::min(all.begin, other.begin), std::max(all.end, other.end)};
+    }
+    memory.begin = all.begin - (all.begin % kAlignment);
+    memory.bytes = copy_of(at::empty({0}, source.options().dtype(at::kByte))
+                               .set_(source.storage(), memory.begin, {all.end - memory.begin}));
+  }
+  return at::empty({0}, source.options().device(device))
+      .set_(memory.bytes.storage(), (span->begin - memory.begin) / source.element_size(),
+            source.sizes(), source.strides());
+}
+
+std::vector<at::Tensor> ClonedTensors::copied() const {
+  std::vector<at::Tensor> sources;
+  for (const auto& [address, pair] : copies_) {
+    if (!pair.first.is_same(pair.second)) sources.push_back(pair.first);
+  }
+  return sources;
+}
 
 void ClonedTensors::fill(const at::Tensor& copy, const at::Tensor& source) {
   copies_.try_emplace(source.unsafeGetTensorImpl(), source, copy);
   if (copy.is_same(source)) return;  // The constructor shares it on purpose.
   at::Tensor& data = data_[view_of(source)];
-  if (!data.defined()) {
-    data = source.detach().to(device_.value_or(source.device()), source.scalar_type(),
-                              /*non_blocking=*/false, /*copy=*/true);
-  }
+  if (!data.defined()) data = copy_of_data(source);
   if (!data.is_floating_point() && !data.is_complex()) copy.set_requires_grad(false);
   copy.set_data(data);
   copy.set_requires_grad(source.requires_grad());
@@ -78,16 +122,17 @@ at::Tensor ClonedTensors::counterpart(const at::Tensor& source, const at::Tensor
                   "tenter: cannot clone a hook that holds such a view of a parameter. Let it hold "
                   "the parameter, and take the view when it runs.");
       const at::AutoGradMode with_history(true);
-      return ours.as_strided(source.sizes(), source.strides(),
-                             source.storage_offset() - theirs.storage_offset());
+      return ours.as_strided(
+          source.sizes(), source.strides(),
+          ours.storage_offset() + source.storage_offset() - theirs.storage_offset());
     }
   }
   const bool trained = source.requires_grad() && source.is_leaf();
   const bool twin_has_its_own =
       trained && of_twin.defined() && of_twin.is_leaf() && !of_twin.is_same(source);
   TORCH_CHECK(!(trained && is_part_) || twin_has_its_own,
-              "tenter: the clone() of a stock module cannot copy a hook that trains a tensor from "
-              "outside the hook's own module. Call tenter::clone(*model) instead.");
+              "tenter: clone() cannot copy a hook that trains a tensor from outside the module, if "
+              "that may be a part of a stock one. Call tenter::clone(*model) instead.");
   at::Tensor copy = twin_has_its_own ? of_twin : source.detach().variable_data();
   fill(copy, source);
   return copy.set_requires_grad(trained);

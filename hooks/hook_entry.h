@@ -69,7 +69,7 @@ class HookSlot {
   std::vector<Occupant> occupants_;
 };
 
-class HookEntry {
+class HookEntry : public std::enable_shared_from_this<HookEntry> {
  public:
   // Without a slot, it gets a new one.
   static std::shared_ptr<HookEntry> make(Role role, Action action, HookOptions options,

@@ -77,6 +77,10 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   bool order_edited = false;
   // By name, the children that a member held when replace_module() replaced them.
   std::map<std::string, std::weak_ptr<torch::nn::Module>> displaced_children;
+  // For a Hooked, whose calls may catch up with its layer on several threads.
+  std::mutex following_mutex;
+  // The latest clone that may have been made for a stock parent. Guarded by the edit mutex.
+  std::weak_ptr<torch::nn::Module> latest_clone;
 
  private:
   // A change of one entry keeps that entry's position up to date, takes constant time and throws

@@ -26,6 +26,7 @@ Hookable& Hookable::operator=(const Hookable& other) {
   torch::nn::Module::operator=(other);
   adopted_ = other.adopted_;
   followed_ = other.followed_;
+  follows_calls_ = other.follows_calls_;
   table_->assign(
       *other.table_, /*rebuilt=*/false,
       [](detail::HookEntry& hook, detail::HookEntry* /*twin*/) { return hook.copy_of_action(); });
@@ -42,6 +43,7 @@ Hookable& Hookable::operator=(Hookable&& other) {  // NOLINT(*-noexcept-move-*, 
   other.table_->rebind(&other, &other.flags_);
   adopted_ = std::move(other.adopted_);
   followed_ = std::move(other.followed_);
+  follows_calls_ = other.follows_calls_;
   torch::nn::Module::operator=(std::move(other));
   return *this;
 }

@@ -36,7 +36,8 @@ std::optional<size_t> module_size(const std::type_info& type) {
 
 std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module) {
   const std::optional<size_t> size = module_size(typeid(module));
-  if (!size) return {};
+  // An attachment has locks and caches, which every call changes.
+  if (!size || module.as<Attachment>() != nullptr) return {};
   const void* whole_object = dynamic_cast<const void*>(&module);
   const auto* begin = static_cast<const char*>(whole_object);
   const auto* base = reinterpret_cast<const char*>(&module);

@@ -24,11 +24,12 @@ bool mode_would_change(const torch::nn::Module& root, bool on) {
 }  // namespace
 
 void Hookable::train(bool on) {
-  follow_adopted();
+  follow_adopted_late();
   std::optional<detail::Changing> changing;
   if (mode_would_change(*this, on)) changing.emplace(*this, detail::Change::kMode);
   if (!adopted_) return torch::nn::Module::train(on);
   adopted_->train(on);
+  follow_adopted();
   for (const auto& child : children_not_adopted()) child->train(on);
 }
 
@@ -38,10 +39,11 @@ bool Hookable::is_training() const noexcept {
 
 template <class... Target>
 void Hookable::convert(Target... target) {
-  follow_adopted();
+  follow_adopted_late();
   const detail::Changing changing(*this, detail::Change::kConversion);
   if (!adopted_) return torch::nn::Module::to(target...);
   adopted_->to(target...);
+  follow_adopted();
   for (const auto& child : children_not_adopted()) child->to(target...);
   const auto convert_others = [&](const auto& tensors, const auto& adopted) {
     for (const auto& tensor : tensors) {

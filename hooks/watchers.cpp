@@ -26,7 +26,7 @@ std::mutex& edit_mutex() {
 Watchers::Subscription Watchers::subscribe(Watcher& watcher, size_t label) {
   const auto subscription = items_.insert(items_.end(), {&watcher, label});
   if (watcher.seals()) {
-    ++seals_;
+    if (seals_++ == 0) first_seal_ = watcher.number;
     ++edit_epoch;
   }
   return subscription;
@@ -59,6 +59,10 @@ void unsubscribe_from_stock(const torch::nn::Module* module, Watchers::Subscript
   Watchers& watchers = stock_watchers().at(module);
   watchers.unsubscribe(subscription);
   if (watchers.empty()) stock_watchers().erase(module);
+}
+
+bool stock_is_sealed_before(const torch::nn::Module* module, const Watcher& watcher) {
+  return stock_watchers().at(module).sealed_before(watcher);
 }
 
 void announce_for_stock(const torch::nn::Module* module, Change change, Deferred& callbacks) {

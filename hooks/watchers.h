@@ -49,6 +49,10 @@ class Watchers {
 
   // Needs no lock.
   bool any_seal() const { return seals_.load(std::memory_order_relaxed) != 0; }
+  // Whether it has been sealed without a break since before `watcher` was made.
+  bool sealed_before(const Watcher& watcher) const {
+    return any_seal() && first_seal_ < watcher.number;
+  }
 
  private:
   friend class Changing;
@@ -56,6 +60,7 @@ class Watchers {
   std::list<Item> items_;
   std::vector<Change> under_way_;
   std::atomic<size_t> seals_{0};
+  uint64_t first_seal_ = 0;
 };
 
 // A stock module has no room for watchers, so they are kept by its address. They hear only of what
@@ -63,6 +68,7 @@ class Watchers {
 Watchers::Subscription subscribe_to_stock(const torch::nn::Module* module, Watcher& watcher,
                                           size_t label);
 void unsubscribe_from_stock(const torch::nn::Module* module, Watchers::Subscription subscription);
+bool stock_is_sealed_before(const torch::nn::Module* module, const Watcher& watcher);
 void announce_for_stock(const torch::nn::Module* module, Change change, Deferred& callbacks);
 
 }  // namespace tenter::detail

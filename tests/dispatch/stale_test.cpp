@@ -156,8 +156,9 @@ TEST_F(Stale, ASealCoversWhatCameBeforeItAndEndsCleanly) {
   EXPECT_FALSE(runs_compiled());
 }
 
-TEST_F(Stale, AModuleOfUnknownSizeRunsItsOriginalWhileAnotherHasHooks) {
+TEST_F(Stale, AModuleOfUnknownSizeRunsItsOriginal) {
   struct OnTheStack : PairImpl {};
+  const Warnings expected;
   OnTheStack model;
   const Substitution installed = model.substitute([](const Tensor& input) { return input * 4; });
   Log log;
@@ -227,6 +228,41 @@ TEST_F(Stale, AModelFromInferenceModeIsWatchedToo) {
   EXPECT_TRUE(runs_compiled());
   load_state_dict(*net->stock, state_dict(*net->fc));
   EXPECT_FALSE(runs_compiled());
+}
+
+TEST_F(Stale, AWriteToATensorFromInferenceModeRetiresABodyToo) {
+  const c10::InferenceMode inference;
+  for (const bool through_an_alias : {false, true}) {
+    net = std::make_shared<MixedImpl>();
+    const Tensor target = through_an_alias ? net->stock->weight[0] : net->stock->weight;
+    const Substitution installed = compile();
+    EXPECT_TRUE(runs_compiled());
+    target.add_(1);
+    EXPECT_FALSE(runs_compiled());
+    EXPECT_THAT(installed.reason(), HasSubstr("was written to"));
+  }
+}
+
+TEST_F(Stale, ABodyThatTrainsSomeWeightsMayHaveACopyOfTheFrozenOnes) {
+  net->stock->weight.requires_grad_(false);
+  const Substitution installed =
+      net->substitute([&, frozen = net->stock->weight.clone()](const Tensor& input) {
+        ++compiled_runs;
+        return net->more[0](
+            net->own(torch::linear(net->leaky(net->fc(input)), frozen, net->stock->bias)));
+      });
+  train_once();
+  EXPECT_TRUE(runs_compiled());
+  net->stock->weight.add_(1);
+  EXPECT_FALSE(runs_compiled());
+}
+
+TEST_F(Stale, ABodyThatKeepsRunningStatisticsStaysThroughTraining) {
+  nn::BatchNorm1d norm(2);
+  const Substitution installed = norm->substitute(
+      [&](const Tensor& input) { return ++compiled_runs, norm->layer().forward(input); });
+  for (int i = 0; i < 3; ++i) norm(x).sum().backward();
+  EXPECT_EQ(compiled_runs, 3);
 }
 
 TEST_F(Stale, AParameterThatNeitherBodyUsesIsNoObstacle) {

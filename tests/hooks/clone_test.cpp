@@ -12,6 +12,7 @@ namespace tenter::testing {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using torch::Tensor;
 
 template <class Linear>
@@ -80,6 +81,66 @@ TEST(Clone, UnderAStockRootAHookFindsTheCopysParameterOrTheErrorNamesTheWay) {
   EXPECT_THAT([&] { later.clone(); }, fails_with("tenter::clone(*model)"));
   EXPECT_THAT(gradients_at_one(*clone(later)), ElementsAre(2, 3));
   EXPECT_TRUE(has_no_gradient(by_constructor) && has_no_gradient(later));
+}
+
+TEST(Clone, AStockContainerRefusesToUntieAHookFromASiblingsParameter) {
+  const torch::nn::Sequential model(Scaler{}, Scaler{});
+  find(*model.ptr(), "0").register_forward_hook(Gain{model->parameters()[1]});
+  const torch::nn::ModuleList list(model->ptr(0), model->ptr(1));
+  EXPECT_THAT([&] { model->clone(); }, fails_with("tenter::clone(*model)"));
+  EXPECT_THAT([&] { list->clone(); }, fails_with("tenter::clone(*model)"));
+  EXPECT_THAT(gradients_at_one(*clone(*model)), ElementsAre(4, 8));
+  EXPECT_TRUE(has_no_gradient(*model));
+}
+
+TEST(Clone, AStockContainerThatSplitsASharedModuleIsWarnedOfAndNoOtherClone) {
+  const nn::Linear shared(1, 1);
+  const Warnings warnings;
+  const torch::nn::Sequential once(shared, nn::Linear(1, 1));
+  const std::array copies{once->clone(), once->clone(), shared->clone(), shared->clone()};
+  const torch::nn::Sequential twice(shared, shared);
+  const auto whole = clone(*twice);
+  EXPECT_THAT(warnings.messages, ElementsAre());
+  twice->clone();
+  EXPECT_THAT(warnings.messages, ElementsAre(HasSubstr("tenter::clone(*model)")));
+}
+
+TEST(Clone, ALambdaThatHasCapturedAPartOfTheModelIsRefused) {
+  ScalerPair pair;
+  const auto times = [](const Tensor& factor) {
+    return [factor](Call& call) { call.outputs[0] = call.outputs[0] * factor; };
+  };
+  {
+    const ScopedHook hook = pair->first->register_forward_hook(times(pair->second->weight));
+    EXPECT_THAT([&] { clone(*pair); }, fails_with("\"weight\" of", "TENTER_REGISTER_HOOK"));
+  }
+  {
+    const ScopedHook hook = pair->first->register_full_backward_hook(
+        [sibling = pair->second](BackwardCall& /*call*/) { sibling.ptr()->zero_grad(); });
+    EXPECT_THAT([&] { pair->clone(); }, fails_with("captured", "ScalerImpl"));
+  }
+  pair->first->register_forward_hook(times(pair->second->weight), {.transient = true});
+  pair->first->register_forward_hook(times(torch::tensor(3.0)));
+  pair->first->register_forward_hook(Gain{pair->second->weight});
+  EXPECT_THAT(gradients_at_one(*clone_of(*pair)), ElementsAre(12, 24));
+}
+
+TEST(Clone, TensorsThatOverlapDoSoInTheCopy) {
+  nn::Sequential model(nn::Linear(2, 3), nn::Linear(3, 2));
+  const std::vector<Tensor> weights = model->parameters();
+  const Tensor all = torch::arange(40.0);
+  weights[0].set_data(all.slice(0, 21, 27).view({3, 2}));
+  weights[2].set_data(weights[0].t());
+  model->register_forward_hook(Gain{weights[0].detach()[1]});
+  model->register_forward_hook(Gain{weights[0][2]});
+  const auto copy = clone_of(*model);
+  const Tensor x = torch::ones(2);
+  const Tensor before = model(x);
+  EXPECT_TRUE(copy->forward(x).equal(before));
+  copy->parameters()[0].detach().add_(1);
+  EXPECT_TRUE(model(x).equal(before));
+  weights[0].detach().add_(1);
+  EXPECT_TRUE(copy->forward(x).equal(model(x)));
 }
 
 TEST(Clone, AModuleInTwoNestedContainersStaysOne) {
@@ -167,6 +228,7 @@ TEST(ChildEdits, AHookedFollowsItsLayer) {
   EXPECT_EQ(parent->parameters().at(0).size(0), 10);
   EXPECT_EQ(clone_of(*classifier)->forward(torch::ones(4)).size(0), 10);
 
+  const Warnings expected;
   ClassifierImpl& kept = classifier->layer();
   kept.reset_head(7);
   EXPECT_EQ(&find(*parent, "0.head"), kept.head.get());
@@ -174,6 +236,45 @@ TEST(ChildEdits, AHookedFollowsItsLayer) {
   kept.register_buffer("seen", torch::ones(1));
   EXPECT_EQ(state_dict(*parent).at("0.head.bias").size(0), 5);
   EXPECT_TRUE(state_dict(*parent).contains("0.seen"));
+}
+
+TEST(ChildEdits, ATenterModuleListsWhatAKeptReferenceHasRegistered) {
+  Hooked<ClassifierImpl> classifier;
+  const nn::Sequential parent(classifier);
+  ClassifierImpl& kept = classifier->layer();
+  const Warnings warnings;
+  kept.reset_head(7);
+  EXPECT_TRUE(classifier->parameters().at(0).is_same(kept.head->weight));
+  kept.reset_head(5);
+  EXPECT_TRUE(parent->named_parameters()["0.head.bias"].is_same(kept.head->bias));
+  kept.register_buffer("seen", torch::ones(1));
+  EXPECT_EQ(parent->buffers().size(), 1);
+  EXPECT_THAT(warnings.messages, ElementsAre());
+}
+
+TEST(ChildEdits, AnEditThatAStockParentMayHaveMissedIsWarnedOfAtTheNextCall) {
+  Hooked<ClassifierImpl> classifier;
+  torch::nn::Sequential parent(classifier);
+  ClassifierImpl& kept = classifier->layer();
+  const Warnings warnings;
+  kept.reset_head(7);
+  for (int i = 0; i < 2; ++i) parent->forward(torch::ones(4));
+  EXPECT_THAT(warnings.messages, ElementsAre(HasSubstr("optimizer")));
+  EXPECT_TRUE(parent->parameters().at(0).is_same(kept.head->weight));
+}
+
+TEST(ChildEdits, AHookedFollowsWhatItsLayerRegistersInACall) {
+  struct LazyImpl : torch::nn::Module {
+    Tensor forward(const Tensor& x) {
+      if (!gain.defined()) gain = register_parameter("gain", torch::ones_like(x));
+      return x * gain;
+    }
+    Tensor gain;
+  };
+  torch::nn::Sequential parent(Hooked<LazyImpl>{});
+  const Warnings warnings;
+  EXPECT_THAT(gradients_at_one(*parent), ElementsAre(1));
+  EXPECT_THAT(warnings.messages, ElementsAre());
 }
 
 TEST(ChildEdits, FindRefusesAChildThatItsParentWouldNotCall) {

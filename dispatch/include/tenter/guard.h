@@ -49,8 +49,9 @@ class Guard {
   std::string reason() const;
 
   // Walks the modules for edits that C++ cannot announce: an assignment to a member, and anything
-  // done to a stock module. Falls if it finds one, and returns valid(). No other thread may be
-  // editing them, and a stock root that is not in a holder must still exist.
+  // done to a stock module. Falls if it finds one, and returns valid(). It also falls if it
+  // cannot see a module's members, unless that was sealed before the guard was made. No other
+  // thread may be editing them, and a stock root that is not in a holder must still exist.
   bool verify();
 
  private:

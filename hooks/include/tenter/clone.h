@@ -18,9 +18,10 @@ namespace detail {
 
 // `build` returns a module of the same structure as `source`, which then gets its state. As part of
 // a larger clone, that happens when the whole is built, and a shared module is built once.
+// Without `is_whole`, the caller may be the clone() of a stock container around `source`.
 std::shared_ptr<torch::nn::Module> clone_with(
     const torch::nn::Module& source, const std::optional<at::Device>& device,
-    const std::function<std::shared_ptr<torch::nn::Module>()>& build);
+    const std::function<std::shared_ptr<torch::nn::Module>()>& build, bool is_whole = false);
 
 }  // namespace detail
 
@@ -29,7 +30,7 @@ std::shared_ptr<Root> clone(const Root& root,
                             const std::optional<at::Device>& device = std::nullopt) {
   const torch::nn::Module& module = root;
   return std::dynamic_pointer_cast<Root>(
-      detail::clone_with(module, device, [&] { return module.clone(device); }));
+      detail::clone_with(module, device, [&] { return module.clone(device); }, /*is_whole=*/true));
 }
 
 }  // namespace tenter

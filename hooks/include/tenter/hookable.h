@@ -103,6 +103,14 @@ class Hookable : public torch::nn::Module {
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
 
+  // These first catch up with the layer inside each Hooked.
+  // NOLINTBEGIN(*-shadowing-*): they are not virtual.
+  std::vector<at::Tensor> parameters(bool recurse = true) const;
+  std::vector<at::Tensor> buffers(bool recurse = true) const;
+  torch::OrderedDict<std::string, at::Tensor> named_parameters(bool recurse = true) const;
+  torch::OrderedDict<std::string, at::Tensor> named_buffers(bool recurse = true) const;
+  // NOLINTEND(*-shadowing-*)
+
   template <class Child>
   std::shared_ptr<Child> register_module(std::string name, std::shared_ptr<Child> child) {
     const detail::Changing changing = admit<Child>();
@@ -142,16 +150,6 @@ class Hookable : public torch::nn::Module {
   friend class detail::LayerAccess;
   friend const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable& module);
 
-  using Shareable = std::enable_shared_from_this<torch::nn::Module>;
-  // libstdc++ calls this for each module that gets a shared_ptr, which is the one place where every
-  // such module's own type is seen. Its size lets a substitute notice an assignment to a member.
-  template <class Count, std::derived_from<Hookable> Own>
-  // NOLINTNEXTLINE(bugprone-reserved-identifier)
-  friend const Shareable* __enable_shared_from_this_base(const Count& /*count*/, Own* module) {
-    [[maybe_unused]] static const bool noted = (detail::note_module_size<Own>(), true);
-    return module;
-  }
-
   // The std::function types that a substitute may have. Empty if only a call can tell.
   virtual std::vector<const std::type_info*> body_types() const { return {}; }
   // Whether a change in the bytes of the subclass means that someone has assigned to a member.
@@ -180,7 +178,10 @@ class Hookable : public torch::nn::Module {
   void convert(Target... target);
   std::vector<std::shared_ptr<torch::nn::Module>> children_not_adopted() const;
   bool is_as_adopted() const;
-  void follow_adopted();
+  // Returns whether the layer has other parameters or children.
+  bool follow_adopted();
+  // Warns of those, because an optimizer may have been given the old ones in the meantime.
+  void follow_adopted_late();
   void note_displaced(const std::string& name);
 
   uint8_t own_flags() const noexcept { return flags_.load(std::memory_order_relaxed); }
@@ -190,6 +191,7 @@ class Hookable : public torch::nn::Module {
 
   // The table's flags are here so that a call reads them with one load.
   detail::CallFlags flags_{0};
+  bool follows_calls_ = false;  // The adopted layer is of a kind that edits what it registers.
   std::shared_ptr<detail::HookTable> table_;
   std::shared_ptr<torch::nn::Module> adopted_;
   std::shared_ptr<const detail::Registered> followed_;  // What that had when last looked at.
@@ -205,6 +207,10 @@ class detail::LayerAccess {
   ~LayerAccess() {
     if (wrapper != nullptr) const_cast<Hookable*>(wrapper)->follow_adopted();
   }
+
+  // For a call of the layer, which may follow an edit or make one.
+  static bool concerns_calls(const Hookable& module) { return module.follows_calls_; }
+  void begin_call(Hookable& module);
 
   // By pointer, or GCC takes the layer for a reference into this temporary.
   LayerAccess* address() { return this; }

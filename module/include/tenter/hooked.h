@@ -86,7 +86,18 @@ class HookedImpl<Layer, Result(Args...)> : public Module<Result(Args...)>,
     detail::note_module_size<Layer>();
   }
 
-  Result compute(Args... args) final { return layer_->forward(std::forward<Args>(args)...); }
+  Result compute(Args... args) final {
+    if (C10_LIKELY(!detail::LayerAccess::concerns_calls(*this))) {
+      return layer_->forward(std::forward<Args>(args)...);
+    }
+    return compute_and_follow(std::forward<Args>(args)...);
+  }
+
+  C10_NOINLINE Result compute_and_follow(Args&&... args) {
+    detail::LayerAccess access;
+    access.begin_call(*this);
+    return layer_->forward(std::forward<Args>(args)...);
+  }
 
   at::Tensor* parameter_member(const std::string& name) override {
     return detail::parameter_member_of(*layer_, name);
