@@ -97,8 +97,9 @@ class GraphCache::State {
     Tensors outputs;
     Guard guard(*root, {.example = [&] { outputs = function(inputs); }});
     if (const bool was_valid = guard.valid(); !guard.verify()) {
-      if (was_valid)
+      if (was_valid) {
         TORCH_WARN("tenter::GraphCache records nothing, because ", guard.reason(), ".");
+      }
       if (refused_.size() < options.max_graphs) refused_.push_back(std::move(form));
       return outputs;
     }

@@ -111,7 +111,7 @@ bool HeldModules::follow_vector(Words words, int depth) {
     return false;
   }
   const size_t size = (end - begin) / kWord;
-  for (const size_t stride : kStrides) {
+  for (const size_t stride : kStrides) {  // NOLINT(readability-use-anyofallof): it has effects.
     if (size % stride != 0 || (words[2] - begin) % (stride * kWord) != 0) continue;
     const size_t found = found_.size();
     const size_t pointers = pointers_.size();

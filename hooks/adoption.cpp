@@ -51,7 +51,7 @@ void repeat_edits(torch::nn::Module& wrapper, const detail::Registered& before,
   repeat_edits(StockMembers::children(wrapper), before.children, now.children);
 }
 
-const torch::nn::Module& caught_up(const torch::nn::Module& root, bool recurse) {
+void catch_up(const torch::nn::Module& root, bool recurse) {
   for (std::vector pending{&root}; !pending.empty();) {
     const torch::nn::Module& module = *pending.back();
     pending.pop_back();
@@ -60,7 +60,6 @@ const torch::nn::Module& caught_up(const torch::nn::Module& root, bool recurse) 
       if (recurse && *child) pending.push_back(child->get());
     }
   }
-  return root;
 }
 
 }  // namespace
@@ -107,19 +106,23 @@ void detail::LayerAccess::begin_call(Hookable& module) {
 }
 
 std::vector<at::Tensor> Hookable::parameters(bool recurse) const {
-  return caught_up(*this, recurse).parameters(recurse);
+  catch_up(*this, recurse);
+  return torch::nn::Module::parameters(recurse);
 }
 
 std::vector<at::Tensor> Hookable::buffers(bool recurse) const {
-  return caught_up(*this, recurse).buffers(recurse);
+  catch_up(*this, recurse);
+  return torch::nn::Module::buffers(recurse);
 }
 
 detail::TensorDict Hookable::named_parameters(bool recurse) const {
-  return caught_up(*this, recurse).named_parameters(recurse);
+  catch_up(*this, recurse);
+  return torch::nn::Module::named_parameters(recurse);
 }
 
 detail::TensorDict Hookable::named_buffers(bool recurse) const {
-  return caught_up(*this, recurse).named_buffers(recurse);
+  catch_up(*this, recurse);
+  return torch::nn::Module::named_buffers(recurse);
 }
 
 std::vector<std::shared_ptr<torch::nn::Module>> Hookable::children_not_adopted() const {
