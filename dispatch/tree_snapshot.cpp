@@ -20,7 +20,7 @@ constexpr const char* kUnknownSize =
     "includes tenter, or seal it first";
 constexpr const char* kHiddenChild =
     " may hold a child where tenter cannot compare it. Keep its children in members, a "
-    "std::vector of holders, a ModuleList or a ModuleDict, or seal it first";
+    "ModuleList or a ModuleDict, or seal it first";
 
 const void* memory_of(const at::Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().data() : nullptr;
@@ -119,7 +119,6 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
   for (const WatchedTree::Node& node : tree.nodes()) {
     if (modules.emplace_back(node.pin())) add_computed_members(*modules.back(), computed);
   }
-  const ModuleAddresses addresses = addresses_of(modules);
   states_.reserve(modules.size());
   for (size_t label = 0; label < modules.size(); ++label) {
     if (!modules[label]) continue;
@@ -129,6 +128,7 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
     if (&body != &module) state.layer_registry.emplace(*(state.layer = &body));
 
     if (module.as<Attachment>() != nullptr) continue;
+    state.listed = listed_modules(body);
     const auto members = user_members(body);
     if (!members) {
       blind_spots_.push_back({label, kUnknownSize, false});
@@ -143,8 +143,7 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
         (*members)[0].size() + (*members)[1].size() <= sizeof(void*)) {
       continue;
     }
-    const HeldModules held(*members, addresses);
-    for (const std::string_view bytes : held.pointers()) state.watch(bytes, {});
+    const HeldModules held(body, *members);
     // `modules` and the parent own each child. A Hooked keeps two more lists of them.
     if (may_hide_a_child(body, held, &body == &module ? 2 : 4)) {
       blind_spots_.push_back({label, kHiddenChild, false});
@@ -178,6 +177,9 @@ std::optional<TreeSnapshot::Edit> TreeSnapshot::find_edit() const {
     if (what != nullptr) return Edit{state.label, what, true};
     if (module->is_training() != state.training) {
       return Edit{state.label, " is in another training mode", false};
+    }
+    if (!state.listed.empty() && listed_modules(body_of(*module)) != state.listed) {
+      return Edit{state.label, " has a member that was assigned to", false};
     }
     for (const auto& [now, then] : state.members) {
       if (now != then) return Edit{state.label, " has a member that was assigned to", false};

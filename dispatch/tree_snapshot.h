@@ -60,6 +60,7 @@ class TreeSnapshot {
     Registry registry;
     const torch::nn::Module* layer = nullptr;  // Inside a Hooked.
     std::optional<Registry> layer_registry;
+    std::vector<const torch::nn::Module*> listed;  // See held_modules.h.
     // Where the members are, and what they held. A pointer comes before what it points at.
     std::vector<std::pair<std::string_view, std::string>> members;
   };

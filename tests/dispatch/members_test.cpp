@@ -24,32 +24,19 @@ using FactorHolder = torch::nn::ModuleHolder<Factor>;
 
 // A stock module under a stock parent, whose type tenter is never told.
 struct Lists : torch::nn::Module {
-  Lists() {
-    for (int i = 0; i < 70; ++i) holders.emplace_back(add());
-    holders.emplace_back(nullptr);
-    nested = {{}, {add(), add()}};
-    named.emplace_back("one", add());
-    anys.emplace_back(add());
-    any = torch::nn::AnyModule(add());
-    sequence = register_module("sequence", torch::nn::Sequential(Factor(1), Factor(1)));
-    list = register_module("list", torch::nn::ModuleList(Factor(1)));
-  }
-  std::shared_ptr<Factor> add() {
-    return register_module(std::to_string(children().size()), std::make_shared<Factor>(1));
-  }
-  Tensor forward(Tensor x) {
-    for (size_t i = 0; holders[i]; ++i) x = holders[i](x);
-    x = named[0].second(nested[1][1]->forward(nested[1][0]->forward(x) + 1));
-    return list[0]->as<Factor>()->forward(sequence->forward(any.forward(anys[0].forward(x))));
+  Tensor forward(const Tensor& x) {
+    return dict["a"]->as<Factor>()->forward(
+        list[0]->as<Factor>()->forward(sequence->forward(one(x) + 1)));
   }
 
-  std::vector<FactorHolder> holders;
-  std::vector<std::vector<std::shared_ptr<Factor>>> nested;
-  std::vector<std::pair<std::string, FactorHolder>> named;
-  std::vector<torch::nn::AnyModule> anys;
-  torch::nn::AnyModule any;
-  torch::nn::Sequential sequence = nullptr;
-  torch::nn::ModuleList list = nullptr;
+  FactorHolder one = register_module("one", std::make_shared<Factor>(1));
+  torch::nn::Sequential sequence =
+      register_module("sequence", torch::nn::Sequential(Factor(1), Factor(1)));
+  torch::nn::ModuleList list = register_module("list", torch::nn::ModuleList(Factor(1)));
+  torch::nn::ModuleDict dict = register_module(
+      "dict",
+      torch::nn::ModuleDict(std::vector<std::pair<std::string, std::shared_ptr<torch::nn::Module>>>{
+          {"a", std::make_shared<Factor>(1)}}));
 };
 
 // The compiled body returns -1, which no original here does.
@@ -65,19 +52,13 @@ double at_one(auto& model) {
   return number(model.forward(torch::tensor(1.0)));
 }
 
-TEST(Members, AnAssignmentInsideAVectorOrAnAnyModuleIsFound) {
+TEST(Members, AnAssignmentToAMemberOrInsideAStockContainerIsFound) {
   const auto three = std::make_shared<Factor>(3);
   using torch::nn::AnyModule;
   const std::vector<std::pair<std::function<void(Lists&)>, double>> assignments{
-      {[&](Lists& lists) { lists.holders[0] = three; }, 4},
-      {[&](Lists& lists) { lists.holders[69] = three; }, 4},
-      {[&](Lists& lists) { lists.holders[5]->by = 3; }, 4},
-      {[&](Lists& lists) { std::swap(lists.holders[0], lists.holders[1]); }, 2},
-      {[&](Lists& lists) { lists.nested[1][1] = three; }, 6},
-      {[&](Lists& lists) { lists.named[0].second = three; }, 6},
-      {[&](Lists& lists) { lists.anys[0] = AnyModule(three); }, 6},
-      // The second may get the address that the original had.
-      {[&](Lists& lists) { lists.any = AnyModule(), lists.any = AnyModule(three); }, 6},
+      {[&](Lists& lists) { lists.one = three; }, 4},
+      {[&](Lists& lists) { lists.one->by = 3; }, 4},
+      {[&](Lists& lists) { lists.dict->begin()->value() = three; }, 6},
       {[&](Lists& lists) { *lists.sequence->begin() = AnyModule(three); }, 6},
       {[&](Lists& lists) { *lists.list->begin() = three; }, 6}};
   for (const auto& [assign, expected] : assignments) {
@@ -146,6 +127,20 @@ TEST(Members, AChildOutOfSightKeepsTheOriginalRunningAndSaysWhy) {
   EXPECT_THAT(installed.reason(), HasSubstr("seal it first"));
   EXPECT_FALSE(guard.verify());
   EXPECT_EQ(guard.reason(), installed.reason());
+}
+
+TEST(Members, SoDoesOneInAVector) {
+  struct Listed : Module<Tensor(const Tensor&)> {
+    Tensor compute(const Tensor& x) override { return layers[0](x); }
+    std::vector<FactorHolder> layers{register_module("0", std::make_shared<Factor>(2))};
+  };
+  const auto model = std::make_shared<Listed>();
+  const Warnings warnings;
+  const Substitution installed = mark_compiled(*model);
+  Guard guard(*model);
+  model->layers[0] = std::make_shared<Factor>(3);
+  EXPECT_EQ(at_one(*model), 3);
+  EXPECT_FALSE(guard.verify());
 }
 
 TEST(Members, AGraphCacheRecordsNothingWhileAChildIsOutOfSight) {

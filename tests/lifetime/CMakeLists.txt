@@ -30,6 +30,7 @@ endforeach()
 add_executable(tenter_address_rest EXCLUDE_FROM_ALL
   ../dispatch/backward_test.cpp ../dispatch/call_test.cpp ../dispatch/guard_test.cpp
   ../hooks/hooks_test.cpp ../module/own_files_test.cpp ../module/python_files_test.cpp
+  ../module/archives_test.cpp ../module/workers_test.cpp ../dispatch/members_test.cpp
   ../module/state_dict_test.cpp ../module/stock_test.cpp ../module/tools_test.cpp
   ../dispatch/stale_test.cpp ../hooks/clone_test.cpp ../module/runs_test.cpp
   ../support/allocations.cpp)
