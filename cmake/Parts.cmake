@@ -12,18 +12,11 @@ add_library(tenter_options INTERFACE)
 target_link_libraries(tenter_options INTERFACE tenter_warnings)
 target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR})
 
-# Begins a folder of the library. Its code sees its own headers and those of the folders in BELOW,
-# so an include that points upward does not compile: the public ones through tenter_<folder>_headers,
-# and the private ones through links in the build tree.
+# Begins a folder of the library, which may use those in BELOW. cmake/includes.py holds it to that.
 function(tenter_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "BELOW")
   set(public ${CMAKE_CURRENT_SOURCE_DIR}/include)
-  set(private ${CMAKE_CURRENT_BINARY_DIR}/visible)
-  file(MAKE_DIRECTORY ${private})
-  foreach(name ${folder} ${arg_BELOW})
-    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${name} ${private}/${name} SYMBOLIC)
-  endforeach()
-  include_directories(${private})
+  include_directories(${PROJECT_SOURCE_DIR})
 
   list(TRANSFORM arg_BELOW REPLACE ".+" "tenter_\\0_headers")
   add_library(tenter_${folder}_headers INTERFACE)

@@ -79,7 +79,7 @@ struct Kernels {
   using RowKernel = void (*)(const Instruction&, const Frame<T>&, int64_t rows);
   using Copy = void (*)(const Matrix<T>& to, const Matrix<T>& from, int64_t rows, int64_t columns);
 
-  std::array<RowKernel, static_cast<size_t>(graph::Op::kCount)> row_wise{};
+  std::array<RowKernel, static_cast<size_t>(ir::Op::kCount)> row_wise{};
   void (*add_rows)(Matrix<T> rows, int64_t count, int64_t width, T* sum) = nullptr;
 
   // The best cut of a weight for products of at most `result_rows` rows. It has no data yet.

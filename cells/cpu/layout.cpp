@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <map>
 
-#include "cells/graph/builder.h"
+#include "cells/ir/builder.h"
 
 namespace tenter::cpu {
 namespace {
 
-using graph::Graph;
-using graph::kNoNode;
-using graph::Level;
-using graph::Node;
-using graph::NodeId;
-using graph::Op;
+using ir::Graph;
+using ir::kNoNode;
+using ir::Level;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
 
 // Where a value lies within the columns of the node that owns them.
 struct Home {
@@ -96,11 +96,11 @@ std::vector<NodeId> owners_touched(const Graph& graph, const std::vector<Home>& 
   return owners;
 }
 
-Scope choose_scope(const Node& owner, const graph::Stage& first, const graph::Stage& last) {
+Scope choose_scope(const Node& owner, const ir::Stage& first, const ir::Stage& last) {
   if (owner.level == Level::kUniform) return Scope::kUniform;
   if (owner.op == Op::kState) return Scope::kChunk;
   if (&first == &last && first.row_wise) return Scope::kTile;
-  const bool in_loop = first.phase == graph::Phase::kLoop && last.phase == graph::Phase::kLoop;
+  const bool in_loop = first.phase == passes::Phase::kLoop && last.phase == passes::Phase::kLoop;
   return in_loop ? Scope::kStep : Scope::kChunk;
 }
 
@@ -135,7 +135,7 @@ class Columns {
 
 }  // namespace
 
-Layout lay_out(const Graph& graph, const std::vector<graph::Stage>& stages) {
+Layout lay_out(const Graph& graph, const std::vector<ir::Stage>& stages) {
   const std::vector<Home> homes = find_homes(graph);
   const std::vector<bool> splat = find_splats(graph);
 
@@ -155,7 +155,7 @@ Layout lay_out(const Graph& graph, const std::vector<graph::Stage>& stages) {
   Columns columns;
   std::vector<Place> owned(graph.size());
   std::vector<bool> allocated(graph.size());
-  for (const graph::Stage& stage : stages) {
+  for (const ir::Stage& stage : stages) {
     for (const NodeId id : stage.nodes) {
       const std::vector<NodeId> owners = owners_touched(graph, homes, id);
       for (const NodeId owner : owners) {

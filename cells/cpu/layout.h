@@ -15,6 +15,6 @@ struct Layout {
 
 // Slices share their input's columns. Where alignment allows, the pieces of a cat are computed in
 // place, and so is a next state.
-Layout lay_out(const graph::Graph& graph, const std::vector<graph::Stage>& stages);
+Layout lay_out(const ir::Graph& graph, const std::vector<ir::Stage>& stages);
 
 }  // namespace tenter::cpu

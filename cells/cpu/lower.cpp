@@ -4,21 +4,21 @@
 
 #include "cells/cpu/layout.h"
 #include "cells/cpu/program.h"
-#include "cells/graph/passes.h"
+#include "cells/passes/simplify.h"
 
 namespace tenter::cpu {
 namespace {
 
-using graph::Node;
-using graph::NodeId;
-using graph::Op;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
 
 class Lowering {
  public:
-  Lowering(const graph::Graph& graph, const Layout& layout, Program& program)
+  Lowering(const ir::Graph& graph, const Layout& layout, Program& program)
       : graph_(graph), places_(layout.places), program_(program) {}
 
-  std::vector<Instruction> lower(const graph::Stage& stage) {
+  std::vector<Instruction> lower(const ir::Stage& stage) {
     for (const NodeId id : stage.nodes) lower(graph_[id], places_[id]);
     return std::exchange(instructions_, {});
   }
@@ -32,7 +32,7 @@ class Lowering {
   }
 
   // A weight is packed once, and its gradient summed in one place, however many products use it.
-  int number(std::vector<graph::Weight>& list, const graph::Weight& weight) {
+  int number(std::vector<ir::Weight>& list, const ir::Weight& weight) {
     const auto [known, is_new] = numbers_.try_emplace(weight, list.size());
     if (is_new) list.push_back(weight);
     return known->second;
@@ -74,22 +74,22 @@ class Lowering {
     instructions_.push_back(instruction);
   }
 
-  const graph::Graph& graph_;
+  const ir::Graph& graph_;
   const std::vector<Place>& places_;
   Program& program_;
   std::vector<Instruction> instructions_;
-  absl::flat_hash_map<graph::Weight, int> numbers_;  // Weights and sums have different slots.
+  absl::flat_hash_map<ir::Weight, int> numbers_;  // Weights and sums have different slots.
 };
 
 }  // namespace
 
-Program lower(const graph::Graph& pass) {
-  const graph::Graph graph = graph::contract_gates(pass);
-  const std::vector<graph::Stage> stages = graph::schedule(graph);
+Program lower(const ir::Graph& pass) {
+  const ir::Graph graph = passes::contract_gates(pass);
+  const std::vector<ir::Stage> stages = ir::schedule(graph);
   const Layout layout = lay_out(graph, stages);
   Program program{.columns = layout.columns};
   Lowering lowering(graph, layout, program);
-  for (const graph::Stage& stage : stages) {
+  for (const ir::Stage& stage : stages) {
     std::vector<Instruction> instructions = lowering.lower(stage);
     if (instructions.empty()) continue;
     program.phases[static_cast<size_t>(stage.phase)].push_back(

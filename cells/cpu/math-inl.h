@@ -1,4 +1,4 @@
-// The vocabulary of the formulas in graph/ops.def, on Highway vectors of float or double.
+// The vocabulary of the formulas in ir/ops.def, on Highway vectors of float or double.
 //
 // Each function takes any input and treats infinities and NaN as <cmath> does. The stated errors
 // are in units of the type's epsilon, relative to the exact result, and hold where that result is a

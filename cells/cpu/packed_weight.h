@@ -7,12 +7,12 @@
 #include "cells/cpu/kernels.h"
 #include "cells/cpu/memory.h"
 #include "cells/cpu/threads.h"
-#include "cells/graph/strided.h"
+#include "cells/loops/strided.h"
 
 namespace tenter::cpu {
 
 template <class T>
-Matrix<T> matrix_in(const graph::Strided& slot, int64_t step = 0) {
+Matrix<T> matrix_in(const loops::Strided& slot, int64_t step = 0) {
   return {static_cast<T*>(slot.data) + (step * slot.step), slot.row, slot.column};
 }
 
@@ -20,7 +20,7 @@ template <class T>
 class PackedWeight {
  public:
   // For products whose result has at most so many rows.
-  PackedWeight(const graph::Weight& weight, int64_t result_rows)
+  PackedWeight(const ir::Weight& weight, int64_t result_rows)
       : weight_(&weight),
         strips_(best_kernels<T>().cut(weight.width_in(), weight.width_out(), result_rows)),
         buffer_(size()) {
@@ -34,14 +34,14 @@ class PackedWeight {
 
   void clear() { std::fill_n(buffer_.data(), size(), T{0}); }
 
-  void read_from(std::span<const graph::Strided> slots, int threads) {
+  void read_from(std::span<const loops::Strided> slots, int threads) {
     if (size() != strips_.rows * weight_->width_out()) {
       std::fill(strips_[strips_.count - 1].data, buffer_.data() + size(), T{0});
     }
     for_each_piece(slots, threads, best_kernels<T>().copy);
   }
 
-  void add_to(std::span<const graph::Strided> slots, int threads) const {
+  void add_to(std::span<const loops::Strided> slots, int threads) const {
     for_each_piece(
         slots, threads,
         [add = best_kernels<T>().add](Matrix<T> packed, Matrix<T> slot, int64_t rows,
@@ -51,7 +51,7 @@ class PackedWeight {
  private:
   // Visits each overlap of a strip with a block of the weight.
   template <class Visitor>
-  void for_each_piece(std::span<const graph::Strided> slots, int threads,
+  void for_each_piece(std::span<const loops::Strided> slots, int threads,
                       const Visitor& visit) const {
     const int64_t columns = weight_->width_out();
     share(threads, strips_.count, size() * kWorkPerElement,
@@ -59,7 +59,7 @@ class PackedWeight {
             for (int64_t strip = begin; strip < end; ++strip) {
               const int64_t left = strip * strips_.width;
               const int64_t right = std::min(left + strips_.width, columns);
-              for (int64_t offset = 0; const graph::Weight::Block& block : weight_->blocks) {
+              for (int64_t offset = 0; const ir::Weight::Block& block : weight_->blocks) {
                 const Matrix<T> source = matrix_in<T>(slots[block.slot]).at(block.first_row);
                 const int64_t from = std::max(left, offset);
                 const int64_t to = std::min(right, offset + block.columns);
@@ -76,7 +76,7 @@ class PackedWeight {
           });
   }
 
-  const graph::Weight* weight_;
+  const ir::Weight* weight_;
   Strips<T> strips_;
   Buffer<T> buffer_;
 };

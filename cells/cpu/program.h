@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "cells/graph/arithmetic.h"
-#include "cells/graph/schedule.h"
+#include "cells/ir/arithmetic.h"
+#include "cells/passes/phases.h"
 
 namespace tenter::cpu {
 
@@ -15,8 +15,8 @@ namespace tenter::cpu {
 // vectors on every instruction set, so kernels have no remainder loops. Padding holds garbage.
 inline constexpr int kColumnAlignment = 16;
 
-using graph::divide_up;
-using graph::round_up;
+using ir::divide_up;
+using ir::round_up;
 
 // A scratch matrix, named for the rows that it has.
 enum class Scope : uint8_t {
@@ -37,7 +37,7 @@ struct Place {
 
 // What a node's Op means here, with one addition: kCat copies one piece, exactly.
 struct Instruction {
-  graph::Op op{};
+  ir::Op op{};
   bool reads_splat = false;
   int width = 0;
   int inputs = 0;
@@ -60,19 +60,19 @@ struct StateColumns {
 };
 
 struct Program {
-  std::array<std::vector<Stage>, graph::kPhases> phases;
+  std::array<std::vector<Stage>, passes::kPhases> phases;
   std::array<int64_t, kScopes> columns{};
   std::vector<StateColumns> states;
   // Products index `weights`. kAddOuter and kAddOverRows index `sums`; the latter's has one row.
-  std::vector<graph::Weight> weights;
-  std::vector<graph::Weight> sums;
+  std::vector<ir::Weight> weights;
+  std::vector<ir::Weight> sums;
 
-  const std::vector<Stage>& stages(graph::Phase phase) const {
+  const std::vector<Stage>& stages(passes::Phase phase) const {
     return phases[static_cast<size_t>(phase)];
   }
   int64_t width(Scope scope) const { return columns[static_cast<size_t>(scope)]; }
 };
 
-Program lower(const graph::Graph& pass);
+Program lower(const ir::Graph& pass);
 
 }  // namespace tenter::cpu

@@ -31,7 +31,7 @@ struct Rows : Math<T> {
       return formula;                                                          \
     }                                                                          \
   };
-#include "cells/graph/ops.def"
+#include "cells/ir/ops.def"
 
   static HWY_INLINE B load_bundle(const T* from) {
     B bundle;
@@ -134,14 +134,14 @@ struct Rows : Math<T> {
   }
 
   static void list(Kernels<T>& kernels) {
-    const auto entry = [&](graph::Op op) -> auto& {
+    const auto entry = [&](ir::Op op) -> auto& {
       return kernels.row_wise[static_cast<size_t>(op)];
     };
-#define TENTER_OP(Name, arity, ...) entry(graph::Op::k##Name) = &elementwise<arity, Name##Formula>;
-#include "cells/graph/ops.def"
-    entry(graph::Op::kBroadcast) = &broadcast;
-    entry(graph::Op::kRowSum) = &row_sum;
-    entry(graph::Op::kCat) = &copy;
+#define TENTER_OP(Name, arity, ...) entry(ir::Op::k##Name) = &elementwise<arity, Name##Formula>;
+#include "cells/ir/ops.def"
+    entry(ir::Op::kBroadcast) = &broadcast;
+    entry(ir::Op::kRowSum) = &row_sum;
+    entry(ir::Op::kCat) = &copy;
     kernels.add_rows = &add_rows;
   }
 };

@@ -4,14 +4,14 @@
 #include <span>
 
 #include "cells/cpu/program.h"
-#include "cells/graph/strided.h"
+#include "cells/loops/strided.h"
 
 namespace tenter::cpu {
 
 struct Arguments {
   int64_t steps = 0;
   int64_t batch = 0;
-  std::span<const graph::Strided> slots;
+  std::span<const loops::Strided> slots;
   std::span<const double> scalars;
   // If not empty, how many steps each row has: the first of the run, or with padding_first its
   // last.

@@ -16,9 +16,9 @@ constexpr int64_t kCachedWeightBytes = 2 << 20;
 constexpr int64_t kRowsPerWeightTrip = 256;
 constexpr int64_t kRowsPerCachedWeightTrip = 96;
 
-int64_t elements(const std::vector<graph::Weight>& weights) {
+int64_t elements(const std::vector<ir::Weight>& weights) {
   int64_t total = 0;
-  for (const graph::Weight& weight : weights) total += int64_t{weight.rows} * weight.columns();
+  for (const ir::Weight& weight : weights) total += int64_t{weight.rows} * weight.columns();
   return total;
 }
 

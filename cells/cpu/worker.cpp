@@ -2,13 +2,13 @@
 
 namespace tenter::cpu {
 
-using graph::Op;
-using graph::Phase;
+using ir::Op;
+using passes::Phase;
 
 namespace {
 
-int64_t tallest(const std::vector<graph::Weight>& weights) {
-  return weights.empty() ? 0 : std::ranges::max(weights, {}, &graph::Weight::rows).rows;
+int64_t tallest(const std::vector<ir::Weight>& weights) {
+  return weights.empty() ? 0 : std::ranges::max(weights, {}, &ir::Weight::rows).rows;
 }
 
 }  // namespace
@@ -46,7 +46,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
     next += scratch_rows()[scope] * program.columns[scope];
   }
   frame_.strides[static_cast<size_t>(Scope::kUniform)] = 0;
-  for (const graph::Weight& sum : program.sums) {
+  for (const ir::Weight& sum : program.sums) {
     sums_.emplace_back(sum, kManyRows).clear();
   }
   run_phase(Phase::kSetup, frame_, 1);
@@ -62,7 +62,7 @@ void Worker<T>::run(std::span<const int64_t> rows) {
 
 template <class T>
 Matrix<T> Worker<T>::steps_of(int slot, int64_t row) const {
-  const graph::Strided& view = arguments_.slots[slot];
+  const loops::Strided& view = arguments_.slots[slot];
   return {matrix_in<T>(view).at(row).data, view.step, view.column};
 }
 
@@ -216,7 +216,7 @@ void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame,
 // Copies the chunk from a source's slot, or to a sink's.
 template <class T>
 void Worker<T>::transfer(const Instruction& instruction, Matrix<T> scratch) {
-  const graph::Strided& slot = arguments_.slots[instruction.index];
+  const loops::Strided& slot = arguments_.slots[instruction.index];
   const auto write = instruction.op == Op::kAddOverSteps ? kernels_.add : kernels_.copy;
   const auto copy = [&](Matrix<T> outside, Matrix<T> inside, int64_t rows) {
     if (is_sink(instruction.op)) {

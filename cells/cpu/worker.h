@@ -15,12 +15,12 @@ template <class T>
 std::vector<PackedWeight<T>> pack_weights(const Program& program, const Tiling& tiling,
                                           const Arguments& arguments) {
   std::vector<bool> in_loop(program.weights.size());
-  for (const Stage& stage : program.stages(graph::Phase::kLoop)) {
+  for (const Stage& stage : program.stages(passes::Phase::kLoop)) {
     const Instruction& first = stage.instructions[0];
-    if (first.op == graph::Op::kProduct) in_loop[first.index] = true;
+    if (first.op == ir::Op::kProduct) in_loop[first.index] = true;
   }
   std::vector<PackedWeight<T>> weights;
-  for (const graph::Weight& weight : program.weights) {
+  for (const ir::Weight& weight : program.weights) {
     const int64_t rows = tiling.band_rows * (in_loop[weights.size()] ? 1 : tiling.chunk_steps);
     PackedWeight<T>& packed = weights.emplace_back(weight, rows);
     // Only threads that will read the weight pack it, which leaves it in their own caches.
@@ -68,7 +68,7 @@ class Worker {
   void run_band(std::span<const int64_t> rows);
   void run_chunk();
   void clear_padding(std::span<const int64_t> rows);
-  void run_phase(graph::Phase phase, const Frame<T>& frame, int64_t rows);
+  void run_phase(passes::Phase phase, const Frame<T>& frame, int64_t rows);
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows);

@@ -22,9 +22,9 @@ struct Loaded {
 class Executable {
  public:
   // Throws TooLarge.
-  explicit Executable(graph::Graph graph) : graph_(std::move(graph)), program_(lower(graph_)) {}
+  explicit Executable(ir::Graph graph) : graph_(std::move(graph)), program_(lower(graph_)) {}
 
-  const graph::Graph& graph() const { return graph_; }
+  const ir::Graph& graph() const { return graph_; }
   const Program& program() const { return program_; }
 
   // Compiles and checks on first use. Throws Unavailable unless the kernels have passed.
@@ -37,7 +37,7 @@ class Executable {
  private:
   std::shared_ptr<const Loaded> compile(Device& device, const Variant& variant) const;
 
-  graph::Graph graph_;
+  ir::Graph graph_;
   Program program_;
   std::mutex mutex_;
   std::map<std::pair<std::shared_ptr<Device>, Variant>,

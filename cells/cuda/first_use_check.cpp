@@ -28,7 +28,7 @@ struct Sample {
 at::Tensor is_known(const Bounded& x) { return x.value.isfinite() & x.error.isfinite(); }
 
 // One range after the other, as long as some result is mostly NaN.
-std::vector<Sample> make_samples(const graph::Graph& graph, Format product,
+std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
                                  std::span<const at::ScalarType> dtypes,
                                  std::span<const double> scalars) {
   std::vector<Sample> samples;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cells/graph/arithmetic.h"
+#include "cells/ir/arithmetic.h"
 
 namespace tenter::cuda {
 namespace {
@@ -14,14 +14,14 @@ constexpr int64_t kMaxBlocks = 16'384;
 
 }  // namespace
 
-Launcher::Launcher(Kernels& kernels, const Call& call, std::span<const graph::Strided> views,
+Launcher::Launcher(Kernels& kernels, const Call& call, std::span<const loops::Strided> views,
                    std::span<const double> scalars)
     : kernels_(kernels), call_(call), parameter_(sizeof(Call)) {
   const auto append = [&](const auto& value) {
     std::ranges::copy(std::as_bytes(std::span(&value, 1)), std::back_inserter(parameter_));
   };
   // Each array has one more element than it needs, as in the source.
-  for (const graph::Strided& view : views) {
+  for (const loops::Strided& view : views) {
     append(View{view.data, view.step, view.row, view.column});
   }
   append(View{});
@@ -37,7 +37,7 @@ void Launcher::launch(const std::string& kernel, const LaunchShape& shape) {
 void Launcher::launch_rows(const std::string& kernel, const RowProgram& rows, int steps) {
   if (rows.empty()) return;
   const int64_t blocks =
-      std::min(graph::divide_up(call_.batch * rows.parallel_width(), kRowThreads), kMaxBlocks);
+      std::min(ir::divide_up(call_.batch * rows.parallel_width(), kRowThreads), kMaxBlocks);
   launch(kernel, {.blocks = blocks,
                   .layers = static_cast<int>(std::min<int64_t>(steps, kMaxBlocks / blocks)),
                   .threads = kRowThreads});

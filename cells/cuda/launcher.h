@@ -7,13 +7,13 @@
 
 #include "cells/cuda/executable.h"
 #include "cells/cuda/kernels/arguments.h"
-#include "cells/graph/strided.h"
+#include "cells/loops/strided.h"
 
 namespace tenter::cuda {
 
 class Launcher {
  public:
-  Launcher(Kernels& kernels, const Call& call, std::span<const graph::Strided> views,
+  Launcher(Kernels& kernels, const Call& call, std::span<const loops::Strided> views,
            std::span<const double> scalars);
 
   // A change applies to the launches after it.

@@ -4,13 +4,13 @@
 #include <limits>
 
 #include "cells/cuda/kernels/arguments.h"
-#include "cells/graph/arithmetic.h"
+#include "cells/ir/arithmetic.h"
 
 namespace tenter::cuda {
 namespace {
 
-using graph::divide_up;
-using graph::round_up;
+using ir::divide_up;
+using ir::round_up;
 using Role = LocalValue::Role;
 
 // The turn reads a state of this step, and writes one of the next step and of the step after.

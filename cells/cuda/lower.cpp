@@ -4,19 +4,19 @@
 #include <string>
 
 #include "cells/cuda/program.h"
-#include "cells/graph/builder.h"
-#include "cells/graph/schedule.h"
+#include "cells/ir/builder.h"
+#include "cells/passes/phases.h"
 
 namespace tenter::cuda {
 namespace {
 
-using graph::Builder;
-using graph::Expr;
-using graph::Graph;
-using graph::Node;
-using graph::NodeId;
-using graph::Op;
-using graph::Phase;
+using ir::Builder;
+using ir::Expr;
+using ir::Graph;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
+using passes::Phase;
 
 // A kernel takes 32 KiB of parameters: 32 bytes for each tensor, and 8 for each scalar.
 constexpr size_t kMaxParameters = 1000;
@@ -38,7 +38,7 @@ struct Destination {
 // An addend costs nothing in the row program that reads the product, and there it keeps its
 // precision.
 Graph without_addends(const Graph& graph) {
-  return prune(graph::Rewriter::run(graph, [&](graph::Rewriter& to, NodeId id) -> Expr {
+  return prune(ir::Rewriter::run(graph, [&](ir::Rewriter& to, NodeId id) -> Expr {
     const Node& node = graph[id];
     if (node.op != Op::kProduct || node.inputs.size() == 1) return {};
     return to.builder().product(to[node.inputs[0]], graph.weights[node.index]) + to[node.inputs[1]];
@@ -46,7 +46,7 @@ Graph without_addends(const Graph& graph) {
 }
 
 std::vector<When> find_times(const Graph& graph) {
-  const std::vector<Phase> phases = graph::assign_phases(graph);
+  const std::vector<Phase> phases = passes::assign_phases(graph);
   std::vector<When> times(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];

@@ -11,11 +11,11 @@ namespace tenter::cuda {
 namespace {
 
 // The sources that are tested for zero, such as lengths and resets. Other numbers never are zero.
-std::vector<bool> find_masks(const graph::Graph& graph) {
-  using graph::Op;
+std::vector<bool> find_masks(const ir::Graph& graph) {
+  using ir::Op;
   std::vector<bool> is_mask(graph.size());
-  for (graph::NodeId id = graph.size() - 1; id >= 0; --id) {
-    const graph::Node& node = graph[id];
+  for (ir::NodeId id = graph.size() - 1; id >= 0; --id) {
+    const ir::Node& node = graph[id];
     const bool passes_on = is_mask[id] && (is_alias(node.op) || node.op == Op::kBroadcast);
     if (passes_on || node.op == Op::kWhere) is_mask[node.inputs[0]] = true;
   }
@@ -23,11 +23,11 @@ std::vector<bool> find_masks(const graph::Graph& graph) {
 }
 
 // A slot may hold several bands of rows.
-std::map<int, std::array<int64_t, 2>> weight_shapes(const graph::Graph& graph, graph::Op user) {
+std::map<int, std::array<int64_t, 2>> weight_shapes(const ir::Graph& graph, ir::Op user) {
   std::map<int, std::array<int64_t, 2>> shapes;
-  for (const graph::Node& node : graph.nodes) {
+  for (const ir::Node& node : graph.nodes) {
     if (node.op != user) continue;
-    const graph::Weight& weight = graph.weights[node.index];
+    const ir::Weight& weight = graph.weights[node.index];
     for (const auto& [slot, first_row, columns] : weight.blocks) {
       shapes[slot] = {std::max<int64_t>(shapes[slot][0], first_row + weight.rows), columns};
     }
@@ -35,8 +35,8 @@ std::map<int, std::array<int64_t, 2>> weight_shapes(const graph::Graph& graph, g
   return shapes;
 }
 
-std::vector<int64_t> shape_of_slot(const graph::Node& node, const MadeUpShape& shape) {
-  using graph::Op;
+std::vector<int64_t> shape_of_slot(const ir::Node& node, const MadeUpShape& shape) {
+  using ir::Op;
   if (node.op == Op::kInput || node.op == Op::kStore) return {shape.steps, shape.batch, node.width};
   if (node.op == Op::kVector || node.op == Op::kAddOverRows) return {node.width};
   return {shape.batch, node.width};
@@ -44,18 +44,18 @@ std::vector<int64_t> shape_of_slot(const graph::Node& node, const MadeUpShape& s
 
 }  // namespace
 
-std::vector<at::Tensor> make_up_call(const graph::Graph& graph,
+std::vector<at::Tensor> make_up_call(const ir::Graph& graph,
                                      std::span<const at::ScalarType> dtypes,
                                      const MadeUpShape& shape) {
-  using graph::Op;
+  using ir::Op;
   const at::Generator generator = at::make_generator<at::CPUGeneratorImpl>(/*seed=*/1);
   const auto draw = [&](at::IntArrayRef sizes, double low, double high) {
     return at::empty(sizes, at::kFloat).uniform_(low, high, generator);
   };
   std::vector<at::Tensor> slots(dtypes.size());
   const std::vector<bool> is_mask = find_masks(graph);
-  for (graph::NodeId id = 0; id < graph.size(); ++id) {
-    const graph::Node& node = graph[id];
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    const ir::Node& node = graph[id];
     const std::vector<int64_t> sizes = shape_of_slot(node, shape);
     if (node.op <= Op::kState) {
       slots[node.index] =

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "cells/graph/graph.h"
+#include "cells/ir/graph.h"
 
 namespace tenter::cuda {
 
@@ -16,7 +16,7 @@ struct MadeUpShape {
 };
 
 // By slot, on the CPU. Masks hold 0 and 1. A sink that adds starts at zero, and any other as NaN.
-std::vector<at::Tensor> make_up_call(const graph::Graph& graph,
+std::vector<at::Tensor> make_up_call(const ir::Graph& graph,
                                      std::span<const at::ScalarType> dtypes,
                                      const MadeUpShape& shape);
 

@@ -39,7 +39,7 @@ struct Access {
 struct MatrixProduct {
   int operand;
   int result;
-  graph::Weight weight;
+  ir::Weight weight;
 };
 
 // Products that do not depend on each other, and the row-wise work that follows them.
@@ -52,7 +52,7 @@ struct Stage {
 struct OuterSum {
   int left;
   int right;
-  graph::Weight weight;
+  ir::Weight weight;
 };
 
 // Adds an array's sum over the steps, and over the batch too if the slot is a vector.
@@ -85,6 +85,6 @@ struct Program {
 };
 
 // Throws TooLarge.
-Program lower(const graph::Graph& graph);
+Program lower(const ir::Graph& graph);
 
 }  // namespace tenter::cuda

@@ -6,13 +6,13 @@
 #include <cmath>
 
 #include "cells/cuda/target.h"
-#include "cells/elementwise.h"
+#include "cells/ir/evaluate.h"
 
 namespace tenter::cuda {
 namespace {
 
-using graph::Node;
-using graph::Op;
+using ir::Node;
+using ir::Op;
 
 struct Precision {
   double relative, smallest, largest;
@@ -118,7 +118,7 @@ Bounded elementwise(Op op, std::span<const Bounded> in, Format format) {
 
 class BoundedReplay {
  public:
-  BoundedReplay(const graph::Graph& graph, std::span<const at::Tensor> slots,
+  BoundedReplay(const ir::Graph& graph, std::span<const at::Tensor> slots,
                 std::span<const double> scalars, int64_t batch, Format product)
       : graph_(graph),
         slots_(slots),
@@ -130,7 +130,7 @@ class BoundedReplay {
         weights_(graph.weights.size()) {}
 
   void run_step(int64_t step) {
-    for (graph::NodeId id = 0; id < graph_.size(); ++id) {
+    for (ir::NodeId id = 0; id < graph_.size(); ++id) {
       if (!is_sink(graph_[id].op)) values_[id].push_back(evaluate(id, step));
       if (graph_[id].op == Op::kNext) next_of_[graph_[id].inputs[1]] = graph_[id].inputs[0];
     }
@@ -141,7 +141,7 @@ class BoundedReplay {
     for (const Node& node : graph_.nodes) {
       if (is_sink(node.op) && node.op != Op::kAddOuter) all[node.index] = gathered(node);
       if (node.op != Op::kAddOuter) continue;
-      const graph::Weight& weight = graph_.weights[node.index];
+      const ir::Weight& weight = graph_.weights[node.index];
       const auto [slot, first_row, columns] = weight.blocks[0];
       Bounded& total = all[slot];
       if (!total.value.defined()) total = exact(at::zeros(slots_[slot].sizes(), at::kDouble));
@@ -169,10 +169,10 @@ class BoundedReplay {
   const at::Tensor& weight(int index) {
     at::Tensor& matrix = weights_[index];
     if (!matrix.defined()) {
-      const graph::Weight& form = graph_.weights[index];
+      const ir::Weight& form = graph_.weights[index];
       std::vector<at::Tensor> blocks;
       blocks.reserve(form.blocks.size());
-      for (const graph::Weight::Block& block : form.blocks) {
+      for (const ir::Weight::Block& block : form.blocks) {
         blocks.push_back(slots_[block.slot].narrow(0, block.first_row, form.rows).to(at::kDouble));
       }
       matrix = form.transposed ? at::cat(blocks, 1).t() : at::cat(blocks, 1);
@@ -185,15 +185,15 @@ class BoundedReplay {
   }
 
   // Of shape [batch, width].
-  Bounded evaluate(graph::NodeId id, int64_t step) {
+  Bounded evaluate(ir::NodeId id, int64_t step) {
     const std::array<int64_t, 2> shape{batch_, graph_[id].width};
     return transform(unexpanded(id, step), [&](const at::Tensor& x) { return x.expand(shape); });
   }
 
-  Bounded unexpanded(graph::NodeId id, int64_t step) {
+  Bounded unexpanded(ir::NodeId id, int64_t step) {
     const Node& node = graph_[id];
     std::vector<Bounded> in;
-    for (const graph::NodeId input : node.inputs) in.push_back(values_[input].back());
+    for (const ir::NodeId input : node.inputs) in.push_back(values_[input].back());
     switch (node.op) {
       case Op::kInput:
         return exact(slots_[node.index][step].to(at::kDouble));
@@ -227,7 +227,7 @@ class BoundedReplay {
     }
   }
 
-  const graph::Graph& graph_;
+  const ir::Graph& graph_;
   std::span<const at::Tensor> slots_;
   std::span<const double> scalars_;
   int64_t batch_;
@@ -235,12 +235,12 @@ class BoundedReplay {
   Format real_;
   std::vector<std::vector<Bounded>> values_;  // By node, then by step.
   std::vector<at::Tensor> weights_;
-  std::map<graph::NodeId, graph::NodeId> next_of_;  // By state.
+  std::map<ir::NodeId, ir::NodeId> next_of_;  // By state.
 };
 
 }  // namespace
 
-std::map<int, Bounded> replay_with_bounds(const graph::Graph& graph,
+std::map<int, Bounded> replay_with_bounds(const ir::Graph& graph,
                                           std::span<const at::Tensor> slots,
                                           std::span<const double> scalars, int64_t steps,
                                           int64_t batch, Format product) {

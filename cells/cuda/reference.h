@@ -11,7 +11,7 @@
 #include <span>
 
 #include "cells/cuda/variant.h"
-#include "cells/graph/graph.h"
+#include "cells/ir/graph.h"
 
 namespace tenter::cuda {
 
@@ -24,7 +24,7 @@ struct Bounded {
 
 // `slots` holds the sources, and for each sink a tensor of the right shape and dtype. Returns what
 // the sinks get, by slot. Those that add start from zero.
-std::map<int, Bounded> replay_with_bounds(const graph::Graph& graph,
+std::map<int, Bounded> replay_with_bounds(const ir::Graph& graph,
                                           std::span<const at::Tensor> slots,
                                           std::span<const double> scalars, int64_t steps,
                                           int64_t batch, Format product);

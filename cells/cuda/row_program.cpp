@@ -10,9 +10,9 @@
 namespace tenter::cuda {
 namespace {
 
-using graph::Node;
-using graph::NodeId;
-using graph::Op;
+using ir::Node;
+using ir::NodeId;
+using ir::Op;
 
 // NVRTC needs many seconds for this many; a layer-norm LSTM's backward has about 500.
 constexpr size_t kMaxValues = 20'000;
@@ -31,7 +31,7 @@ using Demand = std::pair<NodeId, Column>;
 
 class Expander {
  public:
-  explicit Expander(const graph::Graph& graph) : graph_(graph), cuts_(graph.size()) {}
+  explicit Expander(const ir::Graph& graph) : graph_(graph), cuts_(graph.size()) {}
 
   RowProgram run() && {
     RowProgram program;
@@ -164,7 +164,7 @@ class Expander {
     return loop;
   }
 
-  const graph::Graph& graph_;
+  const ir::Graph& graph_;
   std::vector<std::set<int>> cuts_;
   size_t values_ = 0;
 };
@@ -176,6 +176,6 @@ int RowProgram::parallel_width() const {
   return sums.empty() ? loops.back().width : kWarpSize;
 }
 
-RowProgram expand(const graph::Graph& graph) { return Expander(graph).run(); }
+RowProgram expand(const ir::Graph& graph) { return Expander(graph).run(); }
 
 }  // namespace tenter::cuda

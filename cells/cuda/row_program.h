@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cells/graph/graph.h"
+#include "cells/ir/graph.h"
 
 namespace tenter::cuda {
 
@@ -22,7 +22,7 @@ struct Column {
 
 // kInput reads access number `index`, and kRowSum the finished sum number `index`.
 struct Value {
-  graph::Op op{};
+  ir::Op op{};
   std::vector<int> inputs;  // Earlier values of the same loop.
   int index = 0;
   double literal = 0;
@@ -58,6 +58,6 @@ struct RowProgram {
 };
 
 // `graph` has no product. Its kInput and kStore nodes carry access numbers.
-RowProgram expand(const graph::Graph& graph);
+RowProgram expand(const ir::Graph& graph);
 
 }  // namespace tenter::cuda

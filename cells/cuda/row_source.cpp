@@ -12,7 +12,7 @@ namespace {
 
 using absl::StrAppendFormat;
 using absl::StrFormat;
-using graph::Op;
+using ir::Op;
 
 struct Formula {
   const char* name;
@@ -22,7 +22,7 @@ struct Formula {
 
 constexpr std::array kFormulas{
 #define TENTER_OP(Name, arity, aten_name, aten, formula, ...) Formula{#Name, arity, #formula},
-#include "cells/graph/ops.def"
+#include "cells/ir/ops.def"
 };
 
 const Formula& formula_of(Op op) {

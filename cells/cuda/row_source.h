@@ -8,7 +8,7 @@
 
 namespace tenter::cuda {
 
-// A function for each operation in graph/ops.def.
+// A function for each operation in ir/ops.def.
 std::string operation_functions();
 
 // The function `name(p, at)`. It refers to the types Array0... and Local0..., and to Params.

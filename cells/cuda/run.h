@@ -6,7 +6,7 @@
 
 #include "cells/cuda/executable.h"
 #include "cells/cuda/target.h"
-#include "cells/slot_tensors.h"
+#include "cells/loops/slot_tensors.h"
 
 namespace tenter::cuda {
 

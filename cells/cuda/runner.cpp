@@ -7,7 +7,7 @@
 
 #include "cells/cuda/loop.h"
 #include "cells/cuda/multiply.h"
-#include "cells/graph/arithmetic.h"
+#include "cells/ir/arithmetic.h"
 
 namespace tenter::cuda {
 namespace {
@@ -42,7 +42,7 @@ class Runner {
       step_bytes += slots_.batch * array.width * bytes_of(loaded_.variant.arrays[i]);
     }
     const int64_t most = std::clamp<int64_t>(target_.chunk_bytes / step_bytes, 1, kMaxChunkSteps);
-    const int64_t chunk = graph::divide_up(steps.count(), graph::divide_up(steps.count(), most));
+    const int64_t chunk = ir::divide_up(steps.count(), ir::divide_up(steps.count(), most));
     for (int64_t done = 0; done < steps.count(); done += chunk) {
       run_chunk(steps.part(done, std::min(chunk, steps.count() - done)), resumes || done > 0);
     }
@@ -60,10 +60,10 @@ class Runner {
   }
 
   // A view if there is one block: cuBLAS takes either order of its axes as it is.
-  at::Tensor matrix_of(const graph::Weight& weight) const {
+  at::Tensor matrix_of(const ir::Weight& weight) const {
     std::vector<at::Tensor> blocks;
     blocks.reserve(weight.blocks.size());
-    for (const graph::Weight::Block& block : weight.blocks) {
+    for (const ir::Weight::Block& block : weight.blocks) {
       blocks.push_back(slot(block.slot).narrow(0, block.first_row, weight.rows));
     }
     const at::Tensor matrix = blocks.size() == 1 ? blocks[0] : at::cat(blocks, 1);
@@ -77,7 +77,7 @@ class Runner {
 
   void run_chunk(Steps steps, bool resumes) {
     arrays_.clear();
-    std::vector<graph::Strided> views;
+    std::vector<loops::Strided> views;
     std::vector<std::pair<at::Tensor, at::Tensor>> to_copy_back;
     for (const Array& array : program_.arrays) {
       if (array.slot == Array::kScratch) {

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "cells/stacked_state.h"
-#include "cells/stream/engine.h"
+#include "cells/layers/stacked_state.h"
+#include "cells/layers/stream_engine.h"
 #include "module/tools/uncomputed.h"
 
 namespace tenter::detail {

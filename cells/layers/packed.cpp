@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cells/checks.h"
+#include "cells/layers/checks.h"
 
 namespace tenter::detail {
 namespace {

@@ -9,8 +9,8 @@ namespace tenter::record {
 namespace {
 
 using c10::IValue;
-using graph::Expr;
-using graph::Op;
+using ir::Expr;
+using ir::Op;
 
 // Up to LibTorch 2.13, clamp passes the whole gradient to a value that equals a bound. Since 2.14
 // it passes none at a scalar bound, and half at a tensor bound.
@@ -23,7 +23,7 @@ IValue from_table(OperatorCall& call, Op op, size_t arity) {
   const IValue none;
   const auto [a, b, c] =
       call.read(arguments[0], arity > 1 ? arguments[1] : none, arity > 2 ? arguments[2] : none);
-  graph::Builder& builder = call.builder();
+  ir::Builder& builder = call.builder();
   Expr value;
   if (arity == 1) value = builder.elementwise(op, {a});
   if (arity == 2) value = builder.elementwise(op, {a, b});
@@ -194,7 +194,7 @@ void add_copies(Rules& rules) {
 void add_elementwise_rules(Rules& rules) {
 #define TENTER_OP(Name, arity, aten_name, ...) \
   rules[aten_name] = [](OperatorCall& call) { return from_table(call, Op::k##Name, arity); };
-#include "cells/graph/ops.def"
+#include "cells/ir/ops.def"
   rules.erase("");
   add_arithmetic(rules);
   add_activations(rules);

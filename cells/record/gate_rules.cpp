@@ -6,7 +6,7 @@ namespace tenter::record {
 namespace {
 
 using c10::IValue;
-using graph::Expr;
+using ir::Expr;
 
 Expr with_bias(OperatorCall& call, const char* gates, const char* bias) {
   const auto [product, offset] = call.read(call[gates], if_defined(call[bias]));

@@ -6,7 +6,7 @@
 
 namespace tenter::record {
 
-using graph::Expr;
+using ir::Expr;
 
 OperatorCall::OperatorCall(Tracer& tracer, const c10::FunctionSchema& schema,
                            c10::ArrayRef<c10::IValue> arguments, std::string_view caller)

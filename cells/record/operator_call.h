@@ -21,14 +21,14 @@ class OperatorCall {
   std::string_view name() const { return name_; }
   bool in_place() const { return in_place_; }
   Tracer& tracer() const { return tracer_; }
-  graph::Builder& builder() const { return tracer_.builder(); }
+  ir::Builder& builder() const { return tracer_.builder(); }
 
   c10::ArrayRef<c10::IValue> arguments() const { return arguments_; }
   // None if this overload has no such argument.
   const c10::IValue& operator[](const char* argument) const;
   // The first argument, which must be a symbol.
   const at::Tensor& self() const;
-  graph::Expr self_value() const { return tracer_.read(self(), self().dim()); }
+  ir::Expr self_value() const { return tracer_.read(self(), self().dim()); }
 
   [[noreturn]] void refuse(std::string_view form) const;
   // Refuses unless `dim` is the width axis of a [batch, width] tensor.
@@ -40,25 +40,25 @@ class OperatorCall {
 
   // Reads tensors and scalars that broadcast against each other. Sets promoted().
   template <class... Operands>
-  std::array<graph::Expr, sizeof...(Operands)> read(const Operands&... operands) {
+  std::array<ir::Expr, sizeof...(Operands)> read(const Operands&... operands) {
     broadcast({&operands...});
     return {read_one(operands)...};
   }
 
   void require_bool(const c10::IValue& mask) const;
   // Leaves out the multiplication where an argument such as alpha has its default, 1.
-  graph::Expr scaled(graph::Expr value, const c10::IValue& factor) const;
+  ir::Expr scaled(ir::Expr value, const c10::IValue& factor) const;
   at::ScalarType promoted() const { return promoted_; }
 
   // The result of an element-wise call, written to self if the call is in place.
-  at::Tensor numbers(graph::Expr value);
-  at::Tensor truths(graph::Expr value);
-  at::Tensor converted(graph::Expr value, at::ScalarType dtype);
+  at::Tensor numbers(ir::Expr value);
+  at::Tensor truths(ir::Expr value);
+  at::Tensor converted(ir::Expr value, at::ScalarType dtype);
 
  private:
   void broadcast(std::initializer_list<const c10::IValue*> operands);
-  graph::Expr read_one(const c10::IValue& operand);
-  at::Tensor deliver(graph::Expr value, at::ScalarType dtype);
+  ir::Expr read_one(const c10::IValue& operand);
+  at::Tensor deliver(ir::Expr value, at::ScalarType dtype);
 
   Tracer& tracer_;
   const c10::FunctionSchema& schema_;

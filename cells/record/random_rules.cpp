@@ -6,7 +6,7 @@ namespace tenter::record {
 namespace {
 
 using c10::IValue;
-using graph::Expr;
+using ir::Expr;
 
 constexpr const char* kShared = "with a draw that is not one for each row of the batch";
 

@@ -5,7 +5,7 @@
 #include "cells/record/interception.h"
 #include "cells/record/module_bytes.h"
 #include "cells/record/tracer.h"
-#include "cells/running_rows.h"
+#include "cells/record/running_rows.h"
 #include "dispatch/hook_barrier.h"
 
 namespace tenter::record {

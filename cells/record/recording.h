@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "cells/graph/graph.h"
-#include "cells/sequence.h"
+#include "cells/ir/graph.h"
+#include "cells/record/sequence.h"
 
 namespace tenter::record {
 
@@ -37,8 +37,8 @@ struct Noise {
 
 struct Recording {
   std::optional<Obstacle> obstacle;  // If there is one, the rest is empty.
-  graph::Graph graph;
-  graph::Slots slots;
+  ir::Graph graph;
+  ir::Slots slots;
   // With their autograd history: work on weights alone has already been done, by LibTorch.
   std::vector<at::Tensor> captured;
   std::vector<Noise> noise;

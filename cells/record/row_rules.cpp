@@ -7,7 +7,7 @@ namespace tenter::record {
 namespace {
 
 using c10::IValue;
-using graph::Expr;
+using ir::Expr;
 
 at::Tensor multiply(OperatorCall& call, const at::Tensor& rows, const at::Tensor& matrix,
                     int64_t rank = 2) {

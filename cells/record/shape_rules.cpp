@@ -70,7 +70,7 @@ IValue split(OperatorCall& call) {
 
 IValue cat(OperatorCall& call) {
   Tracer& tracer = call.tracer();
-  std::vector<graph::Expr> pieces;
+  std::vector<ir::Expr> pieces;
   int64_t width = 0;
   at::ScalarType dtype = at::kBool;
   for (const at::Tensor& piece : call["tensors"].toTensorVector()) {

@@ -13,8 +13,8 @@
 namespace tenter::record {
 namespace {
 
-using graph::Expr;
-using graph::Op;
+using ir::Expr;
+using ir::Op;
 
 constexpr const char* kGradientHook = "the step registers a gradient hook on a tensor";
 
@@ -108,7 +108,7 @@ at::Tensor Tracer::argument(Expr value, at::ScalarType dtype) {
 
 std::pair<at::Tensor, State> Tracer::begin(const detail::Sequence& sequence,
                                            std::span<const at::ScalarType> state_dtypes) {
-  graph::Slots& slots = recording_.slots;
+  ir::Slots& slots = recording_.slots;
   slots.states = static_cast<int>(sequence.state.size());
   Expr reset;
   if (sequence.resets.defined()) reset = builder_.source(Op::kInput, 1, capture(sequence.resets));
@@ -133,9 +133,9 @@ void Tracer::end(const Step& step) {
     recording_.result_dtypes.push_back(tensor.scalar_type());
     return read(tensor, 2);
   };
-  builder_.sink(Op::kStore, {result(step.output)}, graph::Slots::output());
+  builder_.sink(Op::kStore, {result(step.output)}, ir::Slots::output());
   for (int i = 0; i < recording_.slots.states; ++i) {
-    builder_.sink(Op::kNext, {result(step.state[i]), states_[i]}, graph::Slots::last_state(i));
+    builder_.sink(Op::kNext, {result(step.state[i]), states_[i]}, ir::Slots::last_state(i));
   }
 
   if (real_tensors_.any_has_gradient_hook()) refuse(kGradientHook);
@@ -245,7 +245,7 @@ Expr Tracer::noise(int64_t width, Noise::Fill fill, const std::optional<at::Gene
                          recording_.slots.capture(recording_.slots.captured++));
 }
 
-graph::Weight Tracer::weight(const at::Tensor& matrix) {
+ir::Weight Tracer::weight(const at::Tensor& matrix) {
   int slot = 0;
   if (!is_plain(matrix) || is_borrowed(matrix)) {
     slot = capture(matrix, /*is_weight=*/true);

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "cells/graph/builder.h"
+#include "cells/ir/builder.h"
 #include "cells/record/real_tensors.h"
 #include "cells/record/recording.h"
 
@@ -43,7 +43,7 @@ class Tracer {
   bool grad_mode() const { return grad_mode_; }
   // The backward pass that the recording began in, if any.
   int graph_task() const { return graph_task_; }
-  graph::Builder& builder() { return builder_; }
+  ir::Builder& builder() { return builder_; }
   RealTensors& real_tensors() { return real_tensors_; }
 
   // The symbols for one step's input, and for a state of the given dtypes.
@@ -69,19 +69,19 @@ class Tracer {
   }
 
   // A symbol's value, or a real tensor's as it broadcasts against a symbol of rank `rank`.
-  graph::Expr read(const at::Tensor& tensor, int64_t rank);
-  graph::Expr scalar(double value);
-  graph::Expr noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator);
+  ir::Expr read(const at::Tensor& tensor, int64_t rank);
+  ir::Expr scalar(double value);
+  ir::Expr noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator);
   // For Recording::real_work.
   void note_real_work(uint64_t part);
   void note_real_tensor(const at::Tensor& tensor);
   // A matrix that the step uses again gets the same slot.
-  graph::Weight weight(const at::Tensor& matrix);
+  ir::Weight weight(const at::Tensor& matrix);
 
-  at::Tensor make(graph::Expr value, int64_t rank, at::ScalarType dtype);
+  at::Tensor make(ir::Expr value, int64_t rank, at::ScalarType dtype);
   // For `sum = torch::zeros(...); sum += h`. The tensor loses its data.
   void turn_into_symbol(const at::Tensor& real);
-  void write(const at::Tensor& target, graph::Expr value);
+  void write(const at::Tensor& target, ir::Expr value);
 
   // Views of a symbol. They see later writes to it, and it sees writes to them.
   at::Tensor narrow(const at::Tensor& symbol, int64_t first, int64_t width, int64_t rank = 2);
@@ -91,7 +91,7 @@ class Tracer {
  private:
   // What a storage is to real tensors. A write gives it a new value.
   struct Storage {
-    graph::Expr value;
+    ir::Expr value;
     bool is_argument = false;
   };
 
@@ -107,7 +107,7 @@ class Tracer {
   int checked_width(int64_t width);
   int capture(const at::Tensor& real, bool is_weight = false);
   at::Tensor add_symbol(Symbol symbol, int64_t rank, int64_t width, at::ScalarType dtype);
-  at::Tensor argument(graph::Expr value, at::ScalarType dtype);
+  at::Tensor argument(ir::Expr value, at::ScalarType dtype);
   void set_requires_grad(const Symbol& symbol) const;
 
   int64_t batch_;
@@ -116,11 +116,11 @@ class Tracer {
   bool grad_mode_ = at::GradMode::is_enabled();
   int graph_task_;
   OnDraw on_draw_;
-  graph::Builder builder_;
+  ir::Builder builder_;
   Recording recording_;
   std::string input_error_;
   int64_t shortfall_ = 0;
-  std::vector<graph::Expr> states_;
+  std::vector<ir::Expr> states_;
   std::vector<Storage> storages_;
   absl::flat_hash_map<const c10::TensorImpl*, Symbol> symbols_;
   RealTensors real_tensors_;

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "cells/fused/step_cache.h"
+#include "cells/runtime/step_cache.h"
 #include "tests/support/allocations.h"
 #include "tests/support/cells.h"
 #include "tests/support/peak_memory.h"
@@ -93,7 +93,7 @@ TEST(Memory, TheCacheOfPlansIsBoundedInBytes) {
                   {.fusion = Fusion::kRequired});
     std::get<0>(rnn(torch::ones({1, 1, 2}))).sum().backward();
   }
-  EXPECT_LT(in_use(), before + fused::kStepCacheBytes);
+  EXPECT_LT(in_use(), before + runtime::kStepCacheBytes);
 }
 
 TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {

@@ -1,7 +1,7 @@
 // What the planner leaves inside the loop and saves for backward.
 #include <torch/torch.h>
 
-#include "cells/fused/step_cache.h"
+#include "cells/runtime/step_cache.h"
 #include "cells/record/recording.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
@@ -9,8 +9,8 @@
 namespace tenter::testing {
 namespace {
 
-using fused::CompiledStep;
-using graph::Phase;
+using runtime::CompiledStep;
+using passes::Phase;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
@@ -25,11 +25,11 @@ std::shared_ptr<CompiledStep> compile(const std::shared_ptr<AnyCell>& cell, int6
   const Tensor x = torch::zeros({steps, batch, in});
   const record::Recording recording =
       record::record_step(*cell, {x, cell->zero_state(batch, x.options())}, torch::kFloat);
-  return fused::find_compiled_step(recording.graph, recording.slots);
+  return runtime::find_compiled_step(recording.graph, recording.slots);
 }
 
-graph::SlotSet all_arguments(const CompiledStep& step, bool wanted) {
-  graph::SlotSet slots(step.slots().end_of_arguments(), wanted);
+passes::SlotSet all_arguments(const CompiledStep& step, bool wanted) {
+  passes::SlotSet slots(step.slots().end_of_arguments(), wanted);
   return slots;
 }
 
@@ -37,8 +37,8 @@ graph::SlotSet all_arguments(const CompiledStep& step, bool wanted) {
 std::vector<std::pair<int, int>> products(const cpu::Program& program, Phase phase) {
   std::vector<std::pair<int, int>> shapes;
   for (const cpu::Stage& stage : program.stages(phase)) {
-    if (stage.instructions[0].op != graph::Op::kProduct) continue;
-    const graph::Weight& weight = program.weights[stage.instructions[0].index];
+    if (stage.instructions[0].op != ir::Op::kProduct) continue;
+    const ir::Weight& weight = program.weights[stage.instructions[0].index];
     shapes.emplace_back(weight.width_in(), weight.width_out());
   }
   return shapes;
@@ -46,7 +46,7 @@ std::vector<std::pair<int, int>> products(const cpu::Program& program, Phase pha
 
 int saved_width(CompiledStep& step) {
   int width = 0;
-  for (const graph::SavedValue& value : step.forward(all_arguments(step, true)).saved) {
+  for (const passes::SavedValue& value : step.forward(all_arguments(step, true)).saved) {
     width += step.optimized()[value.node].width;
   }
   return width;
@@ -67,10 +67,10 @@ TEST(Plan, MergesProductsWithACommonOperand) {
 }
 
 TEST(Plan, JoinsEachGateWithWhatItMultiplies) {
-  using enum graph::Op;
+  using enum ir::Op;
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
-  std::vector<graph::Op> operations;
+  std::vector<ir::Op> operations;
   for (const cpu::Instruction& each : program.stages(Phase::kLoop).back().instructions) {
     operations.push_back(each.op);
   }

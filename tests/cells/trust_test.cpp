@@ -1,5 +1,5 @@
 // Steps that are not the same each time, or that go round the dispatcher: right, or refused.
-#include "cells/fused/trust.h"
+#include "cells/runtime/trust.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <torch/torch.h>
@@ -61,7 +61,7 @@ TEST_F(Trust, IsEarnedOnceForATypeAndGraphAndNotForScalars) {
   for (int64_t call = 0; call < 10; ++call, factor += 1) {
     calls = 0;
     EXPECT_TRUE(std::get<0>(mapping(scale, Fusion::kRequired)(x)).equal(x * factor));
-    EXPECT_EQ(calls, std::clamp<int64_t>(fused::kAgreementsForTrust + 1 - (49 * call), 1, 50));
+    EXPECT_EQ(calls, std::clamp<int64_t>(runtime::kAgreementsForTrust + 1 - (49 * call), 1, 50));
   }
   calls = 0;
   mapping([&](const Tensor& z) { return scale(z).tanh(); })(x);

@@ -9,7 +9,7 @@
 #include "cells/cuda/driver/compiler.h"
 #include "cells/cuda/driver/disk_cache.h"
 #include "cells/cuda/source.h"
-#include "cells/fused/plan.h"
+#include "cells/runtime/choice.h"
 #include "tests/cuda/fixture.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
@@ -31,14 +31,14 @@ int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format forma
   const auto cell = std::make_shared<AnyCell>(in, hidden);
   const Recurrent notes_the_cells_size(cell);
   const Tensor x = torch::zeros({2, 2, in});
-  const fused::Launch launch =
-      fused::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {}, at::Float32Op::MATMUL)
+  const runtime::Launch launch =
+      runtime::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {}, at::Float32Op::MATMUL)
           .launch;
-  fused::CompiledStep& step = *launch.step;
-  const graph::SlotSet every_result(step.slots().results(), true);
+  runtime::CompiledStep& step = *launch.step;
+  const passes::SlotSet every_result(step.slots().results(), true);
 
   int spilled = 0;
-  for (const fused::Pass* pass :
+  for (const runtime::Pass* pass :
        {&step.forward(launch.wanted).pass, &step.backward(launch.wanted, every_result).pass}) {
     const cuda::Program& program = pass->on_gpu(false).program();
     cuda::Variant variant{schedule, format};

@@ -3,7 +3,7 @@
 
 namespace tenter::cuda {
 
-// As graph::Strided, but starting at the first step of a chunk.
+// As loops::Strided, but starting at the first step of a chunk.
 struct View {
   void* data;
   long long step;

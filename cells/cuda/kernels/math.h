@@ -1,4 +1,4 @@
-// Conversions, and the vocabulary of the formulas in graph/ops.def. The including file defines
+// Conversions, and the vocabulary of the formulas in ir/ops.def. The including file defines
 // Real, the type that all arithmetic is done in: double for double, and else float.
 #pragma once
 

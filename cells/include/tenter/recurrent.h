@@ -115,7 +115,7 @@ class RecurrentImpl final : public Hookable {
 
   Preview preview(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
-  fused::CallPlan plan(const detail::Sequence& sequence);
+  runtime::CallPlan plan(const detail::Sequence& sequence);
   std::shared_ptr<Hookable> rebuild() const override;
   void check_may_drop_child(const std::string& name) const override;
   std::string_view option_bytes() const override {

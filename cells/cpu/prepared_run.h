@@ -1,0 +1,23 @@
+// A program that is set up once and then run again and again, on the calling thread.
+#pragma once
+
+#include <memory>
+
+#include "cells/cpu/run.h"
+
+namespace tenter::cpu {
+
+class PreparedRun {
+ public:
+  // Packs the weights now. `arguments.steps` is the most that a run will take. The program, and
+  // what the arguments point to, must outlive the result; the slots may change between runs.
+  template <class T>
+  static std::unique_ptr<PreparedRun> prepare(const Program& program, const Arguments& arguments);
+
+  virtual ~PreparedRun() = default;
+
+  // Allocates nothing.
+  virtual void run(int64_t steps) = 0;
+};
+
+}  // namespace tenter::cpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cells/ir/graph.h"
+
+namespace tenter::ir {
+
+// Throws std::logic_error, with the printed graph, if a node does not fit its inputs.
+void verify(const Graph& graph);
+
+}  // namespace tenter::ir

@@ -1,0 +1,24 @@
+// Errors for arguments that do not fit a cell.
+#pragma once
+
+#include <tenter/recurrent.h>
+
+#include "cells/record/sequence.h"
+
+namespace tenter::detail {
+
+std::string shape_of(const at::Tensor& tensor);
+
+// Returns the dtype of the state. An integer input, such as token numbers, leaves it to the module.
+at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x);
+
+void check_resets(const at::Tensor& resets, const at::Tensor& x);
+
+// `role` starts the message: "the state", "the state that step() returned".
+void check_state(const Cell& cell, const State& state, const at::Tensor& x, const char* role);
+
+// An empty state becomes zeros.
+Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
+                        const State& state, const SequenceOptions& extra);
+
+}  // namespace tenter::detail

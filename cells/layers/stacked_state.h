@@ -1,0 +1,33 @@
+// The states of several layers as one, whose tensors are [layers * directions, batch, width].
+#pragma once
+
+#include <ATen/ops/stack.h>
+
+#include "cells/layers/checks.h"
+
+namespace tenter::detail {
+
+inline std::vector<State> unstack(const State& stacked, size_t count) {
+  std::vector<std::vector<at::Tensor>> parts(count);
+  for (const at::Tensor& tensor : stacked) {
+    TORCH_CHECK_VALUE(
+        tensor.defined() && tensor.dim() == 3 && std::cmp_equal(tensor.size(0), count),
+        "tenter: expected a state of shape [layers * directions = ", count,
+        ", batch, width], but got ", shape_of(tensor), ".");
+    for (size_t i = 0; const at::Tensor& part : tensor.unbind()) parts[i++].push_back(part);
+  }
+  return {parts.begin(), parts.end()};
+}
+
+inline State stack(const std::vector<State>& states) {
+  std::vector<at::Tensor> stacked;
+  for (size_t i = 0; i < states[0].size(); ++i) {
+    std::vector<at::Tensor> parts;
+    parts.reserve(states.size());
+    for (const State& state : states) parts.push_back(state[i]);
+    stacked.push_back(at::stack(parts));
+  }
+  return State(std::move(stacked));
+}
+
+}  // namespace tenter::detail

@@ -1,0 +1,117 @@
+#include "cells/passes/saving.h"
+
+#include <algorithm>
+
+#include "cells/passes/min_cut.h"
+#include "cells/passes/simplify.h"
+
+namespace tenter::passes {
+namespace {
+
+// Up to this depth, redoing a product costs less than a round trip to memory.
+constexpr int kCheapProductDepth = 16;
+
+bool is_costly(const Graph& graph, const Node& node) {
+  return node.op == Op::kProduct && graph[node.inputs[0]].width > kCheapProductDepth;
+}
+
+// What it takes to recompute a node.
+std::span<const NodeId> operands(const Node& node) {
+  return std::span(node.inputs).first(node.op == Op::kCustom ? 1 : node.inputs.size());
+}
+
+// The forward nodes that the gradient's own nodes read.
+std::vector<bool> read_by_gradient(const Graph& forward, const Graph& joint) {
+  const std::vector<int> uses = count_uses(joint);
+  std::vector<bool> read(joint.size());
+  for (NodeId id = forward.size(); id < joint.size(); ++id) {
+    if (uses[id] == 0) continue;
+    for (const NodeId input : joint[id].inputs) read[input] = true;
+  }
+  return read;
+}
+
+// A minimum cut between the costly products and the gradient. A node is an edge as wide as itself.
+std::vector<bool> cheapest_cut(const Graph& forward, const std::vector<bool>& needed,
+                               const std::vector<bool>& available) {
+  const auto entry = [](NodeId id) { return 2 * id; };
+  const auto exit = [](NodeId id) { return (2 * id) + 1; };
+  const int source = entry(forward.size());
+  const int sink = exit(forward.size());
+  FlowNetwork network(sink + 1);
+  for (NodeId id = 0; id < forward.size(); ++id) {
+    const Node& node = forward[id];
+    if (is_sink(node.op) || available[id] || node.level == Level::kUniform) continue;
+    network.connect(entry(id), exit(id), node.width);
+    if (needed[id]) network.connect(exit(id), sink, FlowNetwork::kUnlimited);
+    if (is_costly(forward, node)) {
+      network.connect(source, entry(id), FlowNetwork::kUnlimited);
+    } else {
+      for (const NodeId input : operands(node)) {
+        network.connect(exit(input), entry(id), FlowNetwork::kUnlimited);
+      }
+    }
+  }
+  const std::vector<bool> recomputed = std::move(network).min_cut(source, sink);
+  std::vector<bool> cut(forward.size());
+  for (NodeId id = 0; id < forward.size(); ++id) {
+    cut[id] = recomputed[exit(id)] && !recomputed[entry(id)] && !available[id] &&
+              forward[id].level != Level::kUniform;
+  }
+  return cut;
+}
+
+}  // namespace
+
+std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& derivative) {
+  // Backward nearly always reads the states, and their history holds their next values too.
+  std::vector<bool> in_history(forward.size());
+  for (const Node& node : forward.nodes) {
+    if (node.op != Op::kNext) continue;
+    in_history[node.inputs[1]] = true;
+    if (forward[node.inputs[0]].level != Level::kUniform) in_history[node.inputs[0]] = true;
+  }
+  std::vector<bool> needed = read_by_gradient(forward, derivative.graph);
+  const std::vector<bool> cut = cheapest_cut(forward, needed, in_history);
+
+  std::vector<SavedValue> saved;
+  for (NodeId id = forward.size() - 1; id >= 0; --id) {
+    if (!needed[id] || in_history[id]) continue;
+    if (cut[id]) {
+      saved.push_back({id});
+    } else {
+      for (const NodeId input : operands(forward[id])) needed[input] = true;
+    }
+  }
+  for (const Node& node : forward.nodes) {
+    if (node.op != Op::kNext) continue;
+    const NodeId next = node.inputs[0];
+    const NodeId state = node.inputs[1];
+    if (needed[state] || (needed[next] && in_history[next])) saved.push_back({next, state});
+  }
+  return saved;
+}
+
+Graph forward_with_saving(const Graph& forward, const Signature& signature,
+                          const std::vector<SavedValue>& saved) {
+  Builder builder(forward);
+  for (int i = 0; i < std::ssize(saved); ++i) {
+    builder.sink(Op::kStore, {builder[saved[i].node]}, signature.saved(i));
+  }
+  return keep_only_values(builder.graph());
+}
+
+Graph backward_from_saved(const Derivative& derivative, const Signature& signature,
+                          const std::vector<SavedValue>& saved) {
+  std::vector<int> slot_of(derivative.graph.size(), -1);
+  for (int i = 0; i < std::ssize(saved); ++i) {
+    slot_of[saved[i].node] = signature.saved(i);
+    if (saved[i].state != kNoNode) slot_of[saved[i].state] = signature.saved_before(i);
+  }
+  return optimize_backward(keep_only_values(Rewriter::run(derivative.graph, [&](Rewriter& to, NodeId id) -> Expr {
+    if (slot_of[id] < 0) return {};
+    return to.builder().source(Op::kInput, derivative.graph[id].width, slot_of[id]);
+  })));
+}
+
+}  // namespace tenter::passes

@@ -1,0 +1,26 @@
+#include "cells/record/running_rows.h"
+
+#include <ATen/ops/ones.h>
+#include <tenter/sequence_options.h>
+
+#include <utility>
+
+namespace tenter {
+namespace {
+
+thread_local const std::function<at::Tensor()>* current_rows = nullptr;
+
+}  // namespace
+
+at::Tensor running_rows() {
+  return current_rows == nullptr ? at::ones({}, at::kBool) : (*current_rows)();
+}
+
+detail::RunningRows::RunningRows(std::function<at::Tensor()> rows)
+    : rows_(std::move(rows)), outer_(std::exchange(current_rows, &rows_)) {}
+
+bool detail::RunningRows::is_set() { return current_rows != nullptr; }
+
+detail::RunningRows::~RunningRows() { current_rows = outer_; }
+
+}  // namespace tenter

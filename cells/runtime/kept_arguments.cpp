@@ -1,0 +1,44 @@
+#include "cells/runtime/kept_arguments.h"
+
+#include <ATen/ops/_unsafe_view.h>
+
+namespace tenter::runtime {
+
+void UnreadWeights::add(const at::Tensor& argument) {
+  versions_.emplace_back(argument.unsafeGetTensorImpl()->version_counter(), argument._version());
+}
+
+void UnreadWeights::expect_unchanged() const {
+  for (const auto& [counter, version] : versions_) {
+    TORCH_CHECK(
+        counter.current_version() == version,
+        "tenter: this backward pass runs the step again, but one of its weights has been modified "
+        "by an inplace operation since. Change it after backward, or use Fusion::kOff.");
+  }
+}
+
+UnreadWeights protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments) {
+  const CompiledStep::Forward& forward = launch.step->forward(launch.wanted);
+  passes::SlotSet is_weight(launch.wanted.size());
+  for (const ir::Weight& weight : launch.step->recorded().weights)
+    is_weight[weight.blocks[0].slot] = true;
+  UnreadWeights unread;
+  for (int slot = launch.step->slots().input(); at::Tensor& argument : arguments) {
+    const bool is_read = forward.read_in_backward[slot];
+    const bool needs_copy = is_read ? !forward.saved_by_loop[slot] : !is_weight[slot];
+    ++slot;
+    const bool is_ours = argument.use_count() == 1;
+    if (is_ours && argument.storage().use_count() == 1) continue;
+    if (argument.is_inference() || needs_copy) {
+      argument = argument.clone();
+    } else if (!is_read) {
+      unread.add(argument);
+      argument = at::_unsafe_view(argument, argument.sizes());  // With a version of its own.
+    } else if (!is_ours) {
+      argument = argument.alias();
+    }
+  }
+  return unread;
+}
+
+}  // namespace tenter::runtime

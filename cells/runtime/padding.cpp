@@ -1,0 +1,28 @@
+#include "cells/runtime/padding.h"
+
+#include <ATen/ops/arange.h>
+#include <ATen/ops/where.h>
+
+#include <algorithm>
+
+namespace tenter::detail {
+
+at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps) {
+  return at::arange(steps, lengths.options()).view({steps, 1, 1}).lt(lengths.view({1, -1, 1}));
+}
+
+at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::Tensor& otherwise) {
+  std::vector<int64_t> shape(std::max<int64_t>(chosen.dim(), 1), 1);
+  shape[0] = mask.size(0);
+  return at::where(mask.to(chosen.device()).view(shape), chosen,
+                   otherwise.to(chosen.scalar_type()));
+}
+
+at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths) {
+  if (lengths.numel() == 0 || (lengths.is_cpu() && lengths.all().item<bool>())) return rows;
+  const auto [most, longest] = lengths.max(0, /*keepdim=*/true);
+  const at::Tensor donor = rows.detach().index_select(0, longest.to(rows.device()));
+  return in_rows(lengths.gt(0), rows, in_rows(most.gt(0), donor, donor.new_zeros({})));
+}
+
+}  // namespace tenter::detail

@@ -1,0 +1,40 @@
+// A forward or backward graph, and its programs. Each is built on first use, by any thread.
+#pragma once
+
+#include <array>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "cells/cpu/program.h"
+#include "cells/cuda/executable.h"
+#include "cells/passes/simplify.h"
+
+namespace tenter::runtime {
+
+class Pass {
+ public:
+  Pass(ir::Graph graph, const ir::Slots& slots)
+      : graph_(std::move(graph)), valid_slot_(slots.valid()) {}
+
+  const cpu::Program& on_cpu() const {
+    const std::scoped_lock lock(mutex_);
+    return cpu_ ? *cpu_ : cpu_.emplace(cpu::lower(graph_));
+  }
+
+  // The CPU leaves padded rows out. A GPU has threads to spare, and masks them. Throws TooLarge.
+  cuda::Executable& on_gpu(bool padded) const {
+    const std::scoped_lock lock(mutex_);
+    std::optional<cuda::Executable>& gpu = padded ? padded_gpu_ : gpu_;
+    return gpu ? *gpu : gpu.emplace(padded ? passes::skip_padding(graph_, valid_slot_) : graph_);
+  }
+
+ private:
+  ir::Graph graph_;
+  int valid_slot_;
+  mutable std::mutex mutex_;
+  mutable std::optional<cpu::Program> cpu_;
+  mutable std::optional<cuda::Executable> gpu_, padded_gpu_;
+};
+
+}  // namespace tenter::runtime
