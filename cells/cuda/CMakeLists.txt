@@ -1,9 +1,9 @@
 tenter_part(tenter_cuda
-  SOURCES executable.cpp launcher.cpp loop_layout.cpp lower.cpp row_program.cpp row_source.cpp
-          source.cpp
-  LINK tenter_cells_headers absl::flat_hash_map absl::str_format absl::strings)
-target_sources(tenter_cells PRIVATE first_use_check.cpp loop.cpp made_up_call.cpp multiply.cpp
-                                    reference.cpp run.cpp runner.cpp target.cpp)
+  SOURCES column.cpp cuts.cpp executable.cpp launcher.cpp loop_builder.cpp loop_layout.cpp lower.cpp
+          row_program.cpp row_source.cpp source.cpp storage.cpp
+  LINK tenter_cells_headers absl::flat_hash_map absl::hash absl::str_format absl::strings)
+target_sources(tenter_cells PRIVATE bounds.cpp first_use_check.cpp loop.cpp made_up_call.cpp
+                                    multiply.cpp reference.cpp run.cpp runner.cpp target.cpp)
 
 # Only headers are needed: the libraries are opened at run time. Not FindCUDAToolkit, which wants
 # nvcc. A PyTorch wheel brings them in packages beside it.

@@ -16,16 +16,27 @@ namespace {
 constexpr int64_t kTrialSteps = 5;
 // In tiles of 11 and of 12 rows, this gives products of 8, 3 and 2 rows, and of 8, 4 and 1.
 constexpr int64_t kTrialBatch = 13;
+// Past this many numbers in a step, the batch shrinks, so that the CPU's part takes a few seconds.
+constexpr int64_t kMaxTrialNumbers = kTrialBatch << 19U;
 // The later ones are for steps that have no value on the earlier, such as a logarithm.
 constexpr std::array<std::pair<double, double>, 4> kRanges{
     {{-1, 1}, {0.1, 0.9}, {-0.9, -0.1}, {10, 200}}};
 
+// Its tensors are made up again for the trial, since each sample would hold a whole table.
 struct Sample {
-  std::vector<at::Tensor> slots;
+  MadeUpShape shape;
   std::map<int, Bounded> expected;
 };
 
 at::Tensor is_known(const Bounded& x) { return x.value.isfinite() & x.error.isfinite(); }
+
+int64_t trial_batch(const ir::Graph& graph) {
+  int64_t columns = 1;
+  for (const ir::Node& node : graph.nodes) {
+    if (node.level != ir::Level::kUniform && node.op != ir::Op::kView) columns += node.width;
+  }
+  return std::clamp<int64_t>(kMaxTrialNumbers / columns, 2, kTrialBatch);
+}
 
 // One range after the other, as long as some result is mostly NaN.
 std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
@@ -35,9 +46,9 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
   std::map<int, double> best_share;
   bool any_known = false;
   for (const auto& [low, high] : kRanges) {
-    Sample sample{make_up_call(graph, dtypes, {kTrialSteps, kTrialBatch, low, high})};
-    sample.expected =
-        replay_with_bounds(graph, sample.slots, scalars, kTrialSteps, kTrialBatch, product);
+    Sample sample{{kTrialSteps, trial_batch(graph), low, high}};
+    sample.expected = compute_reference(graph, make_up_call(graph, dtypes, sample.shape), scalars,
+                                        kTrialSteps, sample.shape.batch, product);
     for (const auto& [slot, result] : sample.expected) {
       const auto share = result.value.isfinite().to(at::kDouble).mean().item<double>();
       best_share[slot] = std::max(best_share[slot], share);
@@ -54,21 +65,21 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
 }
 
 // Which size of cluster and tile a call gets depends on its batch, so all of them are tried.
-std::vector<std::optional<LoopLaunch>> launches_to_try(const Loaded& loaded) {
+std::vector<std::optional<LoopLaunch>> launches_to_try(const Loaded& loaded, int64_t batch) {
   if (loaded.capacity.empty()) return {std::nullopt};
   const LoopLayout& layout = loaded.layout;
   if (loaded.variant.schedule == Schedule::kGrid) {
-    return {layout.launch(kTrialBatch, loaded.capacity)};
+    return {layout.launch(batch, loaded.capacity)};
   }
   std::vector<std::optional<LoopLaunch>> launches;
   int last_cluster = 1;
   for (const auto& [cluster, blocks] : loaded.capacity) {
-    if (auto launch = layout.launch_in_clusters(kTrialBatch, cluster, 11, loaded.capacity)) {
+    if (auto launch = layout.launch_in_clusters(batch, cluster, 11, loaded.capacity)) {
       launches.push_back(launch);
       last_cluster = cluster;
     }
   }
-  launches.push_back(layout.launch_in_clusters(kTrialBatch, last_cluster, 12, loaded.capacity));
+  launches.push_back(layout.launch_in_clusters(batch, last_cluster, 12, loaded.capacity));
   return launches;
 }
 
@@ -84,20 +95,30 @@ Fault compare(const at::Tensor& actual, const Bounded& expected, int slot) {
                   " instead of ", first(expected.value));
 }
 
+// Each run gets its own copy of the results.
+SlotTensors fresh_slots(const std::vector<at::Tensor>& made_up, const Sample& sample,
+                        at::Device device) {
+  SlotTensors slots{made_up, sample.shape.batch, device};
+  for (int slot = 0; at::Tensor& tensor : slots.tensors) {
+    const bool is_result = sample.expected.contains(slot++);
+    if (!tensor.defined()) continue;
+    tensor = tensor.to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/is_result);
+  }
+  return slots;
+}
+
 }  // namespace
 
 Trial make_trial(const Executable& executable, const Loaded& loaded, const Target& target,
                  at::Device device, std::span<const at::ScalarType> dtypes,
                  std::span<const double> scalars) {
-  return [&executable, &loaded, &target, device, scalars,
+  return [&executable, &loaded, &target, device, dtypes, scalars,
           samples = make_samples(executable.graph(), target.product, dtypes, scalars)]() -> Fault {
-    for (const std::optional<LoopLaunch>& launch : launches_to_try(loaded)) {
-      for (const Sample& sample : samples) {
-        SlotTensors slots{sample.slots, kTrialBatch, device};
-        for (at::Tensor& tensor : slots.tensors) {
-          if (!tensor.defined()) continue;
-          tensor = tensor.to(device, tensor.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
-        }
+    for (const Sample& sample : samples) {
+      const std::vector<at::Tensor> made_up =
+          make_up_call(executable.graph(), dtypes, sample.shape);
+      for (const std::optional<LoopLaunch>& launch : launches_to_try(loaded, sample.shape.batch)) {
+        const SlotTensors slots = fresh_slots(made_up, sample, device);
         for (const Steps steps : {Steps{0, kTrialSteps - 1}, {kTrialSteps - 1, kTrialSteps}}) {
           run_loaded(executable.program(), loaded, launch, target, slots, scalars, steps,
                      /*resumes=*/steps.begin > 0);

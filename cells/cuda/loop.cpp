@@ -39,7 +39,7 @@ void run_per_step(const Program& program, const LoopLayout& layout, at::TensorLi
       for (const MatrixProduct& product : loop.stages[i].products) {
         multiply(target, matrices[product.result], matrices[product.operand], *weight++);
       }
-      if (i + 1 == loop.stages.size() && call.step + 1 < call.steps) {
+      if (i + 1 == loop.stages.size() && !loop.turn.empty() && call.step + 1 < call.steps) {
         launcher.launch_rows("turn", loop.turn);
       } else {
         launcher.launch_rows("stage" + std::to_string(i), loop.stages[i].rows);

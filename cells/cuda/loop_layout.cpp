@@ -13,8 +13,6 @@ using ir::divide_up;
 using ir::round_up;
 using Role = LocalValue::Role;
 
-// The turn reads a state of this step, and writes one of the next step and of the step after.
-constexpr int kStateCopies = 3;
 // A part of a product's depth costs every reader one more load, so there are few and long ones.
 constexpr int64_t kMaxParts = 4;
 constexpr int64_t kMinSlicesPerPart = 4;
@@ -53,7 +51,11 @@ LoopLayout::LoopLayout(const Program& program, Schedule schedule, Format product
   for (const LocalValue& value : program.locals) {
     LocalLayout local{.format = real_format(product), .stride = value.width};
     if (value.role == Role::kState) {
-      local.copies = kStateCopies;
+      // A step reads its own and writes the next one's. The turn also writes the one after that.
+      local.copies = program.loop.turn.empty() ? 2 : 3;
+    } else if (value.role == Role::kStored) {
+      local.copies =
+          1;  // The head stores none, so a barrier parts its readers from its next write.
     } else if (per_step) {
       local.format = tensor_format(product);
     } else if (value.role == Role::kOperand) {
@@ -65,8 +67,8 @@ LoopLayout::LoopLayout(const Program& program, Schedule schedule, Format product
     locals_.push_back(local);
   }
   for (const Stage& stage : program.loop.stages) {
-    const bool is_last = &stage == &program.loop.stages.back();
-    row_threads_ += (is_last ? program.loop.turn : stage.rows).parallel_width();
+    const bool turns = &stage == &program.loop.stages.back() && !program.loop.turn.empty();
+    row_threads_ += (turns ? program.loop.turn : stage.rows).parallel_width();
     if (per_step) continue;
     for (const MatrixProduct& each : stage.products) split(program, each);
   }

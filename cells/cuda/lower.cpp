@@ -2,86 +2,81 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <tuple>
 
+#include "cells/cuda/cuts.h"
 #include "cells/cuda/program.h"
+#include "cells/cuda/storage.h"
 #include "cells/ir/builder.h"
-#include "cells/passes/phases.h"
 
 namespace tenter::cuda {
 namespace {
 
-using ir::Builder;
-using ir::Expr;
-using ir::Graph;
-using ir::Node;
-using ir::NodeId;
 using ir::Op;
-using passes::Phase;
+using loops::Form;
+using loops::Load;
+using loops::Nest;
+using loops::NestId;
+using loops::Phase;
 
 // A kernel takes 32 KiB of parameters: 32 bytes for each tensor, and 8 for each scalar.
 constexpr size_t kMaxParameters = 1000;
 constexpr int kMaxNodes = 2000;
+constexpr NestId kAbsent = -1;
 
-// The first row program that can compute a value: it follows `depth` products of its phase.
+// A stage: the one that has `depth` others of its phase before it.
 struct When {
-  Phase phase = Phase::kBefore;
+  Phase phase = Phase::kSetup;
   int depth = 0;
   auto operator<=>(const When&) const = default;
 };
+constexpr When kFirstOnAllRows{Phase::kBefore, 0};
 constexpr When kLoopHead{Phase::kLoop, 0};
 
 struct Destination {
-  NodeId node;
+  Load load;
   Access access;
+  bool is_home = false;  // Of a stored nest, which this stage therefore computes.
 };
 
 // An addend costs nothing in the row program that reads the product, and there it keeps its
 // precision.
-Graph without_addends(const Graph& graph) {
-  return prune(ir::Rewriter::run(graph, [&](ir::Rewriter& to, NodeId id) -> Expr {
-    const Node& node = graph[id];
+ir::Graph without_addends(const ir::Graph& graph) {
+  return prune(ir::Rewriter::run(graph, [&](ir::Rewriter& to, ir::NodeId id) -> ir::Expr {
+    const ir::Node& node = graph[id];
     if (node.op != Op::kProduct || node.inputs.size() == 1) return {};
     return to.builder().product(to[node.inputs[0]], graph.weights[node.index]) + to[node.inputs[1]];
   }));
 }
 
-std::vector<When> find_times(const Graph& graph) {
-  const std::vector<Phase> phases = passes::assign_phases(graph);
-  std::vector<When> times(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    When& when = times[id];
-    if (node.op == Op::kState) when = kLoopHead;
-    for (const NodeId input : node.inputs) when = std::max(when, times[input]);
-    if (node.op != Op::kProduct) continue;
-    when = std::max(when, When{phases[id], 0});
-    ++when.depth;
-  }
-  return times;
+NestId append(RowWork& work, Nest nest) {
+  work.nests.push_back(std::move(nest));
+  return static_cast<NestId>(work.nests.size()) - 1;
 }
 
 class Lowering {
  public:
-  explicit Lowering(Graph graph)
-      : graph_(std::move(graph)), times_(find_times(graph_)), homes_(graph_.size()) {}
+  explicit Lowering(Form form)
+      : form_(std::move(form)),
+        stored_(choose_stored(form_)),
+        times_(form_.size()),
+        homes_(form_.size()) {}
 
   Program run() && {
-    for (NodeId id = 0; id < graph_.size(); ++id) place(id);
-    for (const Node& node : graph_.nodes) place_sum(node);
-    program_.before = stages(Phase::kBefore, 0);
-    if (!states_.empty()) build_loop();
-    program_.after = stages(Phase::kAfter, 1);
+    for (NestId id = 0; id < form_.size(); ++id) place(id);
+    for (const Nest& nest : form_.nests) place_sum(nest);
+    // Backwards, because a stage may ask earlier ones to keep values for it.
+    program_.after = stages(Phase::kAfter);
+    if (!next_states_.empty()) build_loop();
+    program_.before = stages(Phase::kBefore);
+    program_.setup = stages(Phase::kSetup);
     return std::move(program_);
   }
 
  private:
-  int add_array(Array array) {
+  Access add_array(Array array) {
     program_.arrays.push_back(array);
-    return static_cast<int>(program_.arrays.size()) - 1;
-  }
-
-  Access slot(int index, int width, bool per_step, bool written = false) {
-    return {.index = add_array({index, width, per_step, written})};
+    return {.index = static_cast<int>(program_.arrays.size()) - 1};
   }
 
   Access add_local(LocalValue::Role role, int width) {
@@ -89,68 +84,102 @@ class Lowering {
     return {.local = true, .index = static_cast<int>(program_.locals.size()) - 1};
   }
 
-  // The array that holds a node's value at every step of a chunk.
-  int kept(NodeId id, bool for_product) {
-    if (graph_[id].op == Op::kInput) return homes_[id]->index;
-    const auto [found, is_new] = kept_.try_emplace({id, for_product});
+  Load all_of(NestId id) const { return {id, 0, form_[id].width}; }
+
+  // The array that holds what `load` reads: at every step of a chunk, or else once.
+  int kept(const Load& load, bool for_product, bool per_step = true) {
+    if (const std::optional<Access> home = homes_[load.from];
+        home && !home->local && load.width == form_[load.from].width) {
+      const Array& array = program_.arrays[home->index];
+      const bool suits =
+          array.slot == Array::kScratch ? array.for_product == for_product : per_step;
+      if (suits && array.per_step == per_step) return home->index;
+    }
+    const auto [found, is_new] =
+        kept_.try_emplace({load.from, load.offset, load.width, for_product, per_step});
     if (is_new) {
-      found->second = add_array({.width = graph_[id].width, .for_product = for_product});
-      destinations_[times_[id]].push_back({id, {.index = found->second}});
+      const Access array =
+          add_array({.width = load.width, .per_step = per_step, .for_product = for_product});
+      found->second = array.index;
+      const When when = std::max(times_[load.from], per_step ? kFirstOnAllRows : When{});
+      destinations_[when].push_back({load, array});
     }
     return found->second;
   }
 
-  void place_product(NodeId id) {
-    const Node& node = graph_[id];
-    const NodeId operand = node.inputs[0];
-    MatrixProduct product{.weight = graph_.weights[node.index]};
-    if (times_[id].phase == Phase::kLoop) {
-      const Access rows = add_local(LocalValue::Role::kOperand, graph_[operand].width);
-      destinations_[times_[operand]].push_back({operand, rows});
+  void place_product(NestId id) {
+    const Nest& nest = form_[id];
+    const Load& operand = nest.loads[0];
+    When& when = times_[id];
+    when = std::max(when, When{nest.phase, 0});
+    ++when.depth;
+    MatrixProduct product{.weight = form_.weights[nest.index]};
+    if (when.phase == Phase::kLoop) {
+      const Access rows = add_local(LocalValue::Role::kOperand, operand.width);
+      destinations_[times_[operand.from]].push_back({operand, rows});
       product.operand = rows.index;
-      homes_[id] = add_local(LocalValue::Role::kResult, node.width);
+      homes_[id] = add_local(LocalValue::Role::kResult, nest.width);
     } else {
-      product.operand = kept(operand, true);
-      homes_[id] = {.index = add_array({.width = node.width, .for_product = true})};
-      kept_[{id, true}] = homes_[id]->index;
+      const bool per_step = when.phase != Phase::kSetup;
+      product.operand = kept(operand, /*for_product=*/true, per_step);
+      homes_[id] = add_array({.width = nest.width, .per_step = per_step, .for_product = true});
+      kept_[{id, 0, nest.width, true, per_step}] = homes_[id]->index;
     }
     product.result = homes_[id]->index;
-    products_[times_[id]].push_back(std::move(product));
+    products_[when].push_back(std::move(product));
   }
 
-  void place(NodeId id) {
-    const Node& node = graph_[id];
-    if (node.op == Op::kState) {
-      homes_[id] = add_local(LocalValue::Role::kState, node.width);
-    } else if (node.op < Op::kState) {
-      homes_[id] = slot(node.index, node.width, node.op == Op::kInput);
-    } else if (node.op == Op::kScalar) {
-      program_.scalars = std::max(program_.scalars, node.index + 1);
-    } else if (node.op == Op::kProduct) {
+  // It is computed as soon as it can be. So the loop reduces a wide state itself, even where only
+  // the stages after the loop read the result.
+  void place_stored(NestId id) {
+    const Nest& nest = form_[id];
+    const When computed = times_[id];
+    homes_[id] = nest.phase == Phase::kLoop
+                     ? add_local(LocalValue::Role::kStored, nest.width)
+                     : add_array({.width = nest.width, .per_step = nest.phase != Phase::kSetup});
+    destinations_[computed].push_back({all_of(id), *homes_[id], /*is_home=*/true});
+    times_[id] = std::max(When{computed.phase, computed.depth + 1}, When{nest.phase, 0});
+  }
+
+  void place(NestId id) {
+    const Nest& nest = form_[id];
+    When& when = times_[id];
+    for (const Load& load : nest.loads) when = std::max(when, times_[load.from]);
+    if (is_elementwise(nest.op)) program_.operations.insert(nest.op);
+    if (stored_[id]) {
+      place_stored(id);
+    } else if (nest.op == Op::kState) {
+      when = kLoopHead;
+      homes_[id] = add_local(LocalValue::Role::kState, nest.width);
+    } else if (has(nest.op, ir::kReadsSlot)) {
+      when = {nest.phase, 0};
+      homes_[id] = add_array({nest.index, nest.width, nest.op == Op::kInput});
+    } else if (nest.op == Op::kScalar) {
+      program_.scalars = std::max(program_.scalars, nest.index + 1);
+    } else if (nest.op == Op::kProduct) {
       place_product(id);
-    } else if (node.op == Op::kNext) {
-      states_.push_back(id);
-      destinations_[times_[id]].push_back({node.inputs[0], later(*homes_[node.inputs[1]], 1)});
-    } else if (node.op == Op::kStore) {
-      destinations_[times_[id]].push_back(
-          {node.inputs[0], slot(node.index, node.width, true, /*written=*/true)});
-    } else if (node.op == Op::kAddOuter) {
+    } else if (nest.op == Op::kNext) {
+      next_states_.push_back(id);
+      destinations_[when].push_back({nest.loads[0], later(*homes_[nest.loads[1].from], 1)});
+    } else if (nest.op == Op::kStore) {
+      const Access slot = add_array({.slot = nest.index, .width = nest.width, .written = true});
+      destinations_[std::max(when, kFirstOnAllRows)].push_back({nest.loads[0], slot});
+    } else if (nest.op == Op::kAddOuter) {
       program_.outer_sums.push_back(
-          {kept(node.inputs[0], true), kept(node.inputs[1], true), graph_.weights[node.index]});
-    } else if (node.op == Op::kRowSum && times_[id] < kLoopHead) {
-      kept(id, false);  // One number that spares the loop a whole row.
-    } else if (!is_sink(node.op) && times_[id].phase == Phase::kAfter) {
-      for (const NodeId input : node.inputs) {
-        if (times_[input].phase == Phase::kLoop) kept(input, false);
-      }
+          {kept(nest.loads[0], true), kept(nest.loads[1], true), form_.weights[nest.index]});
     }
   }
 
-  // A bias's gradient is usually the sum of what a weight's gradient needs anyway.
-  void place_sum(const Node& node) {
-    if (node.op != Op::kAddOverRows && node.op != Op::kAddOverSteps) return;
-    const NodeId value = node.inputs[0];
-    program_.row_sums.push_back({kept(value, kept_.contains({value, true})), node.index});
+  void place_sum(const Nest& nest) {
+    if (nest.op == Op::kAddAtIndex) {
+      program_.indexed_sums.push_back(
+          {kept(nest.loads[0], false), kept(nest.loads[1], false), nest.index, nest.along.inner});
+    } else if (nest.op == Op::kAddOverRows || nest.op == Op::kAddOverSteps) {
+      // A bias's gradient is usually the sum of what a weight's gradient needs anyway.
+      const Load& terms = nest.loads[0];
+      const bool for_product = kept_.contains({terms.from, terms.offset, terms.width, true, true});
+      program_.row_sums.push_back({kept(terms, for_product), nest.index});
+    }
   }
 
   static Access later(Access access, int steps) {
@@ -165,103 +194,160 @@ class Lowering {
     return static_cast<int>(index);
   }
 
-  // Where a row program loads a node from. If nowhere, it computes it.
-  std::optional<Access> home(NodeId id, When when) const {
-    const bool has_left_loop = times_[id].phase == Phase::kLoop && when.phase == Phase::kAfter;
-    const bool is_hoisted_sum =
-        graph_[id].op == Op::kRowSum && times_[id] < std::min(when, kLoopHead);
-    if (has_left_loop || is_hoisted_sum) return Access{.index = kept_.at({id, false})};
-    return homes_[id];
+  // Whether the stage `when` gets a value from an array that an earlier stage keeps for it.
+  bool is_handed_on(NestId id, When when) const {
+    if (times_[id].phase == Phase::kLoop) return when.phase == Phase::kAfter;
+    // One number that spares a later stage a whole row.
+    return is_reduction(form_[id].op) && !stored_[id] && times_[id] < std::min(when, kLoopHead);
   }
 
-  // Adds the work of `when`, `ahead` steps on. `values` may hold some nodes' values already.
-  std::vector<Expr> add_work(Builder& builder, When when, int ahead,
-                             std::vector<Expr> values = {}) {
-    values.resize(graph_.size());
-    std::vector<bool> needed(graph_.size());
-    for (const Destination& destination : destinations_[when]) needed[destination.node] = true;
-    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
-      if (!needed[id] || home(id, when)) continue;
-      for (const NodeId input : graph_[id].inputs) needed[input] = true;
-    }
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!needed[id] || values[id]) continue;
-      Node node = graph_[id];
-      if (const std::optional<Access> access = home(id, when)) {
-        values[id] = builder.source(Op::kInput, node.width, number(later(*access, ahead)));
+  // Which nests the stage `when` computes, and which it reads from their homes.
+  std::vector<bool> find_needed(When when) {
+    std::vector<bool> needed(form_.size());
+    const auto need_loads = [&](NestId id) {
+      for (const Load& load : form_[id].loads) {
+        if (!is_handed_on(load.from, when)) needed[load.from] = true;
+      }
+    };
+    for (const Destination& destination : destinations_[when]) {
+      if (destination.is_home) {
+        need_loads(destination.load.from);
       } else {
-        for (NodeId& input : node.inputs) input = values[input].id;
-        values[id] = builder.emit(std::move(node));
+        needed[destination.load.from] = true;
       }
     }
-    for (const Destination& destination : destinations_[when]) {
-      builder.sink(Op::kStore, {values[destination.node]},
-                   number(later(destination.access, ahead)));
+    for (NestId id = form_.size() - 1; id >= 0; --id) {
+      if (needed[id] && !homes_[id]) need_loads(id);
     }
-    return values;
+    return needed;
   }
 
-  RowProgram row_program(When when) {
-    Builder builder;
-    add_work(builder, when, 0);
-    return expand(builder.graph());
+  NestId add_source(RowWork& work, Access access, int width) {
+    return append(work, {.op = Op::kInput, .width = width, .index = number(access)});
   }
 
-  std::vector<Stage> stages(Phase phase, int first_depth) {
-    std::vector<Stage> all;
-    for (When when{phase, first_depth}; when.depth == 0 || products_.contains(when); ++when.depth) {
-      all.push_back({products_[when], row_program(when)});
+  // Adds the work of `when`, `ahead` steps on. `copies` has, by nest of the form, the nest of
+  // `work` that gives its value; some may be there already.
+  std::vector<NestId> add_work(RowWork& work, When when, int ahead,
+                               std::vector<NestId> copies = {}) {
+    copies.resize(form_.size(), kAbsent);
+    std::map<int, NestId> handed_on;  // By array.
+    const auto compute = [&](NestId id) {
+      Nest nest = form_[id];
+      for (Load& load : nest.loads) {
+        if (!is_handed_on(load.from, when)) {
+          load.from = copies[load.from];
+          continue;
+        }
+        const ir::IndexMap map = map_of(nest, load);
+        const Load read{load.from, map.lowest(), map.highest() - map.lowest() + 1};
+        const int array = kept(read, false, times_[load.from].phase != Phase::kSetup);
+        const auto [source, is_new] = handed_on.try_emplace(array);
+        if (is_new) source->second = add_source(work, {.index = array, .ahead = ahead}, read.width);
+        load.from = source->second;
+        load.offset -= read.offset;
+      }
+      return append(work, std::move(nest));
+    };
+
+    const std::vector<bool> needed = find_needed(when);
+    for (NestId id = 0; id < form_.size(); ++id) {
+      if (!needed[id] || copies[id] != kAbsent) continue;
+      copies[id] =
+          homes_[id] ? add_source(work, later(*homes_[id], ahead), form_[id].width) : compute(id);
+    }
+    for (auto [load, access, is_home] : destinations_[when]) {
+      const Nest& nest = form_[load.from];
+      load.from = is_home ? compute(load.from) : copies[load.from];
+      work.outputs.push_back({load, number(later(access, ahead)),
+                              is_home && (needs_own_loop(nest) || is_reduction(nest.op))});
+    }
+    return copies;
+  }
+
+  std::vector<Stage> stages(Phase phase) {
+    int count = 0;
+    const auto reach = [&](const auto& by_stage) {
+      for (const auto& [when, work] : by_stage) {
+        if (when.phase == phase) count = std::max(count, when.depth + 1);
+      }
+    };
+    reach(destinations_);
+    reach(products_);
+    std::vector<Stage> all(count);
+    for (When when{phase, count - 1}; when.depth >= 0; --when.depth) {
+      RowWork work;
+      add_work(work, when, 0);
+      all[when.depth] = {products_[when], expand(work)};
     }
     return all;
   }
 
+  // In the turn, the head reads what the last stage computes in place of the states. That has cuts,
+  // and the last stage may still be reading what the head would store.
+  bool can_join_head() const {
+    if (std::ranges::any_of(destinations_.at(kLoopHead), &Destination::is_home)) return false;
+    for (NestId id = 0; id < form_.size(); ++id) {
+      if (times_[id] != kLoopHead) continue;
+      for (const Load& load : form_[id].loads) {
+        if (times_[load.from] == kLoopHead && !follows_cuts(form_[id], load)) return false;
+      }
+    }
+    return true;
+  }
+
   void build_loop() {
     Loop& loop = program_.loop;
-    loop.stages = stages(Phase::kLoop, 0);
-    loop.turn = loop.stages[0].rows;
-    if (loop.stages.size() > 1) {
-      loop.head = loop.stages[0].rows;
+    loop.stages = stages(Phase::kLoop);
+    if (loop.stages.size() > 1 && can_join_head()) {
+      loop.head = std::move(loop.stages[0].rows);
       loop.stages.erase(loop.stages.begin());
       loop.turn = turn({Phase::kLoop, static_cast<int>(loop.stages.size())});
     }
 
-    Builder enter;
-    Builder resume;
-    Builder leave;
-    for (const NodeId id : states_) {
-      const Node& state = graph_[graph_[id].inputs[1]];
-      const int local = number(*homes_[graph_[id].inputs[1]]);
-      const int first = number(slot(state.index, state.width, false));
-      const int last = number(slot(graph_[id].index, state.width, false, /*written=*/true));
-      const auto move = [&](Builder& builder, int from, int to) {
-        builder.sink(Op::kStore, {builder.source(Op::kInput, state.width, from)}, to);
+    RowWork enter;
+    RowWork resume;
+    RowWork leave;
+    for (const NestId id : next_states_) {
+      const NestId state = form_[id].loads[1].from;
+      const int width = form_[state].width;
+      const Access first = add_array({form_[state].index, width, /*per_step=*/false});
+      const Access last = add_array({form_[id].index, width, /*per_step=*/false, /*written=*/true});
+      const auto move = [&](RowWork& work, Access from, Access to) {
+        work.outputs.push_back({{add_source(work, from, width), 0, width}, number(to)});
       };
-      move(enter, first, local);
-      move(resume, last, local);
-      move(leave, local, last);
+      move(enter, first, *homes_[state]);
+      move(resume, last, *homes_[state]);
+      move(leave, *homes_[state], last);
     }
-    loop.enter = expand(enter.graph());
-    loop.resume = expand(resume.graph());
-    loop.leave = expand(leave.graph());
+    loop.enter = expand(enter);
+    loop.resume = expand(resume);
+    loop.leave = expand(leave);
   }
 
   RowProgram turn(When last) {
-    Builder builder;
-    const std::vector<Expr> values = add_work(builder, last, 0);
+    RowWork work;
+    const std::vector<NestId> copies = add_work(work, last, 0);
     // The head cannot load a state that this very program stores.
-    std::vector<Expr> new_states(graph_.size());
-    for (const NodeId id : states_) {
-      if (times_[id] == last) new_states[graph_[id].inputs[1]] = values[graph_[id].inputs[0]];
+    std::vector<NestId> new_states(form_.size(), kAbsent);
+    for (const NestId id : next_states_) {
+      if (times_[id] != last) continue;
+      const Load& next = form_[id].loads[0];
+      new_states[form_[id].loads[1].from] =
+          append(work, {.op = Op::kView,
+                        .width = next.width,
+                        .loads = {{copies[next.from], next.offset, next.width}}});
     }
-    add_work(builder, kLoopHead, 1, std::move(new_states));
-    return expand(builder.graph());
+    add_work(work, kLoopHead, 1, std::move(new_states));
+    return expand(work);
   }
 
-  Graph graph_;
-  std::vector<When> times_;
+  Form form_;
+  std::vector<bool> stored_;
+  std::vector<When> times_;  // The first stage that can have each nest's value.
   std::vector<std::optional<Access>> homes_;
-  std::vector<NodeId> states_;  // Their kNext nodes.
-  std::map<std::pair<NodeId, bool>, int> kept_;
+  std::vector<NestId> next_states_;
+  std::map<std::tuple<NestId, int, int, bool, bool>, int> kept_;  // By the arguments of kept().
   std::map<When, std::vector<Destination>> destinations_;
   std::map<When, std::vector<MatrixProduct>> products_;
   Program program_;
@@ -269,12 +355,13 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Graph& graph) {
+Program lower(const ir::Graph& graph) {
   if (graph.size() > kMaxNodes) {
     throw TooLarge("a pass over the step has more than " + std::to_string(kMaxNodes) +
                    " operations");
   }
-  Program program = Lowering(without_addends(graph)).run();
+  const auto takes_any_load = [](const Nest&, const Load&, const Nest&) { return true; };
+  Program program = Lowering(loops::make_form(without_addends(graph), takes_any_load)).run();
   if (program.arrays.size() + program.locals.size() + program.scalars > kMaxParameters) {
     throw TooLarge("a kernel would take more than " + std::to_string(kMaxParameters) +
                    " tensors and scalars");

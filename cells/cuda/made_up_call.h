@@ -15,9 +15,10 @@ struct MadeUpShape {
   double low, high;  // The range of the numbers. Those of a weight are then scaled to its depth.
 };
 
-// By slot, on the CPU. Masks hold 0 and 1. A sink that adds starts at zero, and any other as NaN.
-std::vector<at::Tensor> make_up_call(const ir::Graph& graph,
-                                     std::span<const at::ScalarType> dtypes,
+// By slot, on the CPU. Masks hold 0 and 1, and indices whole numbers in and just outside their
+// range. A sink that adds starts at zero, and any other as NaN. A table that is only added to is
+// cut short.
+std::vector<at::Tensor> make_up_call(const ir::Graph& graph, std::span<const at::ScalarType> dtypes,
                                      const MadeUpShape& shape);
 
 }  // namespace tenter::cuda

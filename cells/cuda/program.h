@@ -1,16 +1,18 @@
 // A graph lowered for a GPU. It does not depend on dtype, device, schedule, batch size or length.
 //
-// Memory is dearer than arithmetic there, so a row program keeps nothing for later ones: each
-// recomputes what it needs from the sources, the states and the results of products.
+// Memory is dearer than arithmetic there, so a row program recomputes what it needs from the
+// sources, the states, the results of products and the few values that storage.h picks.
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "cells/cuda/row_program.h"
 
 namespace tenter::cuda {
 
-// A tensor: a slot of the call, or scratch of shape [steps of a chunk, batch, width].
+// A tensor: a slot of the call, or scratch. That is [steps of a chunk, batch, width] if it is per
+// step, and else [width].
 struct Array {
   static constexpr int kScratch = -1;
 
@@ -23,7 +25,7 @@ struct Array {
 
 // A value that never leaves the loop.
 struct LocalValue {
-  enum class Role : uint8_t { kState, kOperand, kResult };
+  enum class Role : uint8_t { kState, kOperand, kResult, kStored };
   Role role;
   int width;
 };
@@ -42,7 +44,8 @@ struct MatrixProduct {
   ir::Weight weight;
 };
 
-// Products that do not depend on each other, and the row-wise work that follows them.
+// Products that do not depend on each other, if any, and the row-wise work that follows them. A
+// barrier or the end of a launch separates it from the next stage.
 struct Stage {
   std::vector<MatrixProduct> products;
   RowProgram rows;
@@ -61,13 +64,22 @@ struct RowSum {
   int slot;
 };
 
+// Adds each pick of `inner` values to the row of a table that its index names.
+struct IndexedSum {
+  int values;
+  int indices;
+  int slot;
+  int inner;
+};
+
 struct Loop {
   // Move the states in from their first or last slots, and out to the last.
   RowProgram enter, resume, leave;
-  // What a step does before its first product.
+  // What a step does before its first product. Empty if that is a stage of its own.
   RowProgram head;
   std::vector<Stage> stages;  // Empty if there is no state.
   // The last stage's rows, joined with the next step's head: this saves a barrier or a launch.
+  // Empty if the head is.
   RowProgram turn;
 };
 
@@ -76,12 +88,15 @@ struct Program {
   std::vector<LocalValue> locals;
   std::vector<Access> accesses;
   int scalars = 0;
+  std::set<ir::Op> operations;  // The element-wise ones.
 
+  std::vector<Stage> setup;  // On one row, once a call.
   std::vector<Stage> before;
   Loop loop;
   std::vector<Stage> after;
   std::vector<OuterSum> outer_sums;
   std::vector<RowSum> row_sums;
+  std::vector<IndexedSum> indexed_sums;
 };
 
 // Throws TooLarge.

@@ -1,9 +1,11 @@
 #include "cells/cuda/runner.h"
 
+#include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "cells/cuda/loop.h"
 #include "cells/cuda/multiply.h"
@@ -27,7 +29,8 @@ class Runner {
         scalars_(scalars.first(program_.scalars)) {}
 
   void run(Steps steps, bool resumes) {
-    for (const auto* stages : {&program_.before, &program_.loop.stages, &program_.after}) {
+    for (const auto* stages :
+         {&program_.setup, &program_.before, &program_.loop.stages, &program_.after}) {
       for (const Stage& stage : *stages) {
         for (const MatrixProduct& product : stage.products) {
           weights_[stages].push_back(matrix_of(product.weight));
@@ -37,7 +40,7 @@ class Runner {
     int64_t step_bytes = 1;
     for (size_t i = 0; i < program_.arrays.size(); ++i) {
       const Array& array = program_.arrays[i];
-      if (array.slot != Array::kScratch && (!array.per_step || is_dense(slot(array.slot))))
+      if (!array.per_step || (array.slot != Array::kScratch && is_dense(slot(array.slot))))
         continue;
       step_bytes += slots_.batch * array.width * bytes_of(loaded_.variant.arrays[i]);
     }
@@ -70,9 +73,23 @@ class Runner {
     return weight.transposed ? matrix.t() : matrix;
   }
 
+  static at::Tensor as_matrix(const at::Tensor& array) {
+    return array.dim() == 1 ? array.unsqueeze(0) : array.flatten(0, 1);
+  }
+
   // All rows of the chunk, in the weights' dtype.
   at::Tensor rows_of(int array) const {
-    return arrays_[array].to(dtype_of(target_.product)).flatten(0, 1);
+    return as_matrix(arrays_[array].to(dtype_of(target_.product)));
+  }
+
+  // Scratch of one row holds what the setup computes, and serves all chunks.
+  at::Tensor scratch(int index, int64_t steps) {
+    const Array& array = program_.arrays[index];
+    const at::TensorOptions like = options(dtype_of(loaded_.variant.arrays[index]));
+    if (array.per_step) return at::empty({steps, slots_.batch, array.width}, like);
+    at::Tensor& row = setup_rows_[index];
+    if (!row.defined()) row = at::empty({array.width}, like);
+    return row;
   }
 
   void run_chunk(Steps steps, bool resumes) {
@@ -81,8 +98,7 @@ class Runner {
     std::vector<std::pair<at::Tensor, at::Tensor>> to_copy_back;
     for (const Array& array : program_.arrays) {
       if (array.slot == Array::kScratch) {
-        arrays_.push_back(at::empty({steps.count(), slots_.batch, array.width},
-                                    options(dtype_of(loaded_.variant.arrays[arrays_.size()]))));
+        arrays_.push_back(scratch(static_cast<int>(arrays_.size()), steps.count()));
       } else {
         const at::Tensor& whole = slot(array.slot);
         const at::Tensor part =
@@ -100,6 +116,10 @@ class Runner {
                        .resumes = resumes ? 1 : 0},
                       views, scalars_);
 
+    if (!program_.setup.empty() && !std::exchange(is_set_up_, true)) {
+      Launcher on_one_row(*loaded_.kernels, {.batch = 1, .steps = 1}, views, scalars_);
+      run_stages("setup", program_.setup, on_one_row);
+    }
     run_stages("before", program_.before, launcher);
     if (one_kernel_) {
       run_in_one_kernel(*one_kernel_, loaded_.layout, launcher, options(at::kByte));
@@ -107,7 +127,7 @@ class Runner {
       run_per_step(program_, loaded_.layout, loop_weights, target_, launcher, options(at::kByte));
     }
     run_stages("after", program_.after, launcher);
-    add_gradients();
+    add_sums();
     for (const auto& [part, dense] : to_copy_back) part.copy_(dense);
   }
 
@@ -115,14 +135,13 @@ class Runner {
     const at::Tensor* weight = weights_[&stages].data();
     for (size_t i = 0; i < stages.size(); ++i) {
       for (const MatrixProduct& product : stages[i].products) {
-        multiply(target_, arrays_[product.result].flatten(0, 1), rows_of(product.operand),
-                 *weight++);
+        multiply(target_, as_matrix(arrays_[product.result]), rows_of(product.operand), *weight++);
       }
       launcher.launch_rows(phase + std::to_string(i), stages[i].rows, launcher.call().steps);
     }
   }
 
-  void add_gradients() const {
+  void add_sums() const {
     for (const OuterSum& sum : program_.outer_sums) {
       multiply(target_, matrix_of(sum.weight), rows_of(sum.left).t(), rows_of(sum.right),
                /*accumulate=*/true);
@@ -130,16 +149,25 @@ class Runner {
     const at::ScalarType real = dtype_of(real_format(target_.product));
     std::map<std::pair<int, int64_t>, at::Tensor> totals;  // Two biases often share one.
     for (const RowSum& sum : program_.row_sums) {
-      const at::Tensor& gradient = slot(sum.slot);
+      const at::Tensor& result = slot(sum.slot);
       const at::Tensor& terms = arrays_[sum.array];
-      at::Tensor& total = totals[{sum.array, gradient.dim()}];
+      at::Tensor& total = totals[{sum.array, result.dim()}];
       if (!total.defined()) {
-        const auto axes =
-            gradient.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
+        const auto axes = result.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};
         total = terms.sum(axes, /*keepdim=*/false, real);
       }
-      gradient.add_(total);
+      result.add_(total);
     }
+    for (const IndexedSum& sum : program_.indexed_sums) add_at_indices(sum);
+  }
+
+  // On a GPU, index_put_ sorts the indices where index_add_ would use atomics, so its bits repeat.
+  void add_at_indices(const IndexedSum& sum) const {
+    at::Tensor table = slot(sum.slot).unflatten(0, {-1, sum.inner});
+    const at::Tensor places = places_along(arrays_[sum.indices].flatten(), table.size(0));
+    const at::Tensor values = arrays_[sum.values].reshape({-1, sum.inner}).to(table.scalar_type());
+    at::_index_put_impl_(table, c10::List<std::optional<at::Tensor>>({places}), values,
+                         /*accumulate=*/true, /*unsafe=*/true);
   }
 
   const Program& program_;
@@ -150,9 +178,16 @@ class Runner {
   std::span<const double> scalars_;
   std::map<const std::vector<Stage>*, std::vector<at::Tensor>> weights_;
   std::vector<at::Tensor> arrays_;
+  std::map<int, at::Tensor> setup_rows_;  // By array.
+  bool is_set_up_ = false;
 };
 
 }  // namespace
+
+at::Tensor places_along(const at::Tensor& indices, int64_t length) {
+  // A narrower type would round the last place, perhaps upwards.
+  return indices.to(at::kDouble).nan_to_num(0).clamp(0, length - 1).to(at::kLong);
+}
 
 void run_loaded(const Program& program, const Loaded& loaded,
                 const std::optional<LoopLaunch>& one_kernel, const Target& target,

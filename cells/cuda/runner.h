@@ -9,6 +9,9 @@
 
 namespace tenter::cuda {
 
+// The places that indices name along an axis, as ir::Op::kGather defines them.
+at::Tensor places_along(const at::Tensor& indices, int64_t length);
+
 // Without `one_kernel`, the loop runs per step. If it `resumes`, the state comes from its last
 // slots. Call it on the slots' device, below autograd and autocast.
 void run_loaded(const Program& program, const Loaded& loaded,

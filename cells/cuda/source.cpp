@@ -34,8 +34,9 @@ class Generator {
                     "#include \"cells/cuda/kernels/teams.h\"\n\n"
                     "namespace tenter::cuda {\n\n%s\n",
                     type_of(real_format(variant_.product)), layout_.threads(),
-                    operation_functions());
+                    operation_functions(program_));
     declare_memory();
+    chunk_kernels("setup", program_.setup);
     chunk_kernels("before", program_.before);
     chunk_kernels("after", program_.after);
     if (!program_.loop.stages.empty()) {
@@ -119,9 +120,9 @@ class Generator {
         StrAppendFormat(&step, "    weight%d.multiply(team, step);\n", view++);
       }
       if (!stages[i].products.empty()) step += "    team.sync_products();\n";
-      const bool is_last = i + 1 == stages.size();
+      const bool turns = i + 1 == stages.size() && !program_.loop.turn.empty();
       StrAppendFormat(&step, "    %srun_stage%d(p, team.at(step));\n    team.sync_rows();\n",
-                      is_last ? "step + 1 < p.call.steps ? run_turn(p, team.at(step)) : " : "", i);
+                      turns ? "step + 1 < p.call.steps ? run_turn(p, team.at(step)) : " : "", i);
     }
     StrAppendFormat(&text_,
                     "TENTER_KERNEL(loop, kLoopThreads) {\n"

@@ -1,7 +1,7 @@
 // The CUDA source of a program. It includes only the headers in kernels/, and holds no user's text.
 //
-// Its kernels are before0..., after0..., and for the loop either `loop`, or per step: enter, head,
-// stage0..., turn and leave. Their views are the arrays, then the loop's weights.
+// Its kernels are setup0..., before0..., after0..., and for the loop either `loop`, or per step:
+// enter, head, stage0..., turn and leave. Their views are the arrays, then the loop's weights.
 #pragma once
 
 #include <string>

@@ -53,7 +53,10 @@ std::vector<std::string> options_for(int capability) {
   std::vector<std::string> options{
       c10::str("--gpu-architecture=", architecture == capability ? "sm_" : "compute_",
                architecture),
-      "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose"};
+      "--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose",
+      // A recomputed value must get the same bits wherever it stands, or it would not equal its own
+      // maximum. The graph and the kernels name each fused multiply-add that they want.
+      "--fmad=false"};
   // tenter keeps its own cache, and a hit in NVRTC's comes without the log.
   if (version() >= kFirstWithCache) options.emplace_back("--no-cache");
   return options;

@@ -19,12 +19,16 @@ TENTER_DEVICE unsigned rounded_bits(float value) {
 }
 
 // The second argument only names the format.
-TENTER_DEVICE Real narrow(Real value, Real) { return value; }
+TENTER_DEVICE float narrow(Real value, float) { return static_cast<float>(value); }
+TENTER_DEVICE double narrow(Real value, double) { return value; }
 TENTER_DEVICE Half narrow(float value, Half) { return to_half(value); }
 TENTER_DEVICE Tf32 narrow(float value, Tf32) { return {rounded_bits<13>(value)}; }
 TENTER_DEVICE BFloat narrow(float value, BFloat) {
   return {static_cast<unsigned short>(rounded_bits<16>(value) >> 16U)};
 }
+
+TENTER_DEVICE Real infinity() { return float_with(0x7f800000U); }
+TENTER_DEVICE Real not_a_number() { return float_with(0x7fc00000U); }
 
 TENTER_DEVICE Real K(double value) { return static_cast<Real>(value); }
 TENTER_DEVICE Real Select(bool condition, Real yes, Real no) { return condition ? yes : no; }
@@ -37,6 +41,29 @@ TENTER_DEVICE Real Log1p(Real a) { return log1p(a); }
 TENTER_DEVICE Real Erf(Real a) { return erf(a); }
 TENTER_DEVICE Real Tanh(Real a) { return tanh(a); }
 TENTER_DEVICE Real Sigmoid(Real a) { return 1 / (1 + exp(-a)); }
+TENTER_DEVICE Real Expm1(Real a) { return expm1(a); }
+TENTER_DEVICE Real Log2(Real a) { return log2(a); }
+TENTER_DEVICE Real Log10(Real a) { return log10(a); }
+TENTER_DEVICE Real Erfc(Real a) { return erfc(a); }
+TENTER_DEVICE Real Sin(Real a) { return sin(a); }
+TENTER_DEVICE Real Cos(Real a) { return cos(a); }
+TENTER_DEVICE Real Tan(Real a) { return tan(a); }
+TENTER_DEVICE Real Asin(Real a) { return asin(a); }
+TENTER_DEVICE Real Acos(Real a) { return acos(a); }
+TENTER_DEVICE Real Atan(Real a) { return atan(a); }
+TENTER_DEVICE Real Sinh(Real a) { return sinh(a); }
+TENTER_DEVICE Real Cosh(Real a) { return cosh(a); }
+TENTER_DEVICE Real Asinh(Real a) { return asinh(a); }
+TENTER_DEVICE Real Acosh(Real a) { return acosh(a); }
+TENTER_DEVICE Real Atanh(Real a) { return atanh(a); }
+TENTER_DEVICE Real Floor(Real a) { return floor(a); }
+TENTER_DEVICE Real Trunc(Real a) { return trunc(a); }
+TENTER_DEVICE Real Round(Real a) { return rint(a); }
+TENTER_DEVICE Real ToFloat(Real a) { return static_cast<float>(a); }
+TENTER_DEVICE Real Atan2(Real a, Real b) { return atan2(a, b); }
+TENTER_DEVICE Real Hypot(Real a, Real b) { return hypot(a, b); }
+TENTER_DEVICE Real Fmod(Real a, Real b) { return fmod(a, b); }
+TENTER_DEVICE Real CopySign(Real a, Real b) { return copysign(a, b); }
 TENTER_DEVICE Real Pow(Real a, Real b) { return pow(a, b); }
 
 // ATen's shortcuts. The roots differ from pow() at minus infinity.

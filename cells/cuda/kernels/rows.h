@@ -44,6 +44,34 @@ TENTER_DEVICE Real warp_sum(Real value) {
   return value;
 }
 
+// A NaN wins.
+TENTER_DEVICE Real larger(Real a, Real b) { return a > b || a != a ? a : b; }
+
+TENTER_DEVICE Real warp_max(Real value) {
+  TENTER_UNROLL
+  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) {
+    value = larger(value, shuffle_xor(value, lanes));
+  }
+  return value;
+}
+
+// The last argument alone decides the precision, which for a long sum is more than Real's.
+template <class Total>
+TENTER_DEVICE Total multiply_add(decltype(Total()) a, decltype(Total()) b, Total c) {
+  return fma(a, b, c);
+}
+
+// Unsigned, which makes a division by a constant cheaper.
+TENTER_DEVICE int digit(unsigned column, unsigned unit, unsigned size) {
+  return static_cast<int>(column / unit % size);
+}
+
+// From 0 to length - 1, whatever the index is.
+TENTER_DEVICE int place_of(Real index, int length) {
+  if (index >= static_cast<Real>(length)) return length - 1;
+  return index > 0 ? static_cast<int>(index) : 0;
+}
+
 // A tensor. `ahead` counts steps on from the rows' own. If its columns are known to be neighbours,
 // all gates of a row share one address register.
 template <class T, bool kDense = true>
@@ -69,10 +97,15 @@ struct Global {
                            Real value) const {
     if (at.writes_globals) store(address(at, ahead, row, column), narrow(value, T{}));
   }
+  template <class Index>
+  TENTER_DEVICE void add(const Rows<Index>& at, int ahead, Index row, int column,
+                         Real value) const {
+    if (at.writes_globals) write(at, ahead, row, column, read(at, ahead, row, column) + value);
+  }
 };
 
 // A value of the loop's own. It has kCopies, which the steps use in turn, of kParts, which add up.
-template <class T, int kRowBytes, int kOffset, int kStride, int kCopies, int kParts>
+template <class T, long long kRowBytes, long long kOffset, int kStride, int kCopies, int kParts>
 struct Local {
   using Element = T;
   static constexpr int kPartCount = kParts;
@@ -83,7 +116,8 @@ struct Local {
                                   int part = 0) {
     const int copy = static_cast<unsigned>(at.step + ahead) % kCopies;
     const int element = (((copy * kParts) + part) * kStride) + column;
-    return reinterpret_cast<T*>(at.locals + (row * kRowBytes) + kOffset) + element;
+    return reinterpret_cast<T*>(at.locals + (row * static_cast<Index>(kRowBytes)) + kOffset) +
+           element;
   }
   template <class Index>
   static TENTER_DEVICE Real read(const Rows<Index>& at, int ahead, Index row, int column) {
@@ -98,6 +132,11 @@ struct Local {
   static TENTER_DEVICE void write(const Rows<Index>& at, int ahead, Index row, int column,
                                   Real value) {
     store(address(at, ahead, row, column), narrow(value, T{}));
+  }
+  template <class Index>
+  static TENTER_DEVICE void add(const Rows<Index>& at, int ahead, Index row, int column,
+                                Real value) {
+    write(at, ahead, row, column, read(at, ahead, row, column) + value);
   }
 };
 

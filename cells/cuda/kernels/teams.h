@@ -13,8 +13,8 @@ class ResidentTeam {
  public:
   using Index = int;
 
-  TENTER_DEVICE ResidentTeam(const Call& call, int row_bytes)
-      : free_(shared_memory() + (static_cast<long long>(call.tile_rows) * row_bytes)) {
+  TENTER_DEVICE ResidentTeam(const Call& call, long long row_bytes)
+      : free_(shared_memory() + (call.tile_rows * row_bytes)) {
     const long long first_row = static_cast<long long>(block_index() / size()) * call.tile_rows;
     const long long left = call.batch - first_row;
     const int rows = left < call.tile_rows ? static_cast<int>(left) : call.tile_rows;
@@ -45,7 +45,7 @@ class GridTeam {
  public:
   using Index = long long;
 
-  TENTER_DEVICE GridTeam(const Call& call, int /*row_bytes*/) : call_(call) {}
+  TENTER_DEVICE GridTeam(const Call& call, long long /*row_bytes*/) : call_(call) {}
 
   static TENTER_DEVICE int rank() { return block_index(); }
   static TENTER_DEVICE int size() { return block_count(); }

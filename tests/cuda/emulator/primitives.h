@@ -29,16 +29,41 @@ inline thread_local Machine* machine = nullptr;
 #define TENTER_MATH(name)                                       \
   inline float name(float a) { return __builtin_##name##f(a); } \
   inline double name(double a) { return __builtin_##name(a); }
+TENTER_MATH(acos)
+TENTER_MATH(acosh)
+TENTER_MATH(asin)
+TENTER_MATH(asinh)
+TENTER_MATH(atan)
+TENTER_MATH(atanh)
+TENTER_MATH(cos)
+TENTER_MATH(cosh)
 TENTER_MATH(erf)
+TENTER_MATH(erfc)
 TENTER_MATH(exp)
+TENTER_MATH(expm1)
 TENTER_MATH(fabs)
+TENTER_MATH(floor)
 TENTER_MATH(log)
+TENTER_MATH(log10)
 TENTER_MATH(log1p)
+TENTER_MATH(log2)
+TENTER_MATH(rint)
+TENTER_MATH(sin)
+TENTER_MATH(sinh)
 TENTER_MATH(sqrt)
+TENTER_MATH(tan)
 TENTER_MATH(tanh)
+TENTER_MATH(trunc)
 #undef TENTER_MATH
-inline float pow(float a, float b) { return __builtin_powf(a, b); }
-inline double pow(double a, double b) { return __builtin_pow(a, b); }
+#define TENTER_MATH(name)                                                   \
+  inline float name(float a, float b) { return __builtin_##name##f(a, b); } \
+  inline double name(double a, double b) { return __builtin_##name(a, b); }
+TENTER_MATH(atan2)
+TENTER_MATH(copysign)
+TENTER_MATH(fmod)
+TENTER_MATH(hypot)
+TENTER_MATH(pow)
+#undef TENTER_MATH
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
