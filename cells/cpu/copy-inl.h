@@ -1,4 +1,4 @@
-// Moves numbers between the caller's strided memory and scratch.
+// Copies or adds a matrix with any strides.
 #if defined(TENTER_CPU_COPY_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENTER_CPU_COPY_INL_H
 #undef TENTER_CPU_COPY_INL_H
@@ -9,17 +9,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "cells/cpu/kernels.h"
-#include "cells/cpu/math-inl.h"
+#include "cells/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
 
 template <class T, bool kAdds>
 struct Copies {
-  using D = typename Math<T>::D;
-  using V = typename Math<T>::V;
-  static constexpr int64_t kLanes = Math<T>::kLanes;
+  using D = typename Vectors<T>::D;
+  using V = typename Vectors<T>::V;
+  static constexpr int64_t kLanes = Vectors<T>::kLanes;
   // Shuffles are cheap within blocks of 128 bits. They are called unqualified below, because
   // Highway's scalar target has none.
   static constexpr int64_t kBlock = 16 / sizeof(T);
@@ -100,10 +99,10 @@ struct Copies {
 
   static void copy(const Matrix<T>& target, const Matrix<T>& source, int64_t rows,
                    int64_t columns) {
-    const bool turned = columns == 1 || (target.column != 1 && target.row == 1);
-    const Matrix<T> to = turned ? target.transposed() : target;
-    const Matrix<T> from = turned ? source.transposed() : source;
-    if (turned) std::swap(rows, columns);
+    const bool by_columns = columns == 1 || (target.column != 1 && target.row == 1);
+    const Matrix<T> to = by_columns ? target.transposed() : target;
+    const Matrix<T> from = by_columns ? source.transposed() : source;
+    if (by_columns) std::swap(rows, columns);
     if constexpr (kLanes >= kBlock) {
       if (to.column == 1 && from.column > 1 && from.row == 1)
         return transpose(to, from, rows, columns);

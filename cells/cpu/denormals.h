@@ -29,7 +29,7 @@ class InFloatMode {
 };
 
 // This thread's mode, and if asked, one that takes denormal numbers for zero. See
-// graph/tiny_numbers.h.
+// passes/tiny_numbers.h.
 inline unsigned float_mode_for(bool flush) { return float_mode() | (flush ? kFlushBits : 0); }
 
 }  // namespace tenter::cpu

@@ -1,13 +1,4 @@
-#include "cells/cpu/kernels.h"
-
-// Kernels keep vectors in arrays, which scalable vectors cannot be. Each other instruction set is
-// left out if it adds nothing to floating-point work over the one below it.
-#include <hwy/base.h>
-#if HWY_ARCH_X86
-#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3)
-#elif HWY_ARCH_ARM
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-#endif
+#include "cells/cpu/targets.h"
 
 // Highway includes this file again for each instruction set, so the order below matters.
 // clang-format off
@@ -16,25 +7,32 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "cells/cpu/copy-inl.h"
-#include "cells/cpu/product-inl.h"
-#include "cells/cpu/rows-inl.h"
+#include "cells/cpu/indexing.h"
+#include "cells/cpu/kernels.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
+
+// Each has a file of its own, so that they compile side by side.
+void list_products(ProductKernels<float>& floats, ProductKernels<double>& doubles);
+void list_dense(RowKernels<float>& floats, RowKernels<double>& doubles);
+void list_strided(RowKernels<float>& floats, RowKernels<double>& doubles);
+
 namespace {
 
-template <class T>
-Kernels<T> list_kernels() {
-  Kernels<T> kernels{.copy = &Copies<T, false>::copy, .add = &Copies<T, true>::copy};
-  Rows<T>::list(kernels);
-  Products<T>::list(kernels);
-  return kernels;
+KernelSets list_kernels() {
+  KernelSets sets;
+  auto& [floats, doubles] = sets;
+  list_products(floats, doubles);
+  list_dense(floats, doubles);
+  list_strided(floats, doubles);
+  list_indexing(floats, doubles);
+  return sets;
 }
 
 const KernelSets* kernel_sets() {
-  static const KernelSets sets{list_kernels<float>(), list_kernels<double>()};
+  static const KernelSets sets = list_kernels();
   return &sets;
 }
 

@@ -1,20 +1,21 @@
-// Gives each value of a graph its columns in the scratch matrices.
+// Gives each value of a pass its columns in the scratch matrices.
 #pragma once
 
 #include <array>
 #include <vector>
 
-#include "cells/cpu/program.h"
+#include "cells/cpu/instruction.h"
+#include "cells/cpu/schedule.h"
 
 namespace tenter::cpu {
 
 struct Layout {
-  std::vector<Place> places;  // By node.
+  std::vector<Place> places;  // By nest. That of a kNext is where the next state goes.
   std::array<int64_t, kScopes> columns{};
 };
 
-// Slices share their input's columns. Where alignment allows, the pieces of a cat are computed in
-// place, and so is a next state.
-Layout lay_out(const ir::Graph& graph, const std::vector<ir::Stage>& stages);
+// Where alignment allows, the pieces of a cat are computed in place, and so is a next state. A
+// value takes the columns of a dead one, if it can those of its own input.
+Layout lay_out(const Schedule& schedule);
 
 }  // namespace tenter::cpu

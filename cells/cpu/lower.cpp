@@ -2,33 +2,81 @@
 
 #include <algorithm>
 
+#include "cells/cpu/kernel_choice.h"
 #include "cells/cpu/layout.h"
 #include "cells/cpu/program.h"
-#include "cells/passes/simplify.h"
 
 namespace tenter::cpu {
 namespace {
 
-using ir::Node;
-using ir::NodeId;
 using ir::Op;
+using loops::Load;
+using loops::Nest;
+using loops::NestId;
 
 class Lowering {
  public:
-  Lowering(const ir::Graph& graph, const Layout& layout, Program& program)
-      : graph_(graph), places_(layout.places), program_(program) {}
+  explicit Lowering(const Schedule& schedule)
+      : schedule_(schedule), form_(schedule.form), layout_(lay_out(schedule)) {}
 
-  std::vector<Instruction> lower(const ir::Stage& stage) {
-    for (const NodeId id : stage.nodes) lower(graph_[id], places_[id]);
-    return std::exchange(instructions_, {});
+  Program run() && {
+    program_.columns = layout_.columns;
+    program_.has_wide_values = std::ranges::any_of(schedule_.nests, &ScheduledNest::is_wide);
+    for (const Group& group : schedule_.groups) {
+      for (const NestId id : group.nests) lower(id);
+      Stage stage = std::exchange(stage_, {});
+      if (stage.instructions.empty()) continue;
+      stage.row_wise = group.row_wise;
+      stage.only_kernels =
+          std::ranges::count(stage.instructions, kNoKernel, &Instruction::kernel) == 0;
+      auto& stages =
+          group.per_band ? program_.per_band : program_.phases[static_cast<size_t>(group.phase)];
+      stages.push_back(std::move(stage));
+    }
+    return std::move(program_);
   }
 
  private:
-  void copy_unless_in_place(NodeId value, Place to) {
-    const Place from = places_[value];
-    if (from.scope == to.scope && from.column == to.column) return;
-    instructions_.push_back(
-        {.op = Op::kCat, .width = graph_[value].width, .inputs = 1, .out = to, .in = {from}});
+  Place place_of(const Load& load) const {
+    const Place place = layout_.places[load.from];
+    return place.splat ? place : place.shifted(load.offset);
+  }
+
+  void emit(Instruction instruction) {
+    stage_.work += int64_t{instruction.width} * depth_of(instruction);
+    stage_.instructions.push_back(std::move(instruction));
+  }
+
+  static int depth_of(const Instruction& instruction) {
+    return instruction.op == Op::kSum || instruction.op == Op::kMax ? instruction.depth.size : 1;
+  }
+
+  // To `blocks` runs of columns that begin `stride` apart.
+  void copy_unless_in_place(const Load& load, Place to, int blocks = 1, int stride = 0) {
+    if (blocks == 1 && place_of(load) == to) return;
+    const int each = load.width / blocks;
+    emit({.op = Op::kCat,
+          .kernel = dense_kernel(Op::kCat),
+          .width = load.width,
+          .out = to,
+          .in = {place_of(load)},
+          .inputs = 1,
+          .lines = {blocks, {stride, {each}}},
+          .columns = {each, {1, {1}}}});
+  }
+
+  void lower_cat(const Nest& cat, Place out) {
+    for (const Load& piece : cat.loads) {
+      copy_unless_in_place(piece, out, cat.index, cat.width / cat.index);
+      out.column += piece.width / cat.index;
+    }
+  }
+
+  void lower_next(const Nest& next, Place out) {
+    const Load& state = next.loads[1];
+    program_.states.push_back(
+        {place_of(state), {form_[state.from].index, 0, next.width}, {next.index, 0, next.width}});
+    copy_unless_in_place(next.loads[0], out);
   }
 
   // A weight is packed once, and its gradient summed in one place, however many products use it.
@@ -38,64 +86,70 @@ class Lowering {
     return known->second;
   }
 
-  void lower(const Node& node, Place out) {
-    if (is_alias(node.op) || node.op == Op::kState) return;
-    if (node.op == Op::kCat) {
-      for (const NodeId piece : node.inputs) {
-        copy_unless_in_place(piece, out);
-        out.column += graph_[piece].width;
-      }
-      return;
-    }
-    if (node.op == Op::kNext) {
-      const int column = places_[node.inputs[1]].column;
-      program_.states.push_back({column, node.width, graph_[node.inputs[1]].index, node.index});
-      copy_unless_in_place(node.inputs[0], {.scope = Scope::kNext, .column = column});
-      return;
-    }
-
-    Instruction instruction{.op = node.op,
-                            .width = out.splat ? 1 : node.width,
-                            .out = out,
-                            .index = node.index,
-                            .literal = node.literal};
-    for (const NodeId input : node.inputs) instruction.in[instruction.inputs++] = places_[input];
-    instruction.reads_splat = std::ranges::any_of(instruction.in, &Place::splat);
-    if (node.op == Op::kRowSum) {
-      instruction.width = graph_[node.inputs[0]].width;
-    } else if (node.op == Op::kProduct) {
-      instruction.index = number(program_.weights, graph_.weights[node.index]);
-    } else if (node.op == Op::kAddOuter) {
-      instruction.index = number(program_.sums, graph_.weights[node.index]);
-    } else if (node.op == Op::kAddOverRows) {
-      instruction.index =
-          number(program_.sums, {.rows = 1, .blocks = {{node.index, 0, node.width}}});
-    }
-    instructions_.push_back(instruction);
+  template <class Item>
+  static int append(std::vector<Item>& list, const Item& item) {
+    list.push_back(item);
+    return static_cast<int>(list.size()) - 1;
   }
 
-  const ir::Graph& graph_;
-  const std::vector<Place>& places_;
-  Program& program_;
-  std::vector<Instruction> instructions_;
-  absl::flat_hash_map<ir::Weight, int> numbers_;  // Weights and sums have different slots.
+  // The index of a nest's instruction, for which the program may list something.
+  int index_of(const Nest& nest) {
+    switch (nest.op) {
+      case Op::kProduct:
+        return number(program_.weights, form_.weights[nest.index]);
+      case Op::kAddOuter:
+        return number(program_.weight_sums, form_.weights[nest.index]);
+      case Op::kAddOverRows:
+        return append(program_.row_sums, {nest.index, 0, nest.width});
+      case Op::kAddAtIndex:
+        return append(program_.tables, {nest.index, nest.along});
+      case Op::kStore:
+        program_.stores.push_back({nest.index, 0, nest.width});
+        return nest.index;
+      default:
+        return nest.index;
+    }
+  }
+
+  void lower(NestId id) {
+    const Nest& nest = form_[id];
+    const Place out = layout_.places[id];
+    if (nest.op == Op::kCat) return lower_cat(nest, out);
+    if (nest.op == Op::kNext) return lower_next(nest, out);
+    const bool is_table = nest.op == Op::kVector && schedule_.nests[id].storage == Storage::kNone;
+    if (nest.op == Op::kState || is_table) return;
+
+    Instruction instruction{.op = nest.op,
+                            .width = out.splat ? 1 : nest.width,
+                            .out = out,
+                            .index = index_of(nest),
+                            .literal = nest.literal};
+    for (const Load& load : nest.loads) instruction.in[instruction.inputs++] = place_of(load);
+    instruction.reads_splat = std::ranges::any_of(instruction.in, &Place::splat);
+    choose_kernel(nest, instruction);
+    if (looks_up_table(form_, nest)) {
+      instruction.kernel = kNoKernel;
+      instruction.index = form_[nest.loads[0].from].index;
+      instruction.slot_column = nest.loads[0].offset;
+    }
+    emit(std::move(instruction));
+  }
+
+  const Schedule& schedule_;
+  const loops::Form& form_;
+  Layout layout_;
+  Program program_;
+  Stage stage_;
+  absl::flat_hash_map<ir::Weight, int> numbers_;  // Weights and their sums have different slots.
 };
 
 }  // namespace
 
 Program lower(const ir::Graph& pass) {
-  const ir::Graph graph = passes::contract_gates(pass);
-  const std::vector<ir::Stage> stages = ir::schedule(graph);
-  const Layout layout = lay_out(graph, stages);
-  Program program{.columns = layout.columns};
-  Lowering lowering(graph, layout, program);
-  for (const ir::Stage& stage : stages) {
-    std::vector<Instruction> instructions = lowering.lower(stage);
-    if (instructions.empty()) continue;
-    program.phases[static_cast<size_t>(stage.phase)].push_back(
-        {stage.row_wise, std::move(instructions)});
-  }
-  return program;
+  const Schedule schedule = make_schedule(pass);
+  return Lowering(schedule).run();
 }
+
+std::string code_of(const ir::Graph& pass) { return loops::print(make_schedule(pass).form); }
 
 }  // namespace tenter::cpu

@@ -20,20 +20,19 @@
 #include <numbers>
 
 #include "cells/cpu/bundle-inl.h"
-#include "cells/cpu/program.h"
+#include "cells/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
 // NOLINTBEGIN(readability-identifier-naming): spelt as Highway's own operations are.
 template <class T>
 struct Math {
-  using D = hn::CappedTag<T, kColumnAlignment>;
-  using V = hn::Vec<D>;
+  using D = typename Vectors<T>::D;
+  using V = typename Vectors<T>::V;
   using B = Bundle<V>;  // Only some functions take one.
   using Limits = std::numeric_limits<T>;
-  static constexpr int64_t kLanes = hn::MaxLanes(D());
+  static constexpr int64_t kLanes = Vectors<T>::kLanes;
   static constexpr bool kIsFloat = sizeof(T) == 4;
 
   static HWY_INLINE V K(double value) { return hn::Set(D(), static_cast<T>(value)); }
@@ -46,13 +45,32 @@ struct Math {
   }
   static HWY_INLINE V Magnitude(V a) { return hn::Abs(a); }
   static HWY_INLINE V Root(V a) { return hn::Sqrt(a); }
+  static HWY_INLINE V Floor(V a) { return hn::Floor(a); }
+  static HWY_INLINE V Trunc(V a) { return hn::Trunc(a); }
+  static HWY_INLINE V Round(V a) { return hn::Round(a); }
+  static HWY_INLINE V CopySign(V a, V b) { return hn::CopySign(a, b); }
+  static HWY_INLINE V ToFloat(V a) {
+    if constexpr (kIsFloat) return a;
+    // By lane, because some of Highway's own conversions stop at the largest float.
+    return ByLane(a, [](double x) -> double { return static_cast<float>(x); });
+  }
 
   // Error 2.
-  static HWY_INLINE V Exp(V a) {
-    const Reduced<V> e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
+  template <class X>
+  static HWY_INLINE X Exp(X a) {
+    const Reduced<X> e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
     // Two factors, because 2^n itself may be out of range where the result is not.
-    const V half = Fma(e.rounded - K(kRounder), K(0.5), K(kRounder));
+    const X half = Fma(e.rounded - K(kRounder), K(0.5), K(kRounder));
     return Fma(Slope(e.r), e.r, K(1)) * Pow2(half) * Pow2(e.rounded - half + K(kRounder));
+  }
+
+  // Error 3.
+  static HWY_INLINE V Expm1(V a) {
+    // Halved until the end, because 2^n overflows just before the result does.
+    const Reduced<V> e = Reduce<1, -1>(Clamp(a, -40, kIsFloat ? 89 : 710));
+    const V scale = Pow2(e.rounded);
+    const V half = Fma(Slope(e.r), e.r * scale, scale - K(0.5));
+    return Select(Magnitude(a) < K(Limits::epsilon()), a, half + half);
   }
 
   // Error 3.
@@ -80,8 +98,71 @@ struct Math {
                   Select(a < K(0), K(Limits::quiet_NaN()), finite));
   }
 
-  // For 0 <= a <= 1. Error 4.
-  static HWY_INLINE V Log1p(V a) { return hn::Log1p(D(), a); }
+  // Error 4.
+  static HWY_INLINE V Log1p(V a) {
+    const V finite = Select(a < K(Limits::infinity()), hn::Log1p(D(), a), a);
+    return Select(a == K(-1), K(-Limits::infinity()),
+                  Select(a < K(-1), K(Limits::quiet_NaN()), finite));
+  }
+
+  // Error 2.
+  static HWY_INLINE V Sin(V a) {
+    const V sine = SineAfterQuarterTurns(Magnitude(a), 0);
+    const V near = hn::Xor(sine, CopySign(K(0), a));
+    return UnlessFar(a, near, [](double x) { return std::sin(x); });
+  }
+  static HWY_INLINE V Cos(V a) {
+    const V near = SineAfterQuarterTurns(Magnitude(a), 1);
+    return UnlessFar(a, near, [](double x) { return std::cos(x); });
+  }
+
+  // The rare ones are <cmath>'s for double, lane by lane. Error 2, but 4 for Erfc and 0 for Fmod.
+  // Log2 and Log10 are exact at the powers of their base.
+  static HWY_INLINE V Log2(V a) {
+    return ByLane(a, [](double x) { return std::log2(x); });
+  }
+  static HWY_INLINE V Log10(V a) {
+    return ByLane(a, [](double x) { return std::log10(x); });
+  }
+  static HWY_INLINE V Erfc(V a) {
+    return ByLane(a, [](double x) { return std::erfc(x); });
+  }
+  static HWY_INLINE V Tan(V a) {
+    return ByLane(a, [](double x) { return std::tan(x); });
+  }
+  static HWY_INLINE V Asin(V a) {
+    return ByLane(a, [](double x) { return std::asin(x); });
+  }
+  static HWY_INLINE V Acos(V a) {
+    return ByLane(a, [](double x) { return std::acos(x); });
+  }
+  static HWY_INLINE V Atan(V a) {
+    return ByLane(a, [](double x) { return std::atan(x); });
+  }
+  static HWY_INLINE V Sinh(V a) {
+    return ByLane(a, [](double x) { return std::sinh(x); });
+  }
+  static HWY_INLINE V Cosh(V a) {
+    return ByLane(a, [](double x) { return std::cosh(x); });
+  }
+  static HWY_INLINE V Asinh(V a) {
+    return ByLane(a, [](double x) { return std::asinh(x); });
+  }
+  static HWY_INLINE V Acosh(V a) {
+    return ByLane(a, [](double x) { return std::acosh(x); });
+  }
+  static HWY_INLINE V Atanh(V a) {
+    return ByLane(a, [](double x) { return std::atanh(x); });
+  }
+  static HWY_INLINE V Atan2(V a, V b) {
+    return ByLane(a, b, [](double x, double y) { return std::atan2(x, y); });
+  }
+  static HWY_INLINE V Hypot(V a, V b) {
+    return ByLane(a, b, [](double x, double y) { return std::hypot(x, y); });
+  }
+  static HWY_INLINE V Fmod(V a, V b) {
+    return ByLane(a, b, [](double x, double y) { return std::fmod(x, y); });
+  }
 
   // Error 2. For float, minimax fits: of erf(a) / a - 1 up to 1, and from there of log(erfc(a)).
   static HWY_INLINE V Erf(V a) {
@@ -91,16 +172,16 @@ struct Math {
       const V far = Polynomial(Clamp(Magnitude(a), 1, 4) - K(1),
                                {1.86380878e-04, -1.82939023e-03, 9.89547114e-03, -4.15035051e-02,
                                 -0.843117605, -2.63896688, -1.84960552});
-      return Select(Magnitude(a) < K(1), Fma(near, a, a), hn::CopySign(K(1) - Exp(far), a));
+      return Select(Magnitude(a) < K(1), Fma(near, a, a), CopySign(K(1) - Exp(far), a));
     } else {
-      return ByLane(a, a, [](T x, T /*unused*/) { return std::erf(x); });
+      return ByLane(a, [](double x) { return std::erf(x); });
     }
   }
 
   // Error 1. The exponential magnifies the error of b log a, so floats go through doubles.
-  static HWY_INLINE V Pow(V a, V b) {
+  static HWY_NOINLINE V Pow(V a, V b) {
     const auto by_lane = [&]() HWY_ATTR {
-      return ByLane(a, b, [](T x, T y) { return std::pow(x, y); });
+      return ByLane(a, b, [](double x, double y) { return std::pow(x, y); });
     };
     if constexpr (kIsFloat && HWY_HAVE_FLOAT64 != 0) {
       const V infinity = K(Limits::infinity());
@@ -177,15 +258,19 @@ struct Math {
     return B::template each<static_cast<V (*)(V)>(Pow2)>(rounded);
   }
 
+  static constexpr double InverseFactorial(int n) {
+    double value = 1;
+    for (int i = 2; i <= n; ++i) value /= i;
+    return value;
+  }
+
   // For float, the coefficients with the least relative error, 1.3e-8. For double, Taylor's.
   static constexpr double SlopeCoefficient(int power) {
     if constexpr (kIsFloat) {
       return std::array{
           1.0, 0.499999981, 0.166665434, 0.0416672007, 0.00836654713, 0.00138825164}[power];
     }
-    double value = 1;
-    for (int i = 2; i <= power + 1; ++i) value /= i;
-    return value;
+    return InverseFactorial(power + 1);
   }
 
   // (e^r - 1) / r, for |r| <= ln(2) / 2: its terms from kPower on, over r^kPower.
@@ -214,13 +299,59 @@ struct Math {
     return {rounded, Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)))};
   }
 
-  template <class Function>
-  static HWY_NOINLINE V ByLane(V a, V b, Function function) {
+  // The Taylor series of the sine or cosine in r^2: its terms from r^kPower on, over r^kPower.
+  template <int kPower>
+  static HWY_INLINE V AlternatingSeries(V square) {
+    constexpr double kCoefficient = (kPower % 4 < 2 ? 1 : -1) * InverseFactorial(kPower);
+    if constexpr (kPower >= (kIsFloat ? 9 : 17)) {
+      return K(kCoefficient);
+    } else {
+      return Fma(AlternatingSeries<kPower + 2>(square), square, K(kCoefficient));
+    }
+  }
+
+  // Up to here, the number of quarter turns times each part of pi / 2 but the last is exact.
+  static constexpr double kLargestAngle = kIsFloat ? 4096 : 1e6;
+
+  // sin(a + turns * pi / 2), for 0 <= a <= kLargestAngle.
+  static HWY_INLINE V SineAfterQuarterTurns(V a, int turns) {
+    constexpr std::array<double, 4> kHalfPi =
+        kIsFloat
+            ? std::array{0x1.92p0, 0x1.fb4p-12, 0x1.444p-24, 0x1.68c234p-39}
+            : std::array{0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
+    const V n = Round(a * K(2 * std::numbers::inv_pi));
+    const V coarse = Fma(n, K(-kHalfPi[1]), Fma(n, K(-kHalfPi[0]), a));
+    const V r = Fma(n, K(-kHalfPi[3]), Fma(n, K(-kHalfPi[2]), coarse));
+    const V square = r * r;
+    const V sine = Fma(AlternatingSeries<3>(square), square * r, r);
+    const V cosine = AlternatingSeries<0>(square);
+    const V half_turns = (n + K(turns)) * K(0.5);
+    const V whole_turns = Floor(half_turns) * K(0.5);
+    const V value = Select(Floor(half_turns) == half_turns, sine, cosine);
+    return Select(Floor(whole_turns) == whole_turns, value, hn::Neg(value));
+  }
+
+  static HWY_INLINE V UnlessFar(V a, V near, double (*exact)(double)) {
+    const auto is_near = Magnitude(a) <= K(kLargestAngle);
+    return hn::AllTrue(D(), is_near) ? near : Select(is_near, near, ByLane(a, exact));
+  }
+
+  static HWY_NOINLINE V ByLane(V a, double (*function)(double)) {
+    std::array<T, kLanes> x;
+    hn::StoreU(a, D(), x.data());
+    HWY_UNROLL(1)
+    for (T& lane : x) lane = static_cast<T>(function(lane));
+    return hn::LoadU(D(), x.data());
+  }
+
+  static HWY_NOINLINE V ByLane(V a, V b, double (*function)(double, double)) {
     std::array<T, kLanes> x;
     std::array<T, kLanes> y;
     hn::StoreU(a, D(), x.data());
     hn::StoreU(b, D(), y.data());
-    for (int64_t lane = 0; lane < kLanes; ++lane) x[lane] = function(x[lane], y[lane]);
+    HWY_UNROLL(1)
+    for (int64_t lane = 0; lane < kLanes; ++lane)
+      x[lane] = static_cast<T>(function(x[lane], y[lane]));
     return hn::LoadU(D(), x.data());
   }
 };

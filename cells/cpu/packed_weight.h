@@ -7,6 +7,7 @@
 #include "cells/cpu/kernels.h"
 #include "cells/cpu/memory.h"
 #include "cells/cpu/threads.h"
+#include "cells/ir/graph.h"
 #include "cells/loops/strided.h"
 
 namespace tenter::cpu {

@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "cells/cpu/tile-inl.h"
@@ -19,7 +20,7 @@ namespace tenter::cpu::HWY_NAMESPACE {
 // multiply-add. With fewer rows, a tile is wider instead.
 template <class T>
 struct Products {
-  static constexpr int64_t kLanes = Math<T>::kLanes;
+  static constexpr int64_t kLanes = Vectors<T>::kLanes;
   static constexpr bool kHas32Registers = HWY_ARCH_ARM_A64 != 0 || kLanes * sizeof(T) == 64;
   static constexpr int kSums = kHas32Registers ? 24 : 12;
   static constexpr int kTallest = 6;
@@ -155,7 +156,7 @@ struct Products {
     });
   }
 
-  static void list(Kernels<T>& kernels) {
+  static void list(ProductKernels<T>& kernels) {
     kernels.cut = &cut;
     kernels.multiply = &multiply;
     kernels.add_outer = &add_outer;

@@ -44,9 +44,7 @@ void run_workers(const Program& program, const Arguments& arguments) {
   }
 
   // In a fixed order, so that the same call gives the same bits.
-  for (const auto& worker : workers) {
-    for (const PackedWeight<T>& sum : worker->sums()) sum.add_to(arguments.slots, threads);
-  }
+  for (const auto& worker : workers) worker->deliver_sums(threads);
 }
 
 }  // namespace

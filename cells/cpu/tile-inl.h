@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "cells/cpu/kernels.h"
-#include "cells/cpu/math-inl.h"
+#include "cells/cpu/product_kernels.h"
+#include "cells/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
@@ -18,9 +18,9 @@ namespace tenter::cpu::HWY_NAMESPACE {
 // NOLINTBEGIN(*-avoid-c-arrays): std::array drops a vector type's alignment attributes.
 template <class T, int kRows, int kVectors>
 class Tile {
-  using D = typename Math<T>::D;
-  using V = typename Math<T>::V;
-  static constexpr int64_t kLanes = Math<T>::kLanes;
+  using D = typename Vectors<T>::D;
+  using V = typename Vectors<T>::V;
+  static constexpr int64_t kLanes = Vectors<T>::kLanes;
   static constexpr int kSums = kRows * kVectors;
   // Two multiply-adds a cycle at a latency of 4 need 8 independent sums, so a small tile splits its
   // depth among several sets of them.

@@ -1,6 +1,7 @@
 #include "cells/cpu/tiling.h"
 
 #include <algorithm>
+#include <span>
 
 #include "cells/cpu/threads.h"
 
@@ -15,33 +16,68 @@ constexpr int64_t kCachedWeightBytes = 2 << 20;
 // Larger ones come from afar, so each trip has to serve about this many rows.
 constexpr int64_t kRowsPerWeightTrip = 256;
 constexpr int64_t kRowsPerCachedWeightTrip = 96;
+// But a chunk much larger than the weights would lose more than their trips cost.
+constexpr int64_t kChunkBytesPerWeightByte = 8;
+// Each chunk ends with a copy of the states, which so many steps should share.
+constexpr int64_t kFewestSteps = 8;
 
-int64_t elements(const std::vector<ir::Weight>& weights) {
+int64_t elements(std::span<const ir::Weight> weights) {
   int64_t total = 0;
   for (const ir::Weight& weight : weights) total += int64_t{weight.rows} * weight.columns();
   return total;
+}
+
+int64_t work_per_row(const Program& program) {
+  int64_t elements = 0;
+  for (const std::vector<Stage>& phase : std::span(program.phases).subspan(1)) {
+    for (const Stage& stage : phase) elements += stage.work;
+  }
+  return elements * kWorkPerElement;
+}
+
+// Wide values stay cached from step to step only if few rows take turns, but the weights that the
+// loop reads should not cost more than those rows do.
+int64_t most_wide_rows(const Program& program, int64_t element_bytes) {
+  int64_t bytes = 0;
+  for (const Stage& stage : program.stages(passes::Phase::kLoop)) {
+    const Instruction& first = stage.instructions[0];
+    if (!has(first.op, ir::kHasWeight)) continue;
+    const auto& weights = first.op == ir::Op::kProduct ? program.weights : program.weight_sums;
+    bytes = std::max(bytes, kChunkBytes) +
+            (elements(std::span(weights).subspan(first.index, 1)) * element_bytes);
+  }
+  return divide_up(std::max(bytes, kTileBytes), program.width(Scope::kStep) * element_bytes);
 }
 
 }  // namespace
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads) {
-  const int64_t weights = elements(program.weights) + elements(program.sums);
-  const bool cached = weights * element_bytes <= kCachedWeightBytes;
-  const int64_t columns = program.width(Scope::kChunk) + program.width(Scope::kTile);
-  const int64_t work = steps * batch * (weights + (columns * kWorkPerElement));
+  const int64_t weights = elements(program.weights) + elements(program.weight_sums);
+  const int64_t weight_bytes = weights * element_bytes;
+  const bool cached = weight_bytes <= kCachedWeightBytes;
 
   Tiling tiling{.weights_cached = cached};
   if (cached && batch > 1) {
-    tiling.workers = worthwhile_threads(threads, batch, work);
+    tiling.workers =
+        worthwhile_threads(threads, batch, steps * batch * (weights + work_per_row(program)));
   } else {
     tiling.threads_per_stage = threads;
   }
-  const int64_t trip_rows = cached ? kRowsPerCachedWeightTrip : kRowsPerWeightTrip;
+
+  const int64_t row_bytes = program.width(Scope::kChunk) * element_bytes;
+  const int64_t trip_rows =
+      std::clamp<int64_t>(kChunkBytesPerWeightByte * weight_bytes / row_bytes, 1,
+                          cached ? kRowsPerCachedWeightTrip : kRowsPerWeightTrip);
+  const int64_t chunk_rows = std::max(trip_rows, kChunkBytes / row_bytes);
+  int64_t band_rows =
+      std::max(trip_rows, std::min(kRowsPerCachedWeightTrip, chunk_rows / kFewestSteps));
+  if (program.has_wide_values) {
+    band_rows =
+        std::min(band_rows, most_wide_rows(program, element_bytes) * tiling.threads_per_stage);
+  }
   const int64_t worker_rows = divide_up(batch, tiling.workers);
-  tiling.band_rows = divide_up(worker_rows, divide_up(worker_rows, trip_rows));
-  const int64_t chunk_rows =
-      std::max(trip_rows, kChunkBytes / (program.width(Scope::kChunk) * element_bytes));
+  tiling.band_rows = divide_up(worker_rows, divide_up(worker_rows, band_rows));
   tiling.chunk_steps = std::min(steps, divide_up(chunk_rows, tiling.band_rows));
   tiling.tile_rows =
       std::max<int64_t>(1, kTileBytes / (program.width(Scope::kTile) * element_bytes));

@@ -11,6 +11,11 @@ int64_t tallest(const std::vector<ir::Weight>& weights) {
   return weights.empty() ? 0 : std::ranges::max(weights, {}, &ir::Weight::rows).rows;
 }
 
+// Of a source or sink.
+Place scratch_side(const Instruction& instruction) {
+  return is_sink(instruction.op) ? instruction.in[0] : instruction.out;
+}
+
 }  // namespace
 
 template <class T>
@@ -36,7 +41,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
       weights_(weights),
       arguments_(arguments),
       scratch_(scratch_size()),
-      turned_(tallest(program.sums) * turned_stride()),
+      transposed_(tallest(program.weight_sums) * transposed_stride()),
       frame_{.strides = program.columns} {
   // Kernels also compute on padding, where stray bits would often be slow denormals.
   if (!arguments.flush_denormals) std::fill_n(scratch_.data(), scratch_size(), T{0});
@@ -46,10 +51,14 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling,
     next += scratch_rows()[scope] * program.columns[scope];
   }
   frame_.strides[static_cast<size_t>(Scope::kUniform)] = 0;
-  for (const ir::Weight& sum : program.sums) {
-    sums_.emplace_back(sum, kManyRows).clear();
+  for (const ir::Weight& sum : program.weight_sums) {
+    weight_sums_.emplace_back(sum, kManyRows).clear();
   }
-  run_phase(Phase::kSetup, frame_, 1);
+  for (int thread = 0; thread < tiling.threads_per_stage; ++thread) {
+    for (const SlotColumns& target : program.row_sums) row_sums_.emplace_back(target);
+    for (const Table& table : program.tables) table_sums_.emplace_back(table);
+  }
+  run_stages(program_.stages(Phase::kSetup), frame_, 1);
 }
 
 template <class T>
@@ -61,36 +70,51 @@ void Worker<T>::run(std::span<const int64_t> rows) {
 }
 
 template <class T>
-Matrix<T> Worker<T>::steps_of(int slot, int64_t row) const {
+void Worker<T>::deliver_sums(int threads) {
+  for (const PackedWeight<T>& sum : weight_sums_) sum.add_to(arguments_.slots, threads);
+  for (const RowSum<T>& sum : row_sums_) sum.add_to(kernels_, arguments_.slots);
+  for (TableSum<T>& sum : table_sums_) sum.add_to(kernels_, arguments_.slots);
+}
+
+template <class T>
+Matrix<T> Worker<T>::steps_of(int slot, int first_column, int64_t row) const {
   const loops::Strided& view = arguments_.slots[slot];
-  return {matrix_in<T>(view).at(row).data, view.step, view.column};
+  return {matrix_in<T>(view).at(row, first_column).data, view.step, view.column};
+}
+
+template <class T>
+Matrix<T> Worker<T>::chunk_of(const Instruction& instruction, int64_t row) const {
+  const int64_t skipped = arguments_.padding_first ? arguments_.steps - length(row) : 0;
+  return steps_of(instruction.index, instruction.slot_column, row).at(skipped + chunk_.first_step);
 }
 
 // Every row starts at its own first step, so those that go on are always the first of the band.
 template <class T>
 void Worker<T>::run_band(std::span<const int64_t> rows) {
-  const auto scratch = [&](const StateColumns& state, int64_t row) {
-    return frame_[{.scope = Scope::kChunk, .column = state.column}].at(row);
-  };
-  for (const StateColumns& state : program_.states) {
+  for (const auto& [place, first, last] : program_.states) {
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      kernels_.copy(scratch(state, i), steps_of(state.first_slot, rows[i]), 1, state.width);
+      kernels_.copy(frame_[place].at(i), steps_of(first.slot, first.first, rows[i]), 1,
+                    first.width);
     }
   }
+  chunk_ = {.rows = rows};
+  step_ = 0;
+  run_stages(program_.per_band, frame_, std::ssize(rows));
   for (int64_t step = 0;; step += chunk_.steps) {
     for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1)) {
-      for (const StateColumns& state : program_.states) {
-        kernels_.copy(steps_of(state.last_slot, rows.back()), scratch(state, std::ssize(rows) - 1),
-                      1, state.width);
+      for (const auto& [place, first, last] : program_.states) {
+        kernels_.copy(steps_of(last.slot, last.first, rows.back()),
+                      frame_[place].at(std::ssize(rows) - 1), 1, last.width);
       }
     }
     if (rows.empty()) return;
     const int64_t room = tiling_.chunk_steps * tiling_.band_rows / std::ssize(rows);
     chunk_ = {step, std::min(room, length(rows.back()) - step), rows};
     run_chunk();
-    for (const StateColumns& state : program_.states) {
-      kernels_.copy(scratch(state, 0), scratch(state, chunk_.steps * std::ssize(rows)),
-                    std::ssize(rows), state.width);
+    for (const auto& [place, first, last] : program_.states) {
+      if (place.scope != Scope::kChunk) continue;
+      kernels_.copy(frame_[place], frame_[place].at(chunk_.steps * std::ssize(rows)),
+                    std::ssize(rows), first.width);
     }
   }
 }
@@ -99,36 +123,40 @@ template <class T>
 void Worker<T>::run_chunk() {
   const int64_t rows = std::ssize(chunk_.rows);
   frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
-  run_phase(Phase::kBefore, frame_, chunk_.steps * rows);
+  run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
   Frame<T> frame = frame_;
-  for (int64_t i = 0; i < chunk_.steps; ++i) {
-    run_phase(Phase::kLoop, frame, rows);
+  for (step_ = 0; step_ < chunk_.steps; ++step_) {
+    run_stages(program_.stages(Phase::kLoop), frame, rows);
     backwards_ = !backwards_;
     frame.advance(Scope::kChunk, rows);
     frame.advance(Scope::kNext, rows);
   }
-  run_phase(Phase::kAfter, frame_, chunk_.steps * rows);
+  run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
 }
 
 template <class T>
 void Worker<T>::clear_padding(std::span<const int64_t> rows) {
   T zero = 0;
-  for (const Stage& stage : program_.stages(Phase::kAfter)) {
-    const Instruction& store = stage.instructions[0];
-    if (store.op != Op::kStore) continue;
+  for (const SlotColumns& store : program_.stores) {
     for (const int64_t row : rows) {
       const Matrix<T> padding =
-          steps_of(store.index, row).at(arguments_.padding_first ? 0 : length(row));
+          steps_of(store.slot, store.first, row).at(arguments_.padding_first ? 0 : length(row));
       kernels_.copy(padding, {&zero, 0, 0}, arguments_.steps - length(row), store.width);
     }
   }
 }
 
 template <class T>
-void Worker<T>::run_phase(Phase phase, const Frame<T>& frame, int64_t rows) {
-  for (const Stage& stage : program_.stages(phase)) {
-    if (stage.row_wise) {
+void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows) {
+  for (const Stage& stage : stages) {
+    if (stage.only_kernels && rows <= tiling_.tile_rows) {
+      for (const Instruction& instruction : stage.instructions) {
+        kernels_.row_wise[instruction.kernel](instruction, frame, rows);
+      }
+    } else if (stage.row_wise) {
       run_row_wise(stage, frame, rows);
+    } else if (stage.instructions[0].op == Op::kProduct) {
+      multiply(stage.instructions[0], frame, rows);
     } else {
       run_single(stage.instructions[0], frame, rows);
     }
@@ -137,21 +165,19 @@ void Worker<T>::run_phase(Phase phase, const Frame<T>& frame, int64_t rows) {
 
 template <class T>
 void Worker<T>::run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows) {
-  const auto run_tile = [&](const Frame<T>& tile, int64_t count) {
-    for (const Instruction& instruction : stage.instructions) {
-      kernels_.row_wise[static_cast<size_t>(instruction.op)](instruction, tile, count);
-    }
-  };
-  if (rows <= tiling_.tile_rows) return run_tile(frame, rows);
-
-  int64_t work = 0;
-  for (const Instruction& instruction : stage.instructions) work += instruction.width;
-  share(tiling_.threads_per_stage, rows, rows * work * kWorkPerElement,
-        [&](int part, int64_t begin, int64_t end) {
+  share(tiling_.threads_per_stage, rows, rows * stage.work * kWorkPerElement,
+        [&](int thread, int64_t begin, int64_t end) {
           for (int64_t row = begin; row < end; row += tiling_.tile_rows) {
-            Frame<T> tile = frame.down(row);
-            tile.advance(Scope::kTile, part * tiling_.tile_rows);
-            run_tile(tile, std::min(tiling_.tile_rows, end - row));
+            const Tile tile{row, std::min(tiling_.tile_rows, end - row), thread};
+            Frame<T> own = frame.down(row);
+            own.advance(Scope::kTile, thread * tiling_.tile_rows);
+            for (const Instruction& instruction : stage.instructions) {
+              if (instruction.kernel == kNoKernel) {
+                access_slot(instruction, own, tile);
+              } else {
+                kernels_.row_wise[instruction.kernel](instruction, own, tile.rows);
+              }
+            }
           }
         });
 }
@@ -159,25 +185,46 @@ void Worker<T>::run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t 
 template <class T>
 void Worker<T>::run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   switch (instruction.op) {
-    case Op::kProduct:
-      return multiply(instruction, frame, rows);
     case Op::kAddOuter:
       return add_outer(instruction, frame, rows);
     case Op::kAddOverRows:
-      // With one row, the strips are that row.
-      return kernels_.add_rows(frame[instruction.in[0]], rows, instruction.width,
-                               sums_[instruction.index].strips().data);
-    case Op::kAddOverSteps:
-    case Op::kStore:
-      return transfer(instruction, frame[instruction.in[0]]);
+    case Op::kAddAtIndex:
+      return access_slot(instruction, frame, {0, rows, 0});
     case Op::kScalar:
       *frame[instruction.out].data = static_cast<T>(arguments_.scalars[instruction.index]);
       return;
     case Op::kLiteral:
       *frame[instruction.out].data = static_cast<T>(instruction.literal);
       return;
+    case Op::kVector:
+      return transfer(instruction, matrix_in<T>(arguments_.slots[instruction.index]),
+                      frame[instruction.out], 1);
     default:
-      return transfer(instruction, frame[instruction.out]);
+      return transfer_chunk(instruction, frame[scratch_side(instruction)]);
+  }
+}
+
+template <class T>
+void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& frame, Tile tile) {
+  switch (instruction.op) {
+    case Op::kAddOverRows:
+      return row_sums_[(tile.thread * program_.row_sums.size()) + instruction.index].add(
+          kernels_, frame[instruction.in[0]], tile.rows);
+    case Op::kAddAtIndex:
+      return table_sums_[(tile.thread * program_.tables.size()) + instruction.index].add(
+          kernels_, frame[instruction.in[0]], frame[instruction.in[1]], tile.rows,
+          instruction.width);
+    case Op::kGather: {
+      Matrix<T> table =
+          matrix_in<T>(arguments_.slots[instruction.index]).at(0, instruction.slot_column);
+      table.row = 0;
+      return gather(instruction, table, frame, tile.rows);
+    }
+    default:
+      for (int64_t i = 0; i < tile.rows; ++i) {
+        transfer(instruction, chunk_of(instruction, chunk_.rows[tile.first_row + i]).at(step_),
+                 frame[scratch_side(instruction)].at(i), 1);
+      }
   }
 }
 
@@ -201,9 +248,9 @@ void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, 
 
 template <class T>
 void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-  const PackedWeight<T>& sum = sums_[instruction.index];
+  const PackedWeight<T>& sum = weight_sums_[instruction.index];
   // Read in place, the left operand would give a tile only a few numbers of each cache line.
-  const Matrix<T> left{turned_.data(), turned_stride()};
+  const Matrix<T> left{transposed_.data(), transposed_stride()};
   kernels_.copy(left, frame[instruction.in[0]].transposed(), sum.strips().rows, rows);
   share(tiling_.threads_per_stage, sum.strips().count, rows * sum.size(),
         [&](int /*part*/, int64_t begin, int64_t end) {
@@ -213,35 +260,37 @@ void Worker<T>::add_outer(const Instruction& instruction, const Frame<T>& frame,
         });
 }
 
-// Copies the chunk from a source's slot, or to a sink's.
+// Copies from a source's slot, or to a sink's.
 template <class T>
-void Worker<T>::transfer(const Instruction& instruction, Matrix<T> scratch) {
-  const loops::Strided& slot = arguments_.slots[instruction.index];
-  const auto write = instruction.op == Op::kAddOverSteps ? kernels_.add : kernels_.copy;
-  const auto copy = [&](Matrix<T> outside, Matrix<T> inside, int64_t rows) {
-    if (is_sink(instruction.op)) {
-      write(outside, inside, rows, instruction.width);
-    } else {
-      write(inside, outside, rows, instruction.width);
-    }
-  };
-  if (instruction.op == Op::kVector) return copy(matrix_in<T>(slot), scratch, 1);
+void Worker<T>::transfer(const Instruction& instruction, Matrix<T> slot, Matrix<T> scratch,
+                         int64_t rows) {
+  if (instruction.op == Op::kAddOverSteps) {
+    kernels_.add(slot, scratch, rows, instruction.width);
+  } else if (instruction.op == Op::kStore) {
+    kernels_.copy(slot, scratch, rows, instruction.width);
+  } else {
+    kernels_.copy(scratch, slot, rows, instruction.width);
+  }
+}
 
+template <class T>
+void Worker<T>::transfer_chunk(const Instruction& instruction, Matrix<T> scratch) {
+  const loops::Strided& slot = arguments_.slots[instruction.index];
   const int64_t rows = std::ssize(chunk_.rows);
   const int64_t work = chunk_.steps * rows * instruction.width * kWorkPerElement;
   share(tiling_.threads_per_stage, rows, work, [&](int /*part*/, int64_t begin, int64_t end) {
     if (arguments_.lengths.empty() && rows > 1) {
       for (int64_t step = 0; step < chunk_.steps; ++step) {
-        copy(matrix_in<T>(slot, chunk_.first_step + step).at(chunk_.rows[begin]),
-             scratch.at((step * rows) + begin), end - begin);
+        transfer(instruction,
+                 matrix_in<T>(slot, chunk_.first_step + step)
+                     .at(chunk_.rows[begin], instruction.slot_column),
+                 scratch.at((step * rows) + begin), end - begin);
       }
       return;
     }
     for (int64_t i = begin; i < end; ++i) {
-      const int64_t row = chunk_.rows[i];
-      const int64_t skipped = arguments_.padding_first ? arguments_.steps - length(row) : 0;
-      copy(steps_of(instruction.index, row).at(skipped + chunk_.first_step),
-           {scratch.at(i).data, rows * scratch.row}, chunk_.steps);
+      transfer(instruction, chunk_of(instruction, chunk_.rows[i]),
+               {scratch.at(i).data, rows * scratch.row}, chunk_.steps);
     }
   });
 }

@@ -7,6 +7,7 @@
 
 #include "cells/cpu/packed_weight.h"
 #include "cells/cpu/run.h"
+#include "cells/cpu/sums.h"
 #include "cells/cpu/tiling.h"
 
 namespace tenter::cpu {
@@ -39,11 +40,11 @@ class Worker {
          const Arguments& arguments);
 
   // Takes these rows through all steps. With lengths they come longest first, and without they are
-  // neighbours. Allocates nothing.
+  // neighbours. Only the gradient of a table allocates.
   void run(std::span<const int64_t> rows);
 
-  // This worker's share of the gradients that are summed over the batch.
-  const std::vector<PackedWeight<T>>& sums() const { return sums_; }
+  // Adds this worker's share of the gradients that are summed over the batch to their slots.
+  void deliver_sums(int threads);
 
  private:
   // The part of the sequence that is in scratch, where its rows lie step after step.
@@ -53,9 +54,16 @@ class Worker {
     std::span<const int64_t> rows;
   };
 
+  // The rows that a row-wise program has in hand, and which of a stage's threads has them.
+  struct Tile {
+    int64_t first_row;
+    int64_t rows;
+    int thread;
+  };
+
   std::array<int64_t, kScopes> scratch_rows() const;
   int64_t scratch_size() const;
-  int64_t turned_stride() const {
+  int64_t transposed_stride() const {
     return round_up(tiling_.band_rows * tiling_.chunk_steps, kColumnAlignment) | kColumnAlignment;
   }
 
@@ -63,17 +71,21 @@ class Worker {
     return arguments_.lengths.empty() ? arguments_.steps : arguments_.lengths[row];
   }
   // One row of the batch in a slot, step by step.
-  Matrix<T> steps_of(int slot, int64_t row) const;
+  Matrix<T> steps_of(int slot, int first_column, int64_t row) const;
+  // The same for a source or sink, from the chunk's first step on.
+  Matrix<T> chunk_of(const Instruction& instruction, int64_t row) const;
 
   void run_band(std::span<const int64_t> rows);
   void run_chunk();
   void clear_padding(std::span<const int64_t> rows);
-  void run_phase(passes::Phase phase, const Frame<T>& frame, int64_t rows);
+  void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
+  void access_slot(const Instruction& instruction, const Frame<T>& frame, Tile tile);
   void multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
-  void transfer(const Instruction& instruction, Matrix<T> scratch);
+  void transfer(const Instruction& instruction, Matrix<T> slot, Matrix<T> scratch, int64_t rows);
+  void transfer_chunk(const Instruction& instruction, Matrix<T> scratch);
 
   const Program& program_;
   const Tiling& tiling_;
@@ -81,10 +93,14 @@ class Worker {
   const Arguments& arguments_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Buffer<T> scratch_;
-  Buffer<T> turned_;  // One value of a chunk, transposed.
+  Buffer<T> transposed_;  // The left operand of a kAddOuter.
   Frame<T> frame_;
-  std::vector<PackedWeight<T>> sums_;
+  std::vector<PackedWeight<T>> weight_sums_;
+  // One of each for every thread of a stage, thread after thread.
+  std::vector<RowSum<T>> row_sums_;
+  std::vector<TableSum<T>> table_sums_;
   Chunk chunk_;
+  int64_t step_ = 0;  // Of the loop, within the chunk.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
 };

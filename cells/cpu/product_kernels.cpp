@@ -1,0 +1,23 @@
+#include "cells/cpu/targets.h"
+
+// Highway includes this file again for each instruction set, so the order below matters.
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cells/cpu/product_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cells/cpu/product-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace tenter::cpu::HWY_NAMESPACE {
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): kernels.cpp calls it.
+void list_products(ProductKernels<float>& floats, ProductKernels<double>& doubles) {
+  Products<float>::list(floats);
+  Products<double>::list(doubles);
+}
+
+}  // namespace tenter::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

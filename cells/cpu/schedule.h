@@ -1,0 +1,51 @@
+// When each loop nest of a pass runs on the CPU.
+//
+// Hoisting a value out of the loop, or leaving it for after, keeps it for a whole chunk of steps.
+// That pays for products and for short rows, but would push a wide value out of the cache. So a
+// wide value never passes from one phase to another: all that touches it moves into the loop
+// instead.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "cells/loops/form.h"
+
+namespace tenter::cpu {
+
+enum class Storage : uint8_t {
+  kWhole,
+  kSplat,  // One vector stands for a broadcast.
+  kNone,   // A sink, or a table that is read where the caller has it.
+};
+
+struct ScheduledNest {
+  Storage storage = Storage::kWhole;
+  bool is_wide = false;
+  bool per_band = false;  // It is in the loop, but the same at every step.
+};
+
+// The nests of a Stage.
+struct Group {
+  passes::Phase phase;
+  bool per_band;
+  bool row_wise;
+  std::vector<loops::NestId> nests;
+};
+
+struct Schedule {
+  loops::Form form;
+  std::vector<ScheduledNest> nests;
+  std::vector<Group> groups;  // In running order, with as few row-wise ones as the products allow.
+};
+
+Schedule make_schedule(const ir::Graph& pass);
+
+// Whether it is a kGather that reads a slot, so that a large table is never copied.
+bool looks_up_table(const loops::Form& form, const loops::Nest& nest);
+
+// The loads that read scratch.
+std::span<const loops::Load> reads_of(const loops::Form& form, const loops::Nest& nest);
+
+}  // namespace tenter::cpu

@@ -1,0 +1,83 @@
+// One thread's share of the gradients of vectors and tables, which are summed over rows and steps.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "cells/cpu/indexing.h"
+#include "cells/cpu/packed_weight.h"
+#include "cells/cpu/program.h"
+
+namespace tenter::cpu {
+
+// For a kAddOverRows. It sums in two levels, so that a long total does not swallow each small term.
+template <class T>
+class RowSum {
+ public:
+  explicit RowSum(const SlotColumns& target)
+      : target_(target), padded_(round_up(target.width, kColumnAlignment)), sums_(2 * padded_) {
+    std::fill_n(recent(), padded_, T{0});
+  }
+
+  void add(const Kernels<T>& kernels, Matrix<T> rows, int64_t count) {
+    constexpr int kRecentTerms = 64;
+    kernels.add_rows(rows, count, target_.width, recent());
+    if (++terms_ % kRecentTerms != 0) return;
+    (terms_ == kRecentTerms ? kernels.copy : kernels.add)({earlier()}, {recent()}, 1, padded_);
+    std::fill_n(recent(), padded_, T{0});
+    has_earlier_ = true;
+  }
+
+  void add_to(const Kernels<T>& kernels, std::span<const loops::Strided> slots) const {
+    const Matrix<T> slot = matrix_in<T>(slots[target_.slot]).at(0, target_.first);
+    kernels.add(slot, {recent()}, 1, target_.width);
+    if (has_earlier_) kernels.add(slot, {earlier()}, 1, target_.width);
+  }
+
+ private:
+  T* recent() const { return sums_.data(); }
+  T* earlier() const { return sums_.data() + padded_; }
+
+  SlotColumns target_;
+  int64_t padded_;
+  Buffer<T> sums_;
+  int64_t terms_ = 0;
+  bool has_earlier_ = false;
+};
+
+// For a kAddAtIndex. It holds only the rows that were picked, since a table may be huge.
+template <class T>
+class TableSum {
+ public:
+  explicit TableSum(const Table& table) : table_(table) {}
+
+  void add(const Kernels<T>& kernels, Matrix<T> values, Matrix<T> indices, int64_t rows,
+           int64_t width) {
+    const int64_t inner = table_.along.inner;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t pick = 0; pick < width / inner; ++pick) {
+        const int64_t index = clamped_index(*indices.at(row, pick).data, table_.along.length);
+        const auto [start, is_new] = starts_.try_emplace(index, sums_.size());
+        if (is_new) sums_.resize(sums_.size() + inner);
+        kernels.add({&sums_[start->second]}, values.at(row, pick * inner), 1, inner);
+      }
+    }
+  }
+
+  void add_to(const Kernels<T>& kernels, std::span<const loops::Strided> slots) {
+    const int64_t inner = table_.along.inner;
+    for (const auto& [index, start] : starts_) {
+      kernels.add(matrix_in<T>(slots[table_.slot]).at(0, index * inner), {&sums_[start]}, 1, inner);
+    }
+  }
+
+ private:
+  Table table_;
+  absl::flat_hash_map<int64_t, size_t> starts_;  // In sums_, by row of the table.
+  std::vector<T> sums_;
+};
+
+}  // namespace tenter::cpu
