@@ -4,15 +4,30 @@ tenter_folder(cells BELOW module dispatch hooks)
 # compile.
 tenter_part(tenter_graph
   SOURCES ir/arrange.cpp ir/builder.cpp ir/index_map.cpp ir/print.cpp ir/verify.cpp
-          passes/activity.cpp passes/derive.cpp passes/min_cut.cpp passes/phases.cpp
+          passes/activity.cpp passes/derive.cpp passes/linearity.cpp passes/min_cut.cpp passes/phases.cpp
           passes/saving.cpp passes/simplify.cpp passes/tiny_numbers.cpp loops/form.cpp loops/print.cpp
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings)
 tenter_compile_by_folder(tenter_graph)
 add_subdirectory(cpu)
 
 tenter_part(tenter_cells
-  SOURCES ir/evaluate.cpp
-          layers/built_in.cpp
+  SOURCES ir/evaluate.cpp record/activation_rules.cpp record/captures.cpp record/comparison.cpp
+          record/complex_rules.cpp record/contraction.cpp record/custom_functions.cpp
+          record/elementwise_rules.cpp record/index_rules.cpp record/interception.cpp
+          record/layer_rules.cpp record/normalization_rules.cpp record/operator_call.cpp
+          record/product_rules.cpp record/random_rules.cpp record/real_tensors.cpp
+          record/recording.cpp record/reduction_rules.cpp record/rows.cpp record/rules.cpp
+          record/running_rows.cpp record/shape.cpp record/shape_rules.cpp record/survey.cpp
+          record/symbolic_tensor.cpp record/symbols.cpp record/tracer.cpp record/view_rules.cpp
+          runtime/absent_gradients.cpp runtime/arguments.cpp runtime/autograd_node.cpp
+          runtime/backend.cpp runtime/choice.cpp runtime/compiled_step.cpp runtime/fallback.cpp
+          runtime/faults.cpp runtime/kept_arguments.cpp runtime/launch.cpp
+          runtime/launch_backward.cpp runtime/padding.cpp runtime/replay.cpp runtime/scan.cpp
+          runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/trust.cpp
+          runtime/window.cpp layers/built_in.cpp layers/cell.cpp layers/checks.cpp
+          layers/drop_in.cpp layers/layers.cpp layers/module_bytes.cpp layers/packed.cpp
+          layers/recurrences.cpp layers/recurrent.cpp layers/scan.cpp layers/stacked.cpp
+          layers/stream_engine.cpp layers/stream_layer.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)

@@ -93,7 +93,8 @@ Expr transpose_view(Expr value, const IndexMap& map) {
     const int blocks = value.width() / extent;
     const int next_extent = extent + ((axis.size - 1) * stride);
     if (stride > extent) {
-      value = builder.cat(std::array{value, filled(builder, 0, blocks * (stride - extent))}, blocks);
+      value =
+          builder.cat(std::array{value, filled(builder, 0, blocks * (stride - extent))}, blocks);
       value = narrow(value, {axis.size * stride, 1}, 0, next_extent);
     }
     extent = next_extent;

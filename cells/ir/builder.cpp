@@ -86,7 +86,8 @@ Expr Builder::view_of_cat(const Node& cat, const IndexMap& map) {
     }
     const int from = std::max(start, map.lowest());
     const int to = std::min(end, map.highest() + 1);
-    if (from < to && map.is_slice()) pieces.push_back(slice((*this)[piece], from - start, to - from));
+    if (from < to && map.is_slice())
+      pieces.push_back(slice((*this)[piece], from - start, to - from));
     start = end;
   }
   return pieces.empty() ? Expr{} : this->cat(pieces);

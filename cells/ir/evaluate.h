@@ -1,4 +1,5 @@
-// The nodes of a graph as ATen computes them. It is the one file of this folder that needs LibTorch.
+// The nodes of a graph as ATen computes them. It is the one file of this folder that needs
+// LibTorch.
 #pragma once
 
 #include <ATen/core/Tensor.h>

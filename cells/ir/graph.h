@@ -3,8 +3,8 @@
 // A value is a row of `width` numbers for each step and batch row: a tensor's elements in row-major
 // order. So a reshape is no node, and each node that cares for axes names those that it needs. Rows
 // never mix, except in the sinks that sum gradients. A graph refers to memory by the slots of a
-// Signature, and holds no batch size, length or run-time scalar, so one graph serves every call that
-// records the same step.
+// Signature, and holds no batch size, length or run-time scalar, so one graph serves every call
+// that records the same step.
 #pragma once
 
 #include <absl/container/inlined_vector.h>
@@ -97,15 +97,15 @@ struct Graph {
   }
 };
 
-// The gradient of a kCustom node, as a custom autograd::Function gives it. The node's inputs are its
-// value, then the function's arguments that require a gradient, then what its backward reads.
+// The gradient of a kCustom node, as a custom autograd::Function gives it. The node's inputs are
+// its value, then the function's arguments that require a gradient, then what its backward reads.
 struct CustomBackward {
   static constexpr int kGradient = -2;
   static constexpr int kResult = -1;
 
   int arguments = 0;
-  // The index of a kInput is one of the two above, or that of one of the node's inputs. The index of
-  // a kStore is that of the input whose gradient it gets.
+  // The index of a kInput is one of the two above, or that of one of the node's inputs. The index
+  // of a kStore is that of the input whose gradient it gets.
   Graph graph;
 
   bool operator==(const CustomBackward&) const = default;  // NOLINT(misc-no-recursion)

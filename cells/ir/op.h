@@ -54,10 +54,10 @@ enum Trait : uint16_t {
   kSink = 1U << 2U,
   kHasWeight = 1U << 3U,
   kElementwise = 1U << 4U,
-  kCompares = 1U << 5U,  // It gives 0 or 1, and has no derivative.
-  kSingular = 1U << 6U,  // It or its derivative can be infinite where the inputs are finite.
-  kKink = 1U << 7U,      // Its derivative jumps.
-  kJumps = 1U << 8U,     // Its value does.
+  kCompares = 1U << 5U,    // It gives 0 or 1, and has no derivative.
+  kSingular = 1U << 6U,    // It or its derivative can be infinite where the inputs are finite.
+  kKink = 1U << 7U,        // Its derivative jumps.
+  kJumps = 1U << 8U,       // Its value does.
   kTakesIndex = 1U << 9U,  // inputs[1] holds whole numbers, and gets no gradient.
 };
 

@@ -23,7 +23,8 @@ std::string details(const Graph& graph, const Node& node) {
   std::string text;
   if (node.along != Along()) StrAppend(&text, " along ", node.along.length, ":", node.along.inner);
   if (has(node.op, kHasWeight)) {
-    return std::cmp_less(node.index, graph.weights.size()) ? describe(graph.weights[node.index]) : "";
+    return std::cmp_less(node.index, graph.weights.size()) ? describe(graph.weights[node.index])
+                                                           : "";
   }
   if (has(node.op, kReadsSlot | kSink)) StrAppend(&text, " slot ", node.index);
   if (node.op == Op::kScalar || node.op == Op::kCustom) StrAppend(&text, " number ", node.index);

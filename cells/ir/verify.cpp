@@ -52,7 +52,8 @@ bool widths_fit(const Graph& graph, const Node& node) {
       return std::cmp_less(node.index, graph.backwards.size()) &&
              std::cmp_greater(count, graph.backwards[node.index].arguments) && in(0) == node.width;
     case Op::kAddOuter:
-      return in(0) == graph.weights[node.index].rows && in(1) == graph.weights[node.index].columns();
+      return in(0) == graph.weights[node.index].rows &&
+             in(1) == graph.weights[node.index].columns();
     default:
       return std::ranges::all_of(node.inputs,
                                  [&](NodeId input) { return graph[input].width == node.width; });

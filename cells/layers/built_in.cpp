@@ -17,7 +17,7 @@ bool is_one_of(const Cell& cell) {
 bool is_built_in(const Cell& cell) {
   return is_one_of<LstmStep, GruStep, ElmanStep, cells::StarImpl, cells::LayerNormLSTMImpl,
                    cells::PeepholeLSTMImpl, cells::IndRNNImpl, cells::LiGRUImpl, cells::SLSTMImpl,
-                   cells::MinGRUImpl>(cell);
+                   cells::MinGRUImpl, cells::MambaImpl, cells::MLSTMImpl, cells::LIFImpl>(cell);
 }
 
 }  // namespace tenter::detail

@@ -1,12 +1,11 @@
 #include "cells/layers/checks.h"
 
 #include <ATen/autocast_mode.h>
-#include <ATen/ops/_assert_async.h>
 
 #include <algorithm>
-#include <span>
 
 #include "cells/runtime/padding.h"
+#include "cells/runtime/scan.h"
 
 namespace tenter::detail {
 namespace {
@@ -49,95 +48,73 @@ void check_resets(const at::Tensor& resets, const at::Tensor& x) {
 
 namespace {
 
-State first_state(const Cell& cell, const at::Tensor& x, const State& state) {
+State first_state(const Cell& cell, const at::Tensor& x, int64_t batch, const State& state) {
   const at::ScalarType dtype = check_against_parameters(cell, x);
-  if (state.empty()) return cell.zero_state(x.size(1), at::device(x.device()).dtype(dtype));
-  check_state(cell, state, x, "the state");
+  if (state.empty()) return cell.zero_state(batch, at::device(x.device()).dtype(dtype));
+  check_state(cell, state, batch, x.device(), "the state");
   for (const at::Tensor& tensor : state) {
-    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || under_autocast(x),
+    // Beside real numbers, a state may hold counts, flags or complex numbers.
+    const bool is_comparable = tensor.is_floating_point() && c10::isFloatingType(dtype);
+    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || !is_comparable || under_autocast(x),
                      "tenter: expected a state of dtype ", dtype, ", but got ",
                      tensor.scalar_type(), ". Convert it with to().");
   }
   return state;
 }
 
-// A copy, because backward reads it.
-at::Tensor checked_lengths(const at::Tensor& lengths, const Sequence& sequence) {
-  TORCH_CHECK_VALUE(lengths.dim() == 1 && lengths.size(0) == sequence.batch(),
-                    "tenter: expected one length for each of the batch's ", sequence.batch(),
-                    " rows, but got shape ", lengths.sizes(), ".");
-  TORCH_CHECK_TYPE(c10::isIntegralType(lengths.scalar_type(), /*includeBool=*/false),
-                   "tenter: expected integer lengths, but got ", lengths.scalar_type(),
-                   ". Convert them with to(torch::kLong).");
-  const at::Tensor copy = lengths.to(at::kLong, /*non_blocking=*/false, /*copy=*/true);
-  if (copy.is_cpu()) {
-    for (const int64_t length : std::span(copy.const_data_ptr<int64_t>(), copy.numel())) {
-      TORCH_CHECK_VALUE(length >= 0 && length <= sequence.steps(),
-                        "tenter: expected lengths from 0 to the input's ", sequence.steps(),
-                        " steps, but got ", length, ".");
-    }
-  } else {
-    at::_assert_async(copy.clamp(0, sequence.steps()).eq(copy).all(),
-                      "tenter: expected lengths from 0 to the input's number of steps.");
-  }
-  return copy.to(sequence.x.device(), /*non_blocking=*/copy.is_cpu());
-}
-
-// In reverse, an episode is entered at the step before the next one's start.
-at::Tensor resets_before_steps(const at::Tensor& resets, const Sequence& sequence) {
-  at::Tensor starts = resets.to(sequence.x.device(), resets.is_cpu()).ne(0).unsqueeze(2);
-  if (!sequence.reverse || sequence.steps() == 0) return starts;
-  if (sequence.lengths.defined()) starts &= valid_steps(sequence.lengths, sequence.steps());
-  starts.select(0, 0).zero_();
-  return starts.roll(-1, 0);
-}
-
 }  // namespace
 
-void check_state(const Cell& cell, const State& state, const at::Tensor& x, const char* role) {
-  const std::vector<int64_t>& widths = cell.state_widths();
-  TORCH_CHECK_VALUE(state.size() == widths.size(), "tenter: expected ", role, " to have ",
-                    widths.size(), " tensor(s), as ", cell.name(), " declares, but got ",
+void check_state(const Cell& cell, const State& state, int64_t batch, at::Device device,
+                 const char* role) {
+  const StateShapes& shapes = cell.state_shapes();
+  TORCH_CHECK_VALUE(state.size() == shapes.size(), "tenter: expected ", role, " to have ",
+                    shapes.size(), " tensor(s), as ", cell.name(), " declares, but got ",
                     state.size(), ".");
-  for (size_t i = 0; i < widths.size(); ++i) {
-    const std::array<int64_t, 2> expected{x.size(-2), widths[i]};
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    at::DimVector expected{batch};
+    expected.append(shapes[i].begin(), shapes[i].end());
     const at::Tensor& tensor = state[i];
-    TORCH_CHECK_VALUE(tensor.defined() && tensor.sizes() == expected, "tenter: expected tensor ", i,
-                      " of ", role, " to be [batch, width] = ", at::IntArrayRef(expected), " for ",
-                      cell.name(), ", but got ", shape_of(tensor), ".");
-    TORCH_CHECK_VALUE(tensor.device() == x.device(), "tenter: expected tensor ", i, " of ", role,
-                      " on ", x.device(), ", like the input, but got ", tensor.device(),
+    TORCH_CHECK_VALUE(tensor.defined() && tensor.sizes() == at::IntArrayRef(expected),
+                      "tenter: expected tensor ", i, " of ", role, " to be [batch, ",
+                      expected.size() == 2 ? "width" : "...", "] = ", at::IntArrayRef(expected),
+                      " for ", cell.name(), ", but got ", shape_of(tensor), ".");
+    TORCH_CHECK_VALUE(tensor.device() == device, "tenter: expected tensor ", i, " of ", role,
+                      " on ", device, ", like the input, but got ", tensor.device(),
                       ". Move it with to().");
   }
 }
 
-Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
-                        const State& state, const SequenceOptions& extra) {
-  TORCH_CHECK_VALUE(x.defined() && x.dim() == 3, "tenter: expected input of shape ",
+CellSequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
+                            const State& state, const SequenceOptions& extra) {
+  // Token numbers need no axis of features.
+  TORCH_CHECK_VALUE(x.defined() && x.dim() >= (x.is_floating_point() ? 3 : 2),
+                    "tenter: expected input of shape ",
                     options.batch_first ? "[batch, steps, features]" : "[steps, batch, features]",
                     ", but got ", shape_of(x), ". For a single sequence, add the batch axis with ",
                     options.batch_first ? "unsqueeze(0)." : "unsqueeze(1).");
-  Sequence sequence{.x = options.batch_first ? x.transpose(0, 1) : x, .reverse = options.reverse};
+  const int64_t batch = x.size(options.batch_first ? 0 : 1);
   for (const at::Tensor& constant : extra.constants) {
-    TORCH_CHECK_VALUE(
-        constant.defined() && constant.dim() > 0 && constant.size(0) == sequence.batch(),
-        "tenter: expected each constant to have the batch's ", sequence.batch(), " rows, but got ",
-        shape_of(constant), ". Use expand() for one that all rows share.");
+    TORCH_CHECK_VALUE(constant.defined() && constant.dim() > 0 && constant.size(0) == batch,
+                      "tenter: expected each constant to have the batch's ", batch,
+                      " rows, but got ", shape_of(constant),
+                      ". Use expand() for one that all rows share.");
   }
-  const State first = first_state(cell, sequence.x, state);
-  std::vector<at::Tensor> constants = extra.constants;
+  const State first = first_state(cell, x, batch, state);
+  CellSequence checked{runtime::make_sequence(Tensors(first.begin(), first.end()), {x},
+                                              {.reverse = options.reverse,
+                                               .batch_first = options.batch_first,
+                                               .lengths = extra.lengths,
+                                               .resets = extra.resets,
+                                               .reset_to = extra.reset_to,
+                                               .segment_steps = options.segment_steps}),
+                       extra.constants};
   if (extra.lengths.defined()) {
-    sequence.lengths = checked_lengths(extra.lengths, sequence);
     // The step may multiply a whole constant by a weight, whose gradient then reads every row.
-    for (at::Tensor& constant : constants) constant = fill_empty_rows(constant, sequence.lengths);
+    for (at::Tensor& constant : checked.constants) {
+      constant = runtime::fill_empty_rows(constant, checked.sequence.lengths);
+    }
   }
-  sequence.state = first.with_constants(std::move(constants));
-  if (extra.resets.defined()) {
-    check_resets(extra.resets, x);
-    sequence.resets =
-        resets_before_steps(options.batch_first ? extra.resets.t() : extra.resets, sequence);
-  }
-  return sequence;
+  return checked;
 }
 
 }  // namespace tenter::detail

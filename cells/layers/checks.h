@@ -15,10 +15,16 @@ at::ScalarType check_against_parameters(const torch::nn::Module& module, const a
 void check_resets(const at::Tensor& resets, const at::Tensor& x);
 
 // `role` starts the message: "the state", "the state that step() returned".
-void check_state(const Cell& cell, const State& state, const at::Tensor& x, const char* role);
+void check_state(const Cell& cell, const State& state, int64_t batch, at::Device device,
+                 const char* role);
+
+struct CellSequence {
+  record::Sequence sequence;
+  Tensors constants;
+};
 
 // An empty state becomes zeros.
-Sequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
-                        const State& state, const SequenceOptions& extra);
+CellSequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
+                            const State& state, const SequenceOptions& extra);
 
 }  // namespace tenter::detail

@@ -16,6 +16,13 @@ struct Layers::Batch {
   at::Tensor x;
   std::vector<State> states;
   SequenceOptions extra;
+  std::vector<State> reset_to;
+
+  SequenceOptions extra_of(size_t layer) const {
+    SequenceOptions own = extra;
+    own.reset_to.assign(reset_to[layer].begin(), reset_to[layer].end());
+    return own;
+  }
 };
 
 std::string Layers::layer_name(size_t index) const {
@@ -71,10 +78,12 @@ Layers::Batch Layers::as_batch(const at::Tensor& x, const State& state,
     batch.x = x.unsqueeze(1);
     if (resets.defined()) resets = resets.unsqueeze(-1);
     for (size_t i = 0; i < state.size(); ++i) {
-      TORCH_CHECK_VALUE(state[i].defined() && state[i].dim() == 2,
-                        "tenter: expected a state of shape [layers * directions, width] with input "
-                        "that has no batch axis, but got ",
-                        shape_of(state[i]), ".");
+      const StateShapes& shapes = layers_[0]->cell().state_shapes();
+      TORCH_CHECK_VALUE(
+          state[i].defined() && (i >= shapes.size() || state[i].dim() == std::ssize(shapes[i]) + 1),
+          "tenter: expected a state of shape [layers * directions, width] with input "
+          "that has no batch axis, but got ",
+          shape_of(state[i]), ".");
       stacked[i] = state[i].unsqueeze(1);
     }
   } else if (arranged.batch_first) {
@@ -85,6 +94,7 @@ Layers::Batch Layers::as_batch(const at::Tensor& x, const State& state,
     }
   }
   batch.states = unstack(stacked, layers_.size());
+  batch.reset_to = unstack(State(extra.reset_to), layers_.size());
   return batch;
 }
 
@@ -92,12 +102,15 @@ RecurrentImpl::Result Layers::run(const at::Tensor& x, const State& state,
                                   const SequenceOptions& extra) {
   const CachedParametrizations cached(*this);
   const Arrangement arranged = arrangement();
-  auto [y, states, options] = as_batch(x, state, extra);
+  Batch batch = as_batch(x, state, extra);
+  at::Tensor& y = batch.x;
+  std::vector<State>& states = batch.states;
   for (size_t first = 0; first < layers_.size(); first += directions_) {
     if (first > 0) y = at::dropout(y, arranged.dropout, is_training());
     std::vector<at::Tensor> outputs(directions_);
     for (size_t i = first; i < first + directions_; ++i) {
-      std::tie(outputs[i - first], states[i]) = layers_[i]->forward(y, states[i], options);
+      std::tie(outputs[i - first], states[i]) =
+          layers_[i]->forward(y, states[i], batch.extra_of(i));
     }
     y = directions_ == 1 ? outputs[0] : at::cat(outputs, 2);
   }
@@ -113,17 +126,19 @@ Plan Layers::explain_layers(const at::Tensor& x, const State& state, const Seque
   const Batch batch = as_batch(x, state, extra);
   const int64_t inner_width = arrangement().output_width * static_cast<int64_t>(directions_);
   at::Tensor input = batch.x;
-  Plan slowest;
+  Plan whole{.fused = true};
   for (size_t i = 0; i < layers_.size(); ++i) {
-    const auto [plan, output] = layers_[i]->preview(input, batch.states[i], batch.extra);
+    const auto [plan, output] = layers_[i]->preview(input, batch.states[i], batch.extra_of(i));
     if (!plan.fused) return {.reason = c10::str("in \"", layer_name(i), "\", ", plan.reason)};
-    if (i == 0 || plan.schedule == Schedule::kPerStep) slowest = plan;
+    if (i == 0 || plan.schedule == Schedule::kPerStep) whole.schedule = plan.schedule;
+    whole.graph += c10::str("// ", layer_name(i), "\n", plan.graph);
+    whole.code += c10::str("// ", layer_name(i), "\n", plan.code);
     if ((i + 1) % directions_ != 0) continue;
     input = x.new_zeros({}, output.dtype())
                 .expand({input.size(0), input.size(1), inner_width})
                 .set_requires_grad(output.requires_grad());
   }
-  return slowest;
+  return whole;
 }
 
 Stream Layers::stream(StreamOptions options) {

@@ -1,45 +1,23 @@
 #include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
 
-#include <ostream>
-
 #include "cells/layers/checks.h"
-#include "cells/runtime/autograd_node.h"
+#include "cells/layers/recurrences.h"
 #include "cells/layers/stock_cells.h"
-#include "cells/runtime/stepping.h"
 #include "cells/layers/stream_engine.h"
+#include "cells/runtime/scan.h"
 #include "module/tools/uncomputed.h"
 
 namespace tenter {
 namespace {
 
-RecurrentImpl::Result run_stepwise(Cell& cell, const detail::Sequence& sequence) {
-  const auto step = [&](const at::Tensor& x, const State& state, int64_t index) {
-    try {
-      return cell.forward(x, state);
-    } catch (c10::Error& error) {
-      TORCH_RETHROW(error, "tenter: in step ", index, " of ", cell.name(), ", on ", x.scalar_type(),
-                    " input of shape [steps, batch, features] = ", sequence.x.sizes());
-    }
-  };
-  return detail::step_through(sequence, step);
+runtime::Settings settings_of(const RecurrentOptions& options, const Cell& cell) {
+  const bool is_drop_in = dynamic_cast<const detail::StockCell*>(&cell) != nullptr;
+  return {options.fusion, options.schedule, options.segment_steps,
+          is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL};
 }
 
 }  // namespace
-
-std::ostream& operator<<(std::ostream& stream, const Plan& plan) {
-  if (!plan.fused) return stream << "stepwise: " << plan.reason;
-  return plan.schedule ? stream << "fused: " << *plan.schedule : stream << "fused";
-}
-
-runtime::CallPlan RecurrentImpl::plan(const detail::Sequence& sequence) {
-  if (options.fusion == Fusion::kOff) {
-    return {.obstacle = {{.reason = "fusion is switched off by Fusion::kOff", .expected = true}}};
-  }
-  const bool is_drop_in = dynamic_cast<detail::StockCell*>(cell_.get()) != nullptr;
-  return runtime::plan_call(*cell_, sequence, options,
-                          is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL);
-}
 
 RecurrentImpl::Result RecurrentImpl::forward(const at::Tensor& x, const State& state,
                                              const SequenceOptions& extra) {
@@ -54,33 +32,25 @@ Plan RecurrentImpl::explain(const at::Tensor& x, const State& state, const Seque
 RecurrentImpl::Preview RecurrentImpl::preview(const at::Tensor& x, const State& state,
                                               const SequenceOptions& extra) {
   const detail::UncomputedParametrizations uncomputed(*this);
-  const runtime::CallPlan call = plan(detail::check_sequence(*cell_, options, x, state, extra));
-  if (call.obstacle) return {{.fused = false, .reason = call.obstacle->reason}};
-  const runtime::Launch& launch = call.launch;
+  auto [sequence, constants] = detail::check_sequence(*cell_, options, x, state, extra);
+  detail::CellRecurrence recurrence(*cell_, std::move(constants));
+  const runtime::Choice choice =
+      runtime::choose_path(recurrence, sequence, settings_of(options, *cell_), /*survey=*/true);
+  if (choice.obstacle) return {plan_of(choice)};
+  const int output = choice.launch.signature().slots(ir::Role::kOutput)[0];
   return {
-      {.fused = true, .schedule = launch.gpu ? std::optional(launch.gpu->schedule) : std::nullopt},
-      at::dtype(launch.result_dtypes[0])
-          .requires_grad(
-              launch.is_differentiable(ir::Slots::output(), call.arguments[0].size(0)))};
+      plan_of(choice),
+      at::dtype(choice.outputs[0].dtype).requires_grad(choice.launch.is_differentiable(output))};
 }
 
 RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state,
                                          const SequenceOptions& extra) {
   const CachedParametrizations cached(*this);
-  const detail::Sequence sequence = detail::check_sequence(*cell_, options, x, state, extra);
-  runtime::CallPlan call = plan(sequence);
-  std::optional<Result> fused = call.obstacle ? std::nullopt : runtime::run_sequence(call);
-  const std::optional<record::Obstacle>& obstacle = call.obstacle;
-  TORCH_CHECK(!obstacle || options.fusion != Fusion::kRequired,
-              "tenter: Fusion::kRequired is set, but ", cell_->name(),
-              " cannot be fused: ", obstacle->reason, ". Remove the cause, or use Fusion::kAuto.");
-  if (call.launch.gpu) runtime::warn_of(call.fallback, *call.launch.gpu, cell_->name());
-  auto [y, last] = fused ? *std::move(fused) : run_stepwise(*cell_, sequence);
-  if (obstacle && !obstacle->expected && !warned_->exchange(true)) {
-    TORCH_WARN("tenter: ", cell_->name(), " runs stepwise, which is slower: ", obstacle->reason,
-               ". Fusion::kOff silences this warning.");
-  }
-  return {options.batch_first ? y.transpose(0, 1) : y, std::move(last)};
+  auto [sequence, constants] = detail::check_sequence(*cell_, options, x, state, extra);
+  detail::CellRecurrence recurrence(*cell_, std::move(constants));
+  auto [last, outputs] = runtime::scan(recurrence, sequence, settings_of(options, *cell_),
+                                       [&] { return !warned_->exchange(true); });
+  return {options.batch_first ? outputs[0].transpose(0, 1) : outputs[0], State(std::move(last))};
 }
 
 Stream RecurrentImpl::stream(const StreamOptions& stream_options) {

@@ -1,4 +1,4 @@
-// The states of several layers as one, whose tensors are [layers * directions, batch, width].
+// The states of several layers as one, whose tensors are [layers * directions, batch, ...].
 #pragma once
 
 #include <ATen/ops/stack.h>
@@ -11,7 +11,7 @@ inline std::vector<State> unstack(const State& stacked, size_t count) {
   std::vector<std::vector<at::Tensor>> parts(count);
   for (const at::Tensor& tensor : stacked) {
     TORCH_CHECK_VALUE(
-        tensor.defined() && tensor.dim() == 3 && std::cmp_equal(tensor.size(0), count),
+        tensor.defined() && tensor.dim() >= 2 && std::cmp_equal(tensor.size(0), count),
         "tenter: expected a state of shape [layers * directions = ", count,
         ", batch, width], but got ", shape_of(tensor), ".");
     for (size_t i = 0; const at::Tensor& part : tensor.unbind()) parts[i++].push_back(part);

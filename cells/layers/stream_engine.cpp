@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "cells/layers/checks.h"
-#include "cells/record/comparison.h"
-#include "cells/loops/slot_tensors.h"
 #include "cells/layers/stacked_state.h"
+#include "cells/loops/slot_tensors.h"
+#include "cells/record/comparison.h"
 
 namespace tenter::detail {
 namespace {
@@ -180,7 +180,7 @@ void StreamEngine::reset() {
 State StreamEngine::state() const {
   std::vector<State> states;
   for (const StreamLayer& layer : active_->layers) {
-    State& copy = states.emplace_back(layer.state().with_constants({}));
+    State& copy = states.emplace_back(layer.state());
     for_each_tensor(copy, [](at::Tensor& tensor) { tensor = tensor.clone(); });
   }
   return stacked_state_ ? stack(states) : states[0];

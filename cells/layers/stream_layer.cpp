@@ -6,11 +6,13 @@
 #include <set>
 
 #include "cells/layers/checks.h"
-#include "cells/runtime/step_cache.h"
-#include "cells/runtime/trust.h"
+#include "cells/layers/recurrences.h"
+#include "cells/loops/slot_tensors.h"
 #include "cells/passes/tiny_numbers.h"
 #include "cells/record/recording.h"
-#include "cells/loops/slot_tensors.h"
+#include "cells/runtime/faults.h"
+#include "cells/runtime/step_cache.h"
+#include "cells/runtime/trust.h"
 
 namespace tenter::detail {
 namespace {
@@ -19,10 +21,9 @@ at::Tensor snapshot(const at::Tensor& tensor) {
   return tensor.detach().clone(at::MemoryFormat::Contiguous);
 }
 
-State snapshot(const State& state) {
-  std::vector<at::Tensor> tensors;
-  for (const at::Tensor& tensor : state) tensors.push_back(snapshot(tensor));
-  return State(std::move(tensors)).with_constants(state.constants());
+Tensors snapshot(Tensors state) {
+  for (at::Tensor& tensor : state) tensor = snapshot(tensor);
+  return state;
 }
 
 void check_streamable(const Cell& cell, const std::optional<record::Obstacle>& obstacle) {
@@ -46,10 +47,12 @@ std::set<int64_t> likely_widths(const Cell& cell) {
 }
 
 // Raw pointers cannot say how wide they are, so the step must allow exactly one width.
-int64_t only_input_width(Cell& cell, Sequence trial) {
+int64_t only_input_width(Cell& cell, CellSequence trial) {
+  CellRecurrence recurrence(cell, trial.constants);
   const auto try_width = [&](int64_t width) {
-    trial.x = trial.x.new_zeros({1, trial.batch(), width});
-    record::Fit fit = record::try_input(cell, trial);
+    at::Tensor& x = trial.sequence.inputs[0];
+    x = x.new_zeros({1, trial.sequence.batch, width});
+    record::Fit fit = record::try_input(recurrence, trial.sequence);
     if (fit.obstacle && fit.obstacle->expected) check_streamable(cell, fit.obstacle);
     return fit;
   };
@@ -65,62 +68,81 @@ int64_t only_input_width(Cell& cell, Sequence trial) {
   return *widths.begin();
 }
 
-Sequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType dtype) {
-  Sequence first = check_sequence(cell, {}, at::zeros({1, options.batch, options.features}, dtype),
-                                  options.state, {.constants = options.constants});
+CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType dtype) {
+  CellSequence first =
+      check_sequence(cell, {}, at::zeros({1, options.batch, options.features}, dtype),
+                     options.state, {.constants = options.constants});
   if (options.features == 0) {
-    first.x = first.x.new_zeros({1, options.batch, only_input_width(cell, first)});
+    first.sequence.inputs[0] = at::zeros({1, options.batch, only_input_width(cell, first)}, dtype);
   }
-  first.state = snapshot(first.state);
+  first.sequence.state = snapshot(first.sequence.state);
   return first;
 }
 
 }  // namespace
 
 StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
-    : first_(first_step(cell, options, dtype)), state_(snapshot(first_.state)) {
-  record::Recording recording = record::record_step(cell, first_, dtype);
+    : first_(first_step(cell, options, dtype)), state_(snapshot(first_.sequence.state)) {
+  CellRecurrence recurrence(cell, first_.constants);
+  record::Recording recording = record_step(recurrence, first_.sequence, {.dtype = dtype});
   check_streamable(cell, recording.obstacle);
   TORCH_CHECK(recording.noise.empty(),
               "tenter: a stream cannot draw random numbers, but the step of ", cell.name(),
               " does. Call eval() first.");
+  const auto expect_dtype = [&](at::ScalarType other) {
+    TORCH_CHECK_TYPE(other == dtype, "tenter: a stream holds only ", dtype,
+                     " numbers, but the step of ", cell.name(), " has ", other,
+                     " ones in its state or output, or computes in them.");
+  };
+  expect_dtype(recording.dtype);
+  expect_dtype(recording.outputs[0].dtype);
+  for (const at::Tensor& tensor : state_) expect_dtype(tensor.scalar_type());
 
-  const ir::Slots& slots = recording.slots;
-  step_ = runtime::find_compiled_step(recording.graph, slots);
-  check_streamable(cell, runtime::vet_step(cell, *step_, recording, /*steps=*/INT64_MAX,
-                                         [&](const record::OnDraw& /*unused*/) {
-                                           return record::record_step(cell, first_, dtype);
-                                         }));
+  const ir::Signature& signature = recording.signature;
+  step_ = runtime::find_compiled_step(recording.graph, signature);
+  check_streamable(cell, runtime::vet_step(recurrence, first_.sequence, dtype, *step_, recording,
+                                           /*steps=*/INT64_MAX));
   scalars_ = std::move(recording.scalars);
-  slots_.resize(slots.end_of_arguments());
-  for (int i = 0; i < slots.states; ++i) {
-    slots_[slots.first_state(i)] = slots_[ir::Slots::last_state(i)] = strided(state_[i]);
+  output_slot_ = signature.slots(ir::Role::kOutput)[0];
+  slots_.resize(signature.size());
+  for (size_t i = 0; const auto [first, last] : signature.states()) {
+    slots_[first] = slots_[last] = strided(state_[i++].view({options.batch, -1}));
   }
-  for (int i = 0; i < slots.captured; ++i) {
-    slots_[slots.capture(i)] = strided(captured_.emplace_back(snapshot(recording.captured[i])));
+  for (int slot = 0; slot < signature.size(); ++slot) {
+    if (recording.captured[slot].defined()) {
+      slots_[slot] = strided(captured_.emplace_back(snapshot(recording.captured[slot])));
+    } else if (signature[slot].role == ir::Role::kFaults) {
+      slots_[slot] = strided(faults_ = at::zeros({options.batch, signature[slot].width}, dtype));
+    }
   }
   const auto prepare =
       dtype == at::kFloat ? cpu::PreparedRun::prepare<float> : cpu::PreparedRun::prepare<double>;
-  run_ = prepare(step_->forward(passes::SlotSet(slots.end_of_arguments())).pass.on_cpu(),
+  run_ = prepare(step_->inference().pass.on_cpu(),
                  {.steps = options.max_steps,
                   .batch = options.batch,
                   .slots = slots_,
                   .scalars = scalars_,
                   .flush_denormals = !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_,
-                                                                     /*trains=*/false)});
+                                                                      /*trains=*/false)});
 }
 
-void StreamLayer::rehearse(Cell& cell) const { cell.forward(first_.x[0], first_.state); }
+void StreamLayer::rehearse(Cell& cell) const {
+  CellRecurrence(cell, first_.constants)
+      .step(first_.sequence.state, {first_.sequence.inputs[0][0]});
+}
 
 void StreamLayer::run(loops::Strided in, loops::Strided out, int64_t steps) {
-  slots_[step_->slots().input()] = in;
-  slots_[ir::Slots::output()] = out;
+  slots_[0] = in;  // A recording's first slot is its input.
+  slots_[output_slot_] = out;
+  if (faults_.defined()) std::memset(faults_.data_ptr(), 0, faults_.nbytes());
   run_->run(steps);
+  if (faults_.defined()) runtime::throw_faults(faults_);
 }
 
 void StreamLayer::reset() {
   for (size_t i = 0; i < state_.size(); ++i) {
-    std::memcpy(state_[i].data_ptr(), first_.state[i].const_data_ptr(), state_[i].nbytes());
+    std::memcpy(state_[i].data_ptr(), first_.sequence.state[i].const_data_ptr(),
+                state_[i].nbytes());
   }
 }
 

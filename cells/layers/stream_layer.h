@@ -5,8 +5,8 @@
 #include <tenter/stream.h>
 
 #include "cells/cpu/prepared_run.h"
+#include "cells/layers/checks.h"
 #include "cells/runtime/compiled_step.h"
-#include "cells/record/sequence.h"
 
 namespace tenter::detail {
 
@@ -17,8 +17,8 @@ class StreamLayer {
   StreamLayer(const StreamLayer&) = delete;
   StreamLayer& operator=(const StreamLayer&) = delete;
 
-  int64_t features() const { return first_.x.size(2); }
-  int64_t output_features() const { return step_->output_width(); }
+  int64_t features() const { return first_.sequence.inputs[0].size(2); }
+  int64_t output_features() const { return step_->signature()[output_slot_].width; }
   const State& state() const { return state_; }
 
   // Calls the cell once, as the stream would.
@@ -27,10 +27,12 @@ class StreamLayer {
   void reset();
 
  private:
-  Sequence first_;  // One step of zeros, from the first state.
+  CellSequence first_;  // One step of zeros, from the first state.
   State state_;
   std::shared_ptr<runtime::CompiledStep> step_;
-  std::vector<at::Tensor> captured_;
+  int output_slot_ = 0;
+  Tensors captured_;
+  at::Tensor faults_;  // Undefined if the step checks nothing.
   std::vector<double> scalars_;
   std::vector<loops::Strided> slots_;
   std::unique_ptr<cpu::PreparedRun> run_;

@@ -51,7 +51,8 @@ class Former {
     const std::vector<int> uses = count_uses(graph);
     for (const Node& node : graph.nodes) {
       if (node.op != Op::kSum) continue;
-      is_summed_[node.inputs[0]] = graph[node.inputs[0]].op == Op::kMul && uses[node.inputs[0]] == 1;
+      is_summed_[node.inputs[0]] =
+          graph[node.inputs[0]].op == Op::kMul && uses[node.inputs[0]] == 1;
     }
   }
 

@@ -61,8 +61,8 @@ struct Form {
   const Nest& operator[](NestId id) const { return nests[id]; }
 };
 
-// Whether a back end would do the loads of this nest, which is not a copy, as they are. For each that
-// it would not, the nest reads neighbouring columns of a copy instead. `from` gives the value.
+// Whether a back end would do the loads of this nest, which is not a copy, as they are. For each
+// that it would not, the nest reads neighbouring columns of a copy instead. `from` gives the value.
 using TakesLoad = absl::FunctionRef<bool(const Nest& nest, const Load& load, const Nest& from)>;
 
 // `graph` has been through passes::keep_only_values().

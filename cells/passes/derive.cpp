@@ -26,7 +26,7 @@ std::array<Expr, 3> elementwise_derivatives(Expr y, Expr g) {
   // NOLINTBEGIN(bugprone-branch-clone)
   switch (node.op) {
 #define TENTER_OP(Name, arity, traits, aten_name, aten, formula, ...) \
-  case Op::k##Name:                                           \
+  case Op::k##Name:                                                   \
     return {__VA_ARGS__};
 #include "cells/ir/ops.def"
     default:
@@ -44,8 +44,8 @@ Graph without_sinks(Graph graph) {
 
 class Deriver {
  public:
-  Deriver(const Graph& forward, const Signature& signature, const SlotSet& wanted, const SlotSet& given,
-          bool keep_zeros)
+  Deriver(const Graph& forward, const Signature& signature, const SlotSet& wanted,
+          const SlotSet& given, bool keep_zeros)
       : forward_(forward),
         signature_(signature),
         wanted_(wanted),
@@ -148,7 +148,8 @@ class Deriver {
     result_.arguments[state.index] = result_.reached[id];
     if (!result_.reached[id] && !given_[last]) return;
     const Expr g = fill_with_zeros(sum_terms(id), state.width);
-    builder_.sink(Op::kNext, {g, builder_.source(Op::kState, state.width, signature_.gradient(last))},
+    builder_.sink(Op::kNext,
+                  {g, builder_.source(Op::kState, state.width, signature_.gradient(last))},
                   signature_.gradient(state.index));
   }
 

@@ -69,7 +69,9 @@ std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& der
   for (const Node& node : forward.nodes) {
     if (node.op != Op::kNext) continue;
     in_history[node.inputs[1]] = true;
-    if (forward[node.inputs[0]].level != Level::kUniform) in_history[node.inputs[0]] = true;
+    // A maximum is recomputed, because it must equal one of its recomputed terms to the last bit.
+    const Node& next = forward[node.inputs[0]];
+    if (next.level != Level::kUniform && next.op != Op::kMax) in_history[node.inputs[0]] = true;
   }
   std::vector<bool> needed = read_by_gradient(forward, derivative.graph);
   const std::vector<bool> cut = cheapest_cut(forward, needed, in_history);
@@ -101,17 +103,29 @@ Graph forward_with_saving(const Graph& forward, const Signature& signature,
   return keep_only_values(builder.graph());
 }
 
+Graph without_outputs(Graph forward, const Signature& signature) {
+  for (Node& node : forward.nodes) {
+    if (is_sink(node.op) && node.op != Op::kNext && node.index < signature.size()) {
+      node = {.op = Op::kLiteral, .width = 1};
+    }
+  }
+  return prune(forward);
+}
+
 Graph backward_from_saved(const Derivative& derivative, const Signature& signature,
                           const std::vector<SavedValue>& saved) {
   std::vector<int> slot_of(derivative.graph.size(), -1);
   for (int i = 0; i < std::ssize(saved); ++i) {
-    slot_of[saved[i].node] = signature.saved(i);
+    const bool is_recomputed =
+        saved[i].state != kNoNode && derivative.graph[saved[i].node].op == Op::kMax;
+    if (!is_recomputed) slot_of[saved[i].node] = signature.saved(i);
     if (saved[i].state != kNoNode) slot_of[saved[i].state] = signature.saved_before(i);
   }
-  return optimize_backward(keep_only_values(Rewriter::run(derivative.graph, [&](Rewriter& to, NodeId id) -> Expr {
-    if (slot_of[id] < 0) return {};
-    return to.builder().source(Op::kInput, derivative.graph[id].width, slot_of[id]);
-  })));
+  return optimize_backward(
+      keep_only_values(Rewriter::run(derivative.graph, [&](Rewriter& to, NodeId id) -> Expr {
+        if (slot_of[id] < 0) return {};
+        return to.builder().source(Op::kInput, derivative.graph[id].width, slot_of[id]);
+      })));
 }
 
 }  // namespace tenter::passes

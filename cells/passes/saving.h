@@ -22,6 +22,9 @@ std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& der
 Graph forward_with_saving(const Graph& forward, const Signature& signature,
                           const std::vector<SavedValue>& saved);
 
+// Of a forward pass, only what leads to the next state or is saved.
+Graph without_outputs(Graph forward, const Signature& signature);
+
 // The gradient as a graph of its own. `derivative` may need less than `saved` was chosen for.
 Graph backward_from_saved(const Derivative& derivative, const Signature& signature,
                           const std::vector<SavedValue>& saved);

@@ -98,8 +98,7 @@ Expr merged_product(const Graph& graph, const std::vector<NodeId>& products, Rew
     std::ranges::copy(graph.weights[product.index].blocks, std::back_inserter(weight.blocks));
     const bool has_addend = product.inputs.size() == 2;
     any_addend |= has_addend;
-    addends.push_back(has_addend ? to[product.inputs[1]]
-                                 : ir::filled(builder, 0, product.width));
+    addends.push_back(has_addend ? to[product.inputs[1]] : ir::filled(builder, 0, product.width));
   }
   const Expr rows = to[graph[products[0]].inputs[0]];
   return builder.product(rows, weight, any_addend ? builder.cat(addends) : Expr{});

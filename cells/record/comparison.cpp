@@ -21,7 +21,8 @@ uint64_t bits(double value) { return std::bit_cast<uint64_t>(value); }
 
 }  // namespace
 
-Comparison::Comparison(const Cell& cell, const Recording& first) : cell_(cell), first_(first) {
+Comparison::Comparison(const Recurrence& recurrence, const Recording& first)
+    : recurrence_(recurrence), first_(first) {
   for (const at::Tensor& tensor : first.captured) {
     const bool is_watched = tensor.defined() && tensor.is_cpu() && !tensor.requires_grad();
     untrained_.push_back(is_watched ? tensor.clone() : at::Tensor());
@@ -32,7 +33,8 @@ void Comparison::expect_same(const Recording& later, bool is_last) const {
   const auto is_unchanged = [](const at::Tensor& copy, const at::Tensor& now) {
     return !copy.defined() || same_values(copy, now);
   };
-  if (first_.graph == later.graph && first_.real_work == later.real_work &&
+  if (first_.graph == later.graph && first_.outputs == later.outputs &&
+      first_.real_work == later.real_work &&
       std::ranges::equal(first_.scalars, later.scalars, {}, bits, bits) &&
       std::ranges::equal(first_.captured, later.captured, same_values) &&
       (!is_last || std::ranges::equal(untrained_, later.captured, is_unchanged))) {
@@ -40,7 +42,7 @@ void Comparison::expect_same(const Recording& later, bool is_last) const {
   }
   throw DiffersEachTime(
       {__func__, __FILE__, __LINE__},
-      c10::str("tenter: step() of ", cell_.name(),
+      c10::str("tenter: the step of ", recurrence_.name(),
                " does something else when it is called again, so it depends on state of its own.",
                kSideEffectRemedy));
 }

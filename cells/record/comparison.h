@@ -11,14 +11,14 @@ struct DiffersEachTime : c10::Error {
 
 class Comparison {
  public:
-  Comparison(const Cell& cell, const Recording& first);
+  Comparison(const Recurrence& recurrence, const Recording& first);
 
   // Throws DiffersEachTime unless it agrees with the first. The last one also answers for writes
   // that ATen has not seen.
   void expect_same(const Recording& later, bool is_last) const;
 
  private:
-  const Cell& cell_;
+  const Recurrence& recurrence_;
   const Recording& first_;
   // Copies of the captured tensors that no optimizer, on another thread, would be changing.
   std::vector<at::Tensor> untrained_;

@@ -1,6 +1,7 @@
 // Rules for operators that work element by element.
 #include <torch/version.h>
 
+#include <limits>
 #include <numbers>
 
 #include "cells/record/rules.h"
@@ -18,8 +19,16 @@ constexpr bool kClampIncludesBounds = TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_
 
 Expr detach(Expr value) { return value.builder->detach(value); }
 
-IValue from_table(OperatorCall& call, Op op, size_t arity) {
+// The others give floating-point numbers for integers.
+bool keeps_integers(Op op) {
+  constexpr std::array kOps{Op::kMul,     Op::kNeg,   Op::kAbs,   Op::kRelu, Op::kMaximum,
+                            Op::kMinimum, Op::kFloor, Op::kTrunc, Op::kFmod};
+  return std::ranges::find(kOps, op) != kOps.end();
+}
+
+IValue from_table(OperatorCall& call, Op op) {
   const auto arguments = call.arguments();
+  const int arity = info(op).arity;
   const IValue none;
   const auto [a, b, c] =
       call.read(arguments[0], arity > 1 ? arguments[1] : none, arity > 2 ? arguments[2] : none);
@@ -28,19 +37,13 @@ IValue from_table(OperatorCall& call, Op op, size_t arity) {
   if (arity == 1) value = builder.elementwise(op, {a});
   if (arity == 2) value = builder.elementwise(op, {a, b});
   if (arity == 3) value = builder.elementwise(op, {a, b, c});
-  return is_comparison(op) ? call.truths(value) : call.numbers(value);
+  if (has(op, ir::kCompares)) return call.truths(value);
+  return keeps_integers(op) ? call.numbers(value) : call.floats(value);
 }
 
 Expr bounded(Expr x, Expr low, Expr high) {
   if (low) x = Maximum(x, low);
   return high ? Minimum(x, high) : x;
-}
-
-Expr clamp_to_constants(Expr x, Expr low, Expr high, bool includes_bounds) {
-  const auto ordered = [&](Expr a, Expr b) { return includes_bounds ? Le(a, b) : Lt(a, b); };
-  Expr inside = low ? ordered(low, x) : ordered(x, high);
-  if (low && high) inside = inside * ordered(x, high);
-  return Where(inside, x, detach(bounded(x, low, high)));
 }
 
 Expr clamp_to_tensors(Expr x, Expr low, Expr high) {
@@ -72,30 +75,74 @@ IValue clamp(OperatorCall& call) {
                           : clamp_to_constants(x, low, high, kClampIncludesBounds));
 }
 
-IValue gelu(OperatorCall& call) {
-  const auto [x] = call.read(call["self"]);
-  const auto k = [&](double value) { return call.builder().literal(value); };
-  const double root_half = std::numbers::sqrt2 / 2;
-  const Expr step =
-      call["approximate"].toStringRef() == "tanh"
-          ? Tanh(k(std::numbers::sqrt2 * std::numbers::inv_sqrtpi) * (x + k(0.044715) * x * x * x))
-          : Erf(x * k(root_half));
-  return call.numbers(k(0.5) * x * (k(1) + step));
-}
-
+// On integers, the bitwise ones would not be logical.
 IValue logical(OperatorCall& call, Op op) {
-  call.require_bool(call["self"]);
-  const IValue& other = call["other"];
-  if (!other.isNone()) call.require_bool(other);
-  const auto [a, b] = call.read(call["self"], other);
-  return call.truths(call.builder().elementwise(op, {a, b ? b : call.builder().literal(0)}));
+  const auto [a, b] = call.read(call["self"], call["other"]);
+  if (call.name().starts_with("bitwise") && call.promoted() != at::kBool)
+    call.refuse("on integers");
+  const Expr zero = call.number(0);
+  const auto truth = [&](Expr x) { return call.promoted() == at::kBool ? x : Ne(x, zero); };
+  return call.truths(call.builder().elementwise(op, {truth(a), b ? truth(b) : zero}));
 }
 
-IValue choose(OperatorCall& call, const IValue& mask, const IValue& yes, const IValue& no) {
-  call.require_bool(mask);
-  const auto [condition, a, b] = call.read(mask, yes, no);
-  const Expr value = Where(condition, a, b);
-  return call.promoted() == at::kBool ? call.truths(value) : call.numbers(value);
+// The remainder with the sign of the divisor.
+Expr floor_remainder(Expr a, Expr b) {
+  const Expr zero = a.builder->literal(0);
+  const Expr rest = Fmod(a, b);
+  return Where(Ne(rest, zero) * Ne(Lt(b, zero), Lt(rest, zero)), rest + b, rest);
+}
+
+// From the remainder, which is exact where a / b may round to the next whole number.
+IValue rounded_quotient(OperatorCall& call, bool downwards) {
+  const auto [a, b] = call.read(call["self"], call["other"]);
+  const Expr zero = call.number(0);
+  if (!downwards && !call.is_integral()) return call.numbers(Trunc(a / b));
+  const Expr rest = Fmod(a, b);
+  Expr whole = Round((a - rest) / b);
+  if (downwards) whole = whole - Ne(rest, zero) * Ne(Lt(b, zero), Lt(rest, zero));
+  const Expr value = detach(Where(Eq(b, zero), a / b, whole));
+  // Autograd gives both a gradient of 0.
+  return call.numbers(Where(zero, a + b, value));
+}
+
+IValue power(OperatorCall& call) {
+  const auto [a, b] = call.read(call["self"], call["exponent"]);
+  const Expr value = call["exponent"].isTensor() ? Pow(a, b) : PowNumber(a, b);
+  if (!call.is_integral()) return call.numbers(value);
+  call.tracer().expect(Ge(b, call.number(0)), Fault::kInteger);
+  return call.numbers(Round(value));
+}
+
+Expr is_infinite(Expr x) { return Eq(Abs(x), x.builder->literal(INFINITY)); }
+
+IValue log_add_exp(OperatorCall& call) {
+  const auto [a, b] = call.read(call["self"], call["other"]);
+  const double unit = call.name() == "logaddexp" ? 1 : std::numbers::ln2;
+  const Expr gap = Where(Eq(a, b) * is_infinite(a), call.number(0), Abs(a - b));
+  return call.floats(Maximum(a, b) + Softplus(gap * call.number(-unit)) * call.number(1 / unit));
+}
+
+IValue nan_to_num(OperatorCall& call) {
+  const auto [x] = call.read(call["self"]);
+  if (call.is_integral()) return call.numbers(x);
+  const double most = AT_DISPATCH_FLOATING_TYPES_AND2(
+      at::kHalf, at::kBFloat16, call.promoted(), "max",
+      [] { return static_cast<double>(std::numeric_limits<scalar_t>::max()); });
+  const auto given = [&](const char* name, double otherwise) {
+    return call.tracer().scalar(call[name].toOptional<double>().value_or(otherwise));
+  };
+  const Expr at_the_ends =
+      Where(Gt(x, call.number(0)), given("posinf", most), given("neginf", -most));
+  return call.numbers(Where(Ne(x, x), given("nan", 0), Where(is_infinite(x), at_the_ends, x)));
+}
+
+using Unary = Expr (*)(Expr x, const OperatorCall& call);
+
+Rule unary(at::Tensor (OperatorCall::*result)(Expr), Unary formula) {
+  return [=](OperatorCall& call) {
+    const auto [x] = call.read(call["self"]);
+    return (call.*result)(formula(x, call));
+  };
 }
 
 void add_arithmetic(Rules& rules) {
@@ -112,92 +159,166 @@ void add_arithmetic(Rules& rules) {
     return call.numbers(b - call.scaled(a, call["alpha"]));
   };
   rules["div"] = [](OperatorCall& call) {
-    if (!call["rounding_mode"].isNone()) call.refuse("with a rounding mode");
-    return from_table(call, Op::kDiv, 2);
+    const IValue& mode = call["rounding_mode"];
+    return mode.isNone() ? from_table(call, Op::kDiv)
+                         : rounded_quotient(call, mode.toStringRef() == "floor");
   };
-  rules["reciprocal"] = [](OperatorCall& call) {
-    const auto [x] = call.read(call["self"]);
-    return call.numbers(call.builder().literal(1) / x);
+  rules["floor_divide"] = [](OperatorCall& call) {
+    return rounded_quotient(call, /*downwards=*/true);
   };
-  rules["addcmul"] = [](OperatorCall& call) {
+  rules["remainder"] = [](OperatorCall& call) {
+    const auto [a, b] = call.read(call["self"], call["other"]);
+    return call.numbers(floor_remainder(a, b));
+  };
+  add_rule(rules, {"addcmul", "addcdiv"}, [](OperatorCall& call) {
     const auto [sum, a, b] = call.read(call["self"], call["tensor1"], call["tensor2"]);
-    return call.numbers(sum + call.scaled(a, call["value"]) * b);
+    const Expr factor = call.scaled(a, call["value"]);
+    const Expr term = call.name() == "addcmul" ? factor * b : factor / b;
+    call.tracer().expect_in_range(term, call.promoted());
+    return call.numbers(sum + term);
+  });
+  rules["pow"] = power;
+  add_rule(rules, {"logaddexp", "logaddexp2"}, log_add_exp);
+  rules["atan2"] = [](OperatorCall& call) {
+    const auto [a, b] = call.read(call["self"], call["other"]);
+    return call.floats(Atan2(a, b));
   };
-  rules["pow"] = [](OperatorCall& call) {
-    return from_table(call, call["exponent"].isTensor() ? Op::kPow : Op::kPowNumber, 2);
+  rules["xlogy"] = [](OperatorCall& call) {
+    const auto [x, y] = call.read(call["self"], call["other"]);
+    // Where x is 0, y gets x / y as ever, and x gets log(y) only if that is finite.
+    const Expr no_log = Eq(x, call.number(0)) * Le(y, call.number(0));
+    return call.floats(Where(no_log, call.number(0), x) * Log(Where(no_log, call.number(1), y)));
+  };
+  add_rule(rules, {"fmax", "fmin"}, [](OperatorCall& call) {
+    const auto [a, b] = call.read(call["self"], call["other"]);
+    return call.numbers(Where((call.name() == "fmax" ? Ge(a, b) : Le(a, b)) + Ne(b, b), a, b));
+  });
+  rules["heaviside"] = [](OperatorCall& call) {
+    const auto [x, at_zero] = call.read(call["self"], call["values"]);
+    return call.numbers(Where(Eq(x, call.number(0)), at_zero, Gt(x, call.number(0))));
   };
 }
 
-void add_activations(Rules& rules) {
-  rules["gelu"] = gelu;
-  rules["softplus"] = [](OperatorCall& call) {
-    const auto [x, threshold] = call.read(call["self"], call["threshold"]);
-    const IValue& beta = call["beta"];
-    const Expr z = call.scaled(x, beta);
-    const Expr smooth = call.scaled(Softplus(z), 1 / beta.toScalar().toDouble());
-    return call.numbers(Where(Gt(z, threshold), x, smooth));
-  };
-  rules["leaky_relu"] = [](OperatorCall& call) {
-    const auto [x, slope] = call.read(call["self"], call["negative_slope"]);
-    return call.numbers(Where(Gt(x, call.builder().literal(0)), x, x * slope));
-  };
-  rules["hardtanh"] = [](OperatorCall& call) {
-    const auto [x, low, high] = call.read(call["self"], call["min_val"], call["max_val"]);
-    return call.numbers(clamp_to_constants(x, low, high, false));
-  };
+void add_functions(Rules& rules) {
+  using Call = const OperatorCall&;
+  constexpr auto kFloats = &OperatorCall::floats;
+  constexpr auto kNumbers = &OperatorCall::numbers;
+  rules["reciprocal"] = unary(kFloats, [](Expr x, Call call) { return call.number(1) / x; });
+  rules["exp2"] = unary(kFloats, [](Expr x, Call call) { return Pow(call.number(2), x); });
+  rules["deg2rad"] =
+      unary(kFloats, [](Expr x, Call call) { return x * call.number(std::numbers::pi / 180); });
+  rules["rad2deg"] =
+      unary(kFloats, [](Expr x, Call call) { return x * call.number(180 / std::numbers::pi); });
+  rules["sinc"] = unary(kFloats, [](Expr x, Call call) {
+    const Expr is_zero = Eq(x, call.number(0));
+    const Expr angle = Where(is_zero, call.number(1), x * call.number(std::numbers::pi));
+    return Where(is_zero, call.number(1), Sin(angle) / angle);
+  });
+  rules["logit"] = unary(kFloats, [](Expr x, Call call) {
+    if (const auto eps = call["eps"].toOptional<double>()) {
+      if (*eps < 0 || *eps > 0.5) call.refuse("with this eps");
+      x = clamp_to_constants(x, call.tracer().scalar(*eps), call.tracer().scalar(1 - *eps), true);
+    }
+    return Log(x / (call.number(1) - x));
+  });
+  rules["ceil"] = unary(kNumbers, [](Expr x, Call /*call*/) { return Neg(Floor(Neg(x))); });
+  rules["frac"] = unary(kNumbers, [](Expr x, Call /*call*/) { return x - Trunc(x); });
+  rules["round"] = unary(kNumbers, [](Expr x, Call call) {
+    const auto decimals = static_cast<double>(call["decimals"].toOptional<int64_t>().value_or(0));
+    if (decimals == 0) return Round(x);
+    const Expr scale = call.number(std::pow(10.0, std::abs(decimals)));
+    return decimals > 0 ? Round(x * scale) / scale : Round(x / scale) * scale;
+  });
+  add_rule(rules, {"sign", "sgn"}, unary(kNumbers, [](Expr x, Call call) {
+             const Expr zero = call.number(0);
+             return Where(zero, x, Gt(x, zero) - Lt(x, zero));  // With a gradient of 0.
+           }));
+  rules["nan_to_num"] = nan_to_num;
   add_rule(rules, {"clamp", "clamp_min", "clamp_max"}, clamp);
 }
 
 void add_masks(Rules& rules) {
   rules["where"] = [](OperatorCall& call) {
     if (call["self"].isNone()) call.refuse("with one argument");
-    return choose(call, call["condition"], call["self"], call["other"]);
+    call.require_bool(call["condition"]);
+    const auto [condition, a, b] = call.read(call["condition"], call["self"], call["other"]);
+    return call.converted(Where(condition, a, b), call.promoted());
   };
   rules["masked_fill"] = [](OperatorCall& call) {
-    if (!call.tracer().holds_numbers(call["self"].toTensor().scalar_type())) {
-      call.refuse("in another dtype");
-    }
-    return choose(call, call["mask"], call["value"], call["self"]);
+    call.require_bool(call["mask"]);
+    const auto [mask, value, x] = call.read(call["mask"], call["value"], call["self"]);
+    return call.converted(Where(mask, value, x), call.self().scalar_type());
   };
-  add_rule(rules, {"logical_and", "bitwise_and"},
-           [](OperatorCall& call) { return logical(call, Op::kMul); });
-  add_rule(rules, {"logical_or", "bitwise_or"},
-           [](OperatorCall& call) { return logical(call, Op::kMaximum); });
-  add_rule(rules, {"logical_not", "bitwise_not"},
-           [](OperatorCall& call) { return logical(call, Op::kEq); });
+  const auto logic = [](Op op) { return [op](OperatorCall& call) { return logical(call, op); }; };
+  add_rule(rules, {"logical_and", "bitwise_and"}, logic(Op::kMul));
+  add_rule(rules, {"logical_or", "bitwise_or"}, logic(Op::kMaximum));
+  add_rule(rules, {"logical_xor", "bitwise_xor"}, logic(Op::kNe));
+  add_rule(rules, {"logical_not", "bitwise_not"}, logic(Op::kEq));
+
+  using Call = const OperatorCall&;
+  constexpr auto kTruths = &OperatorCall::truths;
+  rules["isnan"] = unary(kTruths, [](Expr x, Call /*call*/) { return Ne(x, x); });
+  rules["isinf"] = unary(kTruths, [](Expr x, Call /*call*/) { return is_infinite(x); });
+  rules["isposinf"] =
+      unary(kTruths, [](Expr x, Call call) { return Eq(x, call.number(INFINITY)); });
+  rules["isneginf"] =
+      unary(kTruths, [](Expr x, Call call) { return Eq(x, call.number(-INFINITY)); });
+  rules["signbit"] = unary(
+      kTruths, [](Expr x, Call call) { return Lt(CopySign(call.number(1), x), call.number(0)); });
 }
 
 void add_copies(Rules& rules) {
   add_rule(rules, {"clone", "_to_copy"}, [](OperatorCall& call) {
     const auto [x] = call.read(call["self"]);
-    return call.converted(x, call.requested_dtype());
+    at::Tensor copy = call.converted(x, call.requested_dtype(call.promoted()));
+    Symbols& symbols = call.tracer().symbols();
+    if (!call.self().is_contiguous() && !symbols.layout_is_known(call.self())) {
+      // This may be a reshape(), and a view in LibTorch.
+      for (const at::Tensor& each : {copy, call.self()})
+        symbols.forbid_writes(each, Symbols::kUnknownLayout);
+    }
+    return copy;
   });
   add_rule(rules, {"copy", "fill"}, [](OperatorCall& call) {
     const auto [old, value] = call.read(call["self"], call.arguments()[1]);
-    return call.converted(value, call["self"].toTensor().scalar_type());
+    // What it overwrites gets a gradient of 0.
+    return call.converted(Where(call.number(0), old, value), call.self().scalar_type());
   });
-  const auto filled_with = [](double number) {
+  rules["zero"] = [](OperatorCall& call) {
+    const auto [old] = call.read(call["self"]);
+    return call.converted(Where(call.number(0), old, call.number(0)), call.promoted());
+  };
+  const auto filled_with = [](int number) {
     return [number](OperatorCall& call) {
       call.read(call["self"]);
+      const at::ScalarType dtype = call.requested_dtype(call.promoted());
       const IValue& given = call["fill_value"];
-      return call.converted(given.isNone() ? call.builder().literal(number)
-                                           : call.tracer().scalar(given.toScalar().toDouble()),
-                            call.requested_dtype());
+      if (given.isNone()) return call.converted(call.number(number), dtype);
+      const Expr value = call.tracer().scalar(given.toScalar().toDouble());
+      return call.typed(cast(call.tracer(), value, at::kDouble, c10::toRealValueType(dtype)),
+                        dtype);
     };
   };
-  add_rule(rules, {"zero", "zeros_like", "empty_like", "full_like"}, filled_with(0));
+  add_rule(rules, {"zeros_like", "empty_like", "full_like"}, filled_with(0));
   rules["ones_like"] = filled_with(1);
 }
 
 }  // namespace
 
+Expr clamp_to_constants(Expr x, Expr low, Expr high, bool includes_bounds) {
+  const auto ordered = [&](Expr a, Expr b) { return includes_bounds ? Le(a, b) : Lt(a, b); };
+  Expr inside = low ? ordered(low, x) : ordered(x, high);
+  if (low && high) inside = inside * ordered(x, high);
+  return Where(inside, x, detach(bounded(x, low, high)));
+}
+
 void add_elementwise_rules(Rules& rules) {
-#define TENTER_OP(Name, arity, aten_name, ...) \
-  rules[aten_name] = [](OperatorCall& call) { return from_table(call, Op::k##Name, arity); };
+#define TENTER_OP(Name, arity, traits, aten_name, ...) \
+  rules[aten_name] = [](OperatorCall& call) { return from_table(call, Op::k##Name); };
 #include "cells/ir/ops.def"
   rules.erase("");
   add_arithmetic(rules);
-  add_activations(rules);
+  add_functions(rules);
   add_masks(rules);
   add_copies(rules);
 }

@@ -2,6 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
@@ -9,6 +10,7 @@
 #include <bit>
 
 #include "cells/record/rules.h"
+#include "cells/record/survey.h"
 #include "cells/record/tracer.h"
 
 namespace tenter::record {
@@ -18,12 +20,13 @@ thread_local Tracer* current_tracer = nullptr;
 // While an operator is taken apart, its name: that is the one that the user knows.
 thread_local const std::string* outermost_operator = nullptr;
 
-using Tensors = c10::SmallVector<at::Tensor, 6>;
+// Not copies, which would count as holders.
+using TensorPointers = c10::SmallVector<const at::Tensor*, 6>;
 
-Tensors tensors_in(c10::ArrayRef<c10::IValue> values) {
-  Tensors tensors;
+TensorPointers tensors_in(c10::ArrayRef<c10::IValue> values) {
+  TensorPointers tensors;
   const auto add = [&](const c10::IValue& value) {
-    if (value.isTensor() && value.toTensor().defined()) tensors.push_back(value.toTensor());
+    if (value.isTensor() && value.toTensor().defined()) tensors.push_back(&value.toTensor());
   };
   for (const c10::IValue& value : values) {
     add(value);
@@ -32,13 +35,13 @@ Tensors tensors_in(c10::ArrayRef<c10::IValue> values) {
   return tensors;
 }
 
-bool has_no_data(const at::Tensor& tensor) {
-  return tensor.key_set().has(kRecordingKey) ||
-         (tensor.layout() == at::kStrided && !tensor.has_storage());
+bool has_no_data(const at::Tensor* tensor) {
+  return tensor->key_set().has(kRecordingKey) ||
+         (tensor->layout() == at::kStrided && !tensor->has_storage());
 }
 
 void run_unrecorded(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
+  const Unrecorded unrecorded;
   op.callBoxed(stack);
 }
 
@@ -60,9 +63,8 @@ class Intercepted {
   }
 
   void run() {
-    if (at::GradMode::is_enabled() != tracer_.grad_mode()) {
-      refuse("runs in another grad mode, as in a custom autograd::Function or under NoGradGuard");
-    }
+    if (at::GradMode::is_enabled() && !tracer_.grad_mode())
+      refuse("runs with gradients switched on");
     if (torch::autograd::get_current_graph_task_id() != tracer_.graph_task()) {
       tracer_.refuse(Tracer::kRunsAutograd);
     }
@@ -70,20 +72,42 @@ class Intercepted {
     if (op_.schema().name() == "aten::_has_compatible_shallow_copy_type") {
       tracer_.refuse("the step calls set_data()");
     }
-    const Tensors inputs = tensors_in(arguments_);
-    const auto is_symbol = [&](const at::Tensor& tensor) { return tracer_.is_symbol(tensor); };
-    for (const at::Tensor& input : inputs) {
-      if (has_no_data(input) && !is_symbol(input)) refuse("takes a tensor of another recording");
+    bool on_symbols = false;
+    bool reads_function_result = false;
+    for (const at::Tensor* input : tensors_in(arguments_)) {
+      const bool is_symbol = tracer_.is_symbol(*input);
+      if (has_no_data(input) && !is_symbol) refuse("takes a tensor of another recording");
+      on_symbols |= is_symbol;
+      reads_function_result |= is_symbol && input->grad_fn() != nullptr;
+      is_complex_ |= input->is_complex();
+    }
+    CustomFunctions& functions = tracer_.functions();
+    if (tracer_.grad_is_paused()) {
+      functions.note_pause();
+    } else if (reads_function_result || (functions.may_be_new() && op_.schema().is_mutable())) {
+      const std::string* caller = std::exchange(outermost_operator, nullptr);
+      const auto restore = c10::make_scope_exit([&] { outermost_operator = caller; });
+      functions.join_graph();
     }
 
     if (op_.hasTag(at::Tag::nondeterministic_seeded)) {
       note_numbers();
-      if (!apply_rule() && !take_apart()) refuse("is random, and has no fused form");
-    } else if (std::ranges::none_of(inputs, is_symbol)) {
-      run_for_real(inputs);
-    } else if (!autocast() && !apply_rule() && !take_apart()) {
-      refuse("has no fused form");
+    } else if (!on_symbols) {
+      return run_for_real();
     }
+    if (!is_outermost_ || !tracer_.surveys()) return record();
+    Survey survey(tracer_, op_, arguments_);
+    const size_t below = stack_->size() - arguments_.size();
+    try {
+      if (!survey.has_unplaced_input()) return record();
+      if (find_rule(base_name(op_.schema()), is_complex_) == nullptr &&
+          !op_.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) {
+        refuse("has no fused form");
+      }
+    } catch (const Tracer::Stop&) {  // NOLINT(bugprone-empty-catch): the tracer has the reason.
+    }
+    stack_->resize(below);
+    survey.push_made_up_results(*stack_);
   }
 
  private:
@@ -91,15 +115,24 @@ class Intercepted {
     tracer_.refuse(c10::str(*outermost_operator, " ", why));
   }
 
+  void record() {
+    if (autocast() || apply_rule() || take_apart()) return;
+    if (op_.hasTag(at::Tag::nondeterministic_seeded)) refuse("is random, and has no fused form");
+    refuse(is_complex_ ? "has no fused form on complex numbers" : "has no fused form");
+  }
+
   bool apply_rule() {
-    const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
-    OperatorCall call(tracer_, op_.schema(), arguments_, *outermost_operator);
-    const Rule* rule = find_rule(call.name());
+    const c10::FunctionSchema& schema = op_.schema();
+    is_complex_ |= std::ranges::any_of(arguments_, &c10::IValue::isComplexDouble);
+    const Rule* rule = find_rule(base_name(schema), is_complex_);
     if (rule == nullptr) return false;
-    if (call.in_place() && !tracer_.is_symbol(arguments_[0].toTensor())) {
-      tracer_.turn_into_symbol(arguments_[0].toTensor());
+    OperatorCall call(tracer_, op_, arguments_, *outermost_operator);
+    if (std::ranges::any_of(schema.arguments(), &c10::Argument::is_out)) {
+      call.refuse("with an out argument");
     }
-    c10::IValue result = (*rule)(call);
+    // What a rule calls is part of one operator, whose dtypes are settled.
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    c10::IValue result = is_in_place(schema) ? in_place(*rule, call) : (*rule)(call);
     torch::jit::drop(*stack_, arguments_.size());
     if (result.isTuple()) {
       std::ranges::copy(result.toTupleRef().elements(), std::back_inserter(*stack_));
@@ -107,6 +140,32 @@ class Intercepted {
       stack_->push_back(std::move(result));
     }
     return true;
+  }
+
+  // A rule gives a new tensor, which is then written to the first argument.
+  at::Tensor in_place(const Rule& rule, OperatorCall& call) {
+    // That changes a tensor's shape or history, which a symbol keeps for life.
+    if (op_.hasTag(at::Tag::inplace_view)) call.refuse("in place");
+    c10::IValue& self = *(stack_->end() - std::ssize(arguments_));
+    at::Tensor real;
+    if (!tracer_.is_symbol(self.toTensor())) {
+      // The graph captures what the rule reads, which could then not become a symbol.
+      real = self.toTensor();
+      self = real.clone();
+    }
+    const at::Tensor result = rule(call).toTensor();
+    if (real.defined()) self = std::move(real);
+    const at::Tensor& target = self.toTensor();
+    if (result.sizes() != target.sizes() ||
+        !c10::canCast(result.scalar_type(), target.scalar_type())) {
+      call.refuse("in place on a tensor of another shape or dtype");
+    }
+    const Shape& shape = call.shape_of(result);
+    if (!tracer_.is_symbol(target)) tracer_.symbols().turn_into_symbol(target, shape);
+    const ir::Expr value = tracer_.read(result, tracer_.shape_of(target));
+    tracer_.symbols().write(target,
+                            cast(tracer_, value, result.scalar_type(), target.scalar_type()));
+    return target;
   }
 
   // Autocast's own kernel casts the arguments, and calls the operator again with autocast off.
@@ -141,30 +200,37 @@ class Intercepted {
     }
   }
 
-  void run_for_real(const Tensors& inputs) {
-    if (!op_.schema().name().starts_with("aten::")) refuse("is not an ATen operator");
+  void run_for_real() {
+    const std::string& name = op_.schema().name();
+    if (!name.starts_with("aten::")) refuse("is not an ATen operator");
     note_numbers();
-    for (const at::Tensor& input : inputs) tracer_.note_real_tensor(input);
-    for (size_t i = 0; i < arguments_.size(); ++i) {
+    // The call takes its arguments off the stack.
+    const c10::SmallVector<c10::IValue, 8> arguments(arguments_.begin(), arguments_.end());
+    const TensorPointers inputs = tensors_in(arguments);
+    for (const at::Tensor* input : inputs) tracer_.note_real_tensor(*input);
+    const std::optional<int> training = op_.schema().argumentIndexWithName("training");
+    for (size_t i = 0; i < arguments.size(); ++i) {
       const c10::Argument& formal = op_.schema().arguments()[i];
       // The normalisations update their statistics without declaring it.
-      const bool written = (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) ||
-                           formal.name() == "running_mean";
+      const bool written =
+          (formal.alias_info() != nullptr && formal.alias_info()->isWrite()) ||
+          (formal.name() == "running_mean" && (!training || arguments[*training].toBool()));
       if (!written) continue;
-      for (const at::Tensor& target : tensors_in(arguments_[i])) {
-        if (!tracer_.real_tensors().is_writable(target)) {
+      for (const at::Tensor* target : tensors_in(arguments[i])) {
+        if (!tracer_.real_tensors().is_writable(*target)) {
           refuse("writes to a tensor that the step did not make, or has already used");
         }
       }
     }
     run_unrecorded(op_, stack_);
-    for (const at::Tensor& result :
+    for (const at::Tensor* result :
          tensors_in(torch::jit::last(*stack_, op_.schema().returns().size()))) {
-      tracer_.real_tensors().note_result(result, inputs);
+      tracer_.real_tensors().note_result(*result, inputs,
+                                         name == "aten::detach" || tracer_.grad_is_paused());
       // Or two recordings would differ by what the memory happened to hold.
-      if (op_.schema().name().find("empty") != std::string::npos) {
-        const c10::impl::ExcludeDispatchKeyGuard unrecorded(kRecordingKey);
-        result.detach().zero_();
+      if (name.find("empty") != std::string::npos) {
+        const Unrecorded unrecorded;
+        result->detach().zero_();
       }
     }
   }
@@ -174,6 +240,7 @@ class Intercepted {
   Tracer& tracer_;
   c10::ArrayRef<c10::IValue> arguments_;
   bool is_outermost_;
+  bool is_complex_ = false;
 };
 
 void intercept(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

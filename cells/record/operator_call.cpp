@@ -3,51 +3,81 @@
 #include <ATen/native/TypeProperties.h>
 
 #include <algorithm>
+#include <cmath>
+
+#include "cells/record/symbolic_tensor.h"
 
 namespace tenter::record {
+namespace {
 
 using ir::Expr;
 
-OperatorCall::OperatorCall(Tracer& tracer, const c10::FunctionSchema& schema,
-                           c10::ArrayRef<c10::IValue> arguments, std::string_view caller)
-    : tracer_(tracer),
-      schema_(schema),
-      arguments_(arguments),
-      caller_(caller),
-      name_(schema.name()),
-      in_place_(name_.ends_with('_') && !name_.ends_with("__")) {
-  constexpr std::string_view kNamespace = "aten::";
-  if (name_.starts_with(kNamespace)) name_.remove_prefix(kNamespace.size());
-  if (in_place_) name_.remove_suffix(1);
-  if (std::ranges::any_of(schema.arguments(), &c10::Argument::is_out)) {
-    refuse("with an out argument");
+// The result of an element-wise operation takes over the order of its operands' axes.
+bool is_permuted(const at::Tensor& tensor) {
+  int64_t last_stride = INT64_MAX;
+  for (int64_t dim = 0; dim < tensor.dim() && tensor.layout() == at::kStrided; ++dim) {
+    if (tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
+    if (tensor.stride(dim) > std::exchange(last_stride, tensor.stride(dim))) return true;
   }
+  return false;
+}
+
+}  // namespace
+
+bool is_in_place(const c10::FunctionSchema& schema) {
+  return schema.name().ends_with('_') && !schema.name().ends_with("__");
+}
+
+std::string_view base_name(const c10::FunctionSchema& schema) {
+  constexpr std::string_view kNamespace = "aten::";
+  std::string_view name = schema.name();
+  if (name.starts_with(kNamespace)) name.remove_prefix(kNamespace.size());
+  if (is_in_place(schema)) name.remove_suffix(1);
+  return name;
+}
+
+Expr cast(Tracer& tracer, Expr value, at::ScalarType from, at::ScalarType to) {
+  if (from == to) return value;
+  ir::Builder& builder = tracer.builder();
+  if (to == at::kBool) return Ne(value, builder.literal(0));
+  if (from == at::kDouble && to == at::kFloat) return ToFloat(value);
+  if (c10::isFloatingType(to) || from == at::kBool) return value;
+  // Adding 0 leaves no -0, which integers lack.
+  if (c10::isFloatingType(from)) value = Trunc(value) + builder.literal(0);
+  tracer.expect_in_range(value, to);
+  return value;
 }
 
 const c10::IValue& OperatorCall::operator[](const char* argument) const {
   static const c10::IValue none;
-  const std::optional<int> index = schema_.argumentIndexWithName(argument);
-  return index ? arguments_[*index] : none;
+  const std::optional<int> index = op_.schema().argumentIndexWithName(argument);
+  if (!index) return none;
+  const c10::IValue& value = arguments_[*index];
+  return value.isTensor() && !value.toTensor().defined() ? none : value;
 }
 
-const at::Tensor& OperatorCall::self() const {
-  if (!arguments_[0].isTensor() || !tracer_.is_symbol(arguments_[0].toTensor())) {
-    refuse("with a first argument that depends on neither input nor state");
-  }
-  return arguments_[0].toTensor();
+at::Tensor OperatorCall::tensor(const char* argument) const {
+  return (*this)[argument].toOptional<at::Tensor>().value_or(at::Tensor());
+}
+
+const Shape& OperatorCall::shape_of(const at::Tensor& symbol) const {
+  if (!tracer_.is_symbol(symbol)) refuse("on a tensor that depends on neither input nor state");
+  return tracer_.shape_of(symbol);
 }
 
 void OperatorCall::refuse(std::string_view form) const {
   tracer_.refuse(c10::str(caller_, " has no fused form ", form));
 }
 
-void OperatorCall::require_width_axis(const at::Tensor& tensor, int64_t dim) const {
-  if (tensor.dim() != 2 || (dim != 1 && dim != -1)) refuse("along the batch axis");
+int64_t OperatorCall::row_axis(const Shape& shape, int64_t dim) const {
+  dim = at::maybe_wrap_dim(dim, shape.rank());
+  if (dim == shape.batch.dim) refuse("along the batch axis");
+  return dim;
 }
 
 void OperatorCall::require_bool(const c10::IValue& mask) const {
   if (mask.isTensor() ? mask.toTensor().scalar_type() != at::kBool : !mask.isBool()) {
-    refuse("on a mask that is not bool");
+    refuse("on a tensor that is not bool");
   }
 }
 
@@ -66,57 +96,101 @@ at::ScalarType OperatorCall::requested_dtype(at::ScalarType otherwise) const {
 
 void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands) {
   at::native::ResultTypeState types;
+  at::DimVector sizes;
+  const Shape* symbolic = nullptr;
   for (const c10::IValue* operand : operands) {
-    if (operand->isTensor()) {
-      rank_ = std::max(rank_, operand->toTensor().dim());
-      types = at::native::update_result_type_state(operand->toTensor(), types);
-    } else if (!operand->isNone()) {
+    if (operand->isNone()) continue;
+    if (!operand->isTensor()) {
       types = at::native::update_result_type_state(operand->toScalar(), types);
+      continue;
+    }
+    const at::Tensor& tensor = operand->toTensor();
+    types = at::native::update_result_type_state(tensor, types);
+    layout_is_known_ &= !is_permuted(tensor);
+    if (tracer_.is_symbol(tensor)) {
+      symbolic = &tracer_.shape_of(tensor);
+      layout_is_known_ &= tracer_.symbols().layout_is_known(tensor);
+    }
+    if (tensor.dim() > std::ssize(sizes))
+      sizes.insert(sizes.begin(), tensor.dim() - sizes.size(), 1);
+    for (int64_t* size = sizes.end() - tensor.dim(); const int64_t own : tensor.sizes()) {
+      if (*size != own && *size != 1 && own != 1) {
+        tracer_.reject_input(
+            c10::str("expected equal widths in ", caller_, ", but got ", *size, " and ", own));
+      }
+      if (own != 1) *size = own;
+      ++size;
     }
   }
-  if (rank_ > 2) refuse("with more than two dimensions");
   promoted_ = at::native::result_type(types);
-  if (!tracer_.holds(promoted_)) refuse(c10::str("in dtype ", promoted_));
+  if (!tracer_.holds(promoted_) || c10::isComplexType(promoted_)) {
+    refuse(c10::str("in dtype ", promoted_));
+  }
+  const auto layout = (*this)["memory_format"].toOptional<at::MemoryFormat>();
+  if (layout && layout != at::MemoryFormat::Preserve) {
+    layout_is_known_ = layout == at::MemoryFormat::Contiguous;
+  }
+
+  if (symbolic == nullptr) {  // A random operator.
+    std::optional<Shape> guess = guess_shape(sizes, tracer_.batch());
+    if (!guess) refuse("with a draw that is not one for each row of the batch");
+    shape_ = *std::move(guess);
+    return;
+  }
+  shape_ = {std::move(sizes), symbolic->batch};
+  if (tracer_.batch() == 1) return;
+  shape_.batch.dim += shape_.rank() - symbolic->rank();
+  shape_.sizes[shape_.batch.dim] /= tracer_.batch();
 }
 
 Expr OperatorCall::read_one(const c10::IValue& operand) {
   if (operand.isNone()) return {};
-  if (!operand.isTensor()) return tracer_.scalar(operand.toScalar().toDouble());
-  const Expr value = tracer_.read(operand.toTensor(), rank_);
-  if (value.width() != 1 && width_ != 1 && value.width() != width_) {
-    tracer_.reject_input(c10::str("expected equal widths in ", caller_, ", but got ", width_,
-                                  " and ", value.width()));
+  if (operand.isTensor() && tracer_.is_symbol(operand.toTensor())) {
+    return tracer_.read(operand.toTensor(), shape_);
   }
-  width_ = std::max<int64_t>(width_, value.width());
+  const at::Tensor* real = operand.isTensor() ? &operand.toTensor() : nullptr;
+  if (real != nullptr && !real->unsafeGetTensorImpl()->is_wrapped_number()) {
+    const Expr value = tracer_.read(*real, shape_);
+    if (is_integral() && real->scalar_type() != at::kBool)
+      tracer_.expect_in_range(value, promoted_);
+    return value;
+  }
+  const Unrecorded unrecorded;
+  const double number = real != nullptr ? real->item<double>() : operand.toScalar().toDouble();
+  // The step may yet turn out to be computed in float64.
+  const Expr value = tracer_.scalar(promoted_ == at::kFloat ? static_cast<float>(number) : number);
+  const bool is_always_exact = promoted_ == at::kLong && std::abs(number) < 0x1p24;
+  if (is_integral() && !is_always_exact) tracer_.expect_in_range(value, promoted_);
   return value;
 }
 
 Expr OperatorCall::scaled(Expr value, const c10::IValue& factor) const {
   const double number = factor.toScalar().toDouble();
-  return number == 1 ? value : value * tracer_.scalar(number);
+  if (number == 1) return value;
+  value = value * tracer_.scalar(number);
+  tracer_.expect_in_range(value, promoted_);
+  return value;
 }
 
-at::Tensor OperatorCall::deliver(Expr value, at::ScalarType dtype) {
-  value = builder().broadcast(value, std::max(value.width(), static_cast<int>(width_)));
-  if (!in_place_) return tracer_.make(value, rank_, dtype);
-  const at::Tensor& target = arguments_[0].toTensor();
-  if (target.dim() != rank_ ||
-      (target.scalar_type() != dtype && target.scalar_type() == at::kBool)) {
-    refuse("in place on a tensor of another rank or dtype");
-  }
-  tracer_.write(target, value);
-  return target;
+at::Tensor OperatorCall::typed(Expr value, at::ScalarType dtype) {
+  at::Tensor result = tracer_.make(value, shape_, dtype);
+  if (!layout_is_known_) tracer_.symbols().doubt_layout(result);
+  return result;
 }
 
 at::Tensor OperatorCall::numbers(Expr value) {
-  if (promoted_ == at::kBool) refuse("on bool tensors");
-  return deliver(value, promoted_);
+  if (promoted_ == at::kBool) return truths(Ne(value, number(0)));
+  if (!is_integral()) return typed(value, promoted_);
+  tracer_.expect_in_range(value, promoted_);
+  return typed(value + number(0), promoted_);
 }
 
-at::Tensor OperatorCall::truths(Expr value) { return deliver(value, at::kBool); }
+at::Tensor OperatorCall::floats(Expr value) {
+  return typed(value, is_integral() ? c10::get_default_dtype_as_scalartype() : promoted_);
+}
 
 at::Tensor OperatorCall::converted(Expr value, at::ScalarType dtype) {
-  return dtype == at::kBool ? truths(Ne(value, builder().literal(0))) : deliver(value, dtype);
+  return typed(cast(tracer_, value, promoted_, c10::toRealValueType(dtype)), dtype);
 }
 
 }  // namespace tenter::record

@@ -24,20 +24,40 @@ bool is_borrowed(const at::Tensor& tensor) {
   return tensor.has_storage() && tensor.storage().allocator() == nullptr;
 }
 
-void RealTensors::note_result(const at::Tensor& result, std::span<const at::Tensor> inputs) {
+void RealTensors::note_result(const at::Tensor& result, std::span<const at::Tensor* const> inputs,
+                              bool is_detached) {
   if (result.grad_fn()) with_history_.push_back(result);
   const c10::StorageImpl* storage = storage_of(result);
   if (storage == nullptr) return;
-  const auto base = std::ranges::find(inputs, storage, storage_of);
-  if (base == inputs.end()) {
-    temporaries_.try_emplace(storage, Temporary{result.storage().getWeakStorageImpl()});
-  } else if (!base->is_same(result) && base->dtype() == result.dtype() &&
-             base->requires_grad() == result.requires_grad()) {
-    const auto outer = views_.find(base->unsafeGetTensorImpl());
-    View view{WeakTensor(result.getIntrusivePtr()),
-              outer == views_.end() ? WeakTensor(base->getIntrusivePtr()) : outer->second.origin};
-    views_.try_emplace(result.unsafeGetTensorImpl(), std::move(view));
+  const auto shared =
+      std::ranges::find(inputs, storage, [](const at::Tensor* x) { return storage_of(*x); });
+  if (shared == inputs.end()) {
+    temporaries_.try_emplace(storage, Temporary{result.storage().getWeakStorageImpl(),
+                                                {WeakTensor(result.getIntrusivePtr())}});
+    return;
   }
+  const at::Tensor& base = **shared;
+  if (base.is_same(result) || base.dtype() != result.dtype() ||
+      base.requires_grad() != result.requires_grad()) {
+    return;
+  }
+  if (const auto made = temporaries_.find(storage); made != temporaries_.end() && !is_detached) {
+    made->second.tensors.emplace_back(result.getIntrusivePtr());
+  }
+  const auto outer = views_.find(base.unsafeGetTensorImpl());
+  View view{WeakTensor(result.getIntrusivePtr()),
+            outer == views_.end() ? WeakTensor(base.getIntrusivePtr()) : outer->second.origin};
+  views_.try_emplace(result.unsafeGetTensorImpl(), std::move(view));
+}
+
+std::vector<at::Tensor> RealTensors::all_views_of(const at::Tensor& tensor) const {
+  if (!is_writable(tensor)) return {};
+  std::vector<at::Tensor> views;
+  for (const WeakTensor& each : temporaries_.at(storage_of(tensor)).tensors) {
+    if (!each.expired()) views.emplace_back(each.lock());
+  }
+  if (views.size() != tensor.storage().use_count()) return {};
+  return views;
 }
 
 bool RealTensors::is_temporary(const at::Tensor& tensor) const {

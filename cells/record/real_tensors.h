@@ -31,13 +31,20 @@ class RealTensors {
     }
   };
 
-  void note_result(const at::Tensor& result, std::span<const at::Tensor> inputs);
+  void note_result(const at::Tensor& result, std::span<const at::Tensor* const> inputs,
+                   bool is_detached = false);
 
   // Whether the step made this tensor's storage.
   bool is_temporary(const at::Tensor& tensor) const;
   // Whether it did, and the graph has not captured it.
   bool is_writable(const at::Tensor& tensor) const;
   void freeze(const at::Tensor& tensor);
+  // Whether the step made it as a view of another.
+  bool is_view(const at::Tensor& tensor) const {
+    return views_.contains(tensor.unsafeGetTensorImpl());
+  }
+  // Every tensor on a writable one's storage. None unless all are known, and are plain views.
+  std::vector<at::Tensor> all_views_of(const at::Tensor& tensor) const;
 
   // It holds as long as the matrix and this object live.
   Identity identity_of(const at::Tensor& matrix) const;
@@ -50,6 +57,7 @@ class RealTensors {
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
   struct Temporary {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    std::vector<WeakTensor> tensors;
     bool frozen = false;
   };
   struct View {

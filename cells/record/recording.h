@@ -1,8 +1,7 @@
-// Turns a cell's step into a graph by calling it on tensors that hold no data.
+// Turns a step into a graph by calling it on tensors that hold no data.
 #pragma once
 
 #include <ATen/core/Generator.h>
-#include <tenter/cell.h>
 
 #include <functional>
 #include <optional>
@@ -10,51 +9,56 @@
 #include <vector>
 
 #include "cells/ir/graph.h"
+#include "cells/ir/signature.h"
+#include "cells/record/recurrence.h"
+#include "cells/record/rows.h"
 #include "cells/record/sequence.h"
 
 namespace tenter::record {
 
-// Why a step has to run stepwise.
-struct Obstacle {
-  std::string reason;
-  bool expected = false;  // The user asked for it, by a hook or an option.
-};
-
-inline constexpr const char* kSideEffectRemedy =
-    " A fused sequence does not call step() at each step. Carry such values in the state, read "
-    "them with a hook, or construct the Recurrent with {.fusion = tenter::Fusion::kOff}.";
-
-// A captured tensor that is still to be drawn, as [steps, batch, width].
+// An input that is still to be drawn.
 struct Noise {
   using Fill = std::function<void(const at::Tensor&)>;
 
-  int capture;
-  int width;
+  int slot;
   Fill fill;
   at::Generator generator;  // The one that `fill` draws from.
   uint64_t seed;            // Its seed, as the step had left it.
 };
 
+// What only the data can show to be wrong. Each has a column in the result that counts faults.
+enum class Fault : uint8_t { kInteger, kIndex, kProbability };
+inline constexpr size_t kFaults = 3;
+
 struct Recording {
   std::optional<Obstacle> obstacle;  // If there is one, the rest is empty.
   ir::Graph graph;
-  ir::Slots slots;
-  // With their autograd history: work on weights alone has already been done, by LibTorch.
-  std::vector<at::Tensor> captured;
+  // Its first slots are the sequence's inputs and then its state.
+  ir::Signature signature;
+  at::ScalarType dtype{};  // Of the products. All else is computed in its at::toOpMathType().
+  // By slot, what the step reads besides its inputs and state. They have their autograd history:
+  // work on weights alone has already been done, by LibTorch.
+  Tensors captured;
   std::vector<Noise> noise;
   std::vector<double> scalars;
   // A hash of the operators, numbers and tensors that went into the captured tensors and the noise.
   size_t real_work = 0;
-  std::vector<at::ScalarType> result_dtypes;  // The output's, then the last state's.
+  std::vector<RowType> outputs, last_state;
 };
 
-// Is called where the step would draw.
-using OnDraw = std::function<void(const at::Generator&)>;
+struct RecordOptions {
+  // Of the products. A step that asks for float64 gets it. Undefined leaves it to the step.
+  at::ScalarType dtype = at::ScalarType::Undefined;
+  // Goes on past an operation that does not fuse, to list the others too.
+  bool survey = false;
+  // Is called where the step would draw.
+  std::function<void(const at::Generator&)> on_draw;
+};
 
-// For products in `dtype`. Runs no hook. Throws if the step has side effects or cannot take the
-// sequence.
-Recording record_step(Cell& cell, const detail::Sequence& sequence, at::ScalarType dtype,
-                      const OnDraw& on_draw = {});
+// Runs no hook. Throws if the step has side effects or cannot take the sequence, whose batch must
+// not be empty.
+Recording record_step(Recurrence& recurrence, const Sequence& sequence,
+                      const RecordOptions& options);
 
 struct Fit {
   std::optional<Obstacle> obstacle;
@@ -62,14 +66,14 @@ struct Fit {
 };
 
 // Tries the step on input that may have the wrong width.
-Fit try_input(Cell& cell, const detail::Sequence& sequence);
+Fit try_input(Recurrence& recurrence, const Sequence& sequence);
 
-// The reason for a call that has to run the cell's own hooks or global ones, if it has to.
-std::optional<Obstacle> hooks_on(const Cell& cell);
+// Whether this thread is inside a step that is being recorded.
+bool is_recording();
 
 // Whether a tensor is just numbers at data_ptr(): strided, and with no lazy negation or wrapper.
 bool is_strided(const at::Tensor& tensor);
-// Whether it also has no forward gradient.
+// Whether it also has no forward gradient. A complex one may be lazily conjugated.
 bool is_plain(const at::Tensor& tensor);
 
 }  // namespace tenter::record

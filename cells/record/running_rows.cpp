@@ -16,11 +16,11 @@ at::Tensor running_rows() {
   return current_rows == nullptr ? at::ones({}, at::kBool) : (*current_rows)();
 }
 
-detail::RunningRows::RunningRows(std::function<at::Tensor()> rows)
+record::RunningRows::RunningRows(std::function<at::Tensor()> rows)
     : rows_(std::move(rows)), outer_(std::exchange(current_rows, &rows_)) {}
 
-bool detail::RunningRows::is_set() { return current_rows != nullptr; }
+bool record::RunningRows::is_set() { return current_rows != nullptr; }
 
-detail::RunningRows::~RunningRows() { current_rows = outer_; }
+record::RunningRows::~RunningRows() { current_rows = outer_; }
 
 }  // namespace tenter

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-namespace tenter::detail {
+namespace tenter::record {
 
 class RunningRows {
  public:
@@ -21,4 +21,4 @@ class RunningRows {
   const std::function<at::Tensor()>* outer_;
 };
 
-}  // namespace tenter::detail
+}  // namespace tenter::record

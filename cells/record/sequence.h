@@ -1,21 +1,23 @@
-// The arguments of one call of a Recurrent, checked and in one form.
+// The arguments of one call, checked and in one form.
 #pragma once
 
-#include <tenter/state.h>
+#include <tenter/scan.h>
 
-namespace tenter::detail {
+namespace tenter::record {
 
 struct Sequence {
-  at::Tensor x;        // [steps, batch, features]
-  State state;         // With the constants.
-  at::Tensor lengths;  // [batch], int64, on the device of x. May be undefined.
-  at::Tensor resets;  // [steps, batch, 1], bool: zero the state before this step. May be undefined.
+  Tensors inputs;  // [steps, batch, ...]
+  Tensors state;   // [batch, ...]
+  int64_t steps = 0;
+  int64_t batch = 0;
+  at::Device device = at::kCPU;
+  at::Tensor lengths;  // [batch], int64. May be undefined.
+  at::Tensor resets;   // [steps, batch, 1], bool: reset the state before this step. Likewise.
+  Tensors reset_to;    // Each broadcasts to its state. Empty means zeros.
   bool reverse = false;
 
-  int64_t steps() const { return x.size(0); }
-  int64_t batch() const { return x.size(1); }
   // Whether one row's episode may end while others go on.
   bool rows_end_apart() const { return lengths.defined() || resets.defined(); }
 };
 
-}  // namespace tenter::detail
+}  // namespace tenter::record

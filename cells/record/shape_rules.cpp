@@ -1,9 +1,9 @@
-// Rules for operators that select and arrange columns.
-#include <ATen/InferSize.h>
-#include <ATen/ops/full.h>
+// Rules for operators that copy a tensor's elements into another arrangement.
+#include <ATen/native/TypeProperties.h>
 
 #include <algorithm>
 
+#include "cells/ir/arrange.h"
 #include "cells/record/rules.h"
 
 namespace tenter::record {
@@ -11,150 +11,164 @@ namespace {
 
 using c10::IValue;
 
-int64_t width_of(const at::Tensor& symbol) { return symbol.dim() == 2 ? symbol.size(1) : 1; }
-
-// All that a view may do to a symbol's shape is to add or drop a width axis of size 1.
-at::Tensor view_as(OperatorCall& call, at::IntArrayRef sizes) {
-  const at::Tensor& self = call.self();
-  const int64_t width = width_of(self);
-  const bool keeps_rows = !sizes.empty() && sizes.size() <= 2 && sizes[0] == self.size(0) &&
-                          (sizes.size() == 2 ? sizes[1] : 1) == width;
-  if (!keeps_rows) call.refuse(c10::str("from shape ", self.sizes(), " to ", sizes));
-  return call.tracer().narrow(self, 0, width, std::ssize(sizes));
-}
-
-IValue slice(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  const int64_t dim = at::maybe_wrap_dim(call["dim"].toInt(), self.dim());
-  const int64_t size = self.size(dim);
-  const auto position = [&](const char* name, int64_t otherwise) {
-    const int64_t index = call[name].toOptional<int64_t>().value_or(otherwise);
-    return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
-  };
-  const int64_t start = position("start", 0);
-  const int64_t end = position("end", size);
-  if (call["step"].toInt() != 1) call.refuse("with a step");
-  if (start == 0 && end == size) return view_as(call, self.sizes());
-  call.require_width_axis(self, dim);
-  return call.tracer().narrow(self, start, end - start);
-}
-
-IValue select(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  call.require_width_axis(self, call["dim"].toInt());
-  const int64_t index = call["index"].toInt();
-  if (index < -self.size(1) || index >= self.size(1)) call.refuse("with an index out of range");
-  return call.tracer().narrow(self, index < 0 ? index + self.size(1) : index, 1, /*rank=*/1);
-}
-
-IValue split(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  call.require_width_axis(self, call["dim"].toInt());
-  const IValue& sizes = call.arguments()[1];
-  std::vector<int64_t> widths;
-  if (sizes.isIntList()) {
-    widths = sizes.toIntVector();
-  } else {
-    for (int64_t left = self.size(1); left > 0 && sizes.toInt() > 0; left -= sizes.toInt()) {
-      widths.push_back(std::min(left, sizes.toInt()));
-    }
-  }
-  if (c10::sum_integers(widths) != self.size(1)) call.refuse("with sizes that do not add up");
-  std::vector<at::Tensor> pieces;
-  for (int64_t first = 0; const int64_t width : widths) {
-    pieces.push_back(call.tracer().narrow(self, first, width));
-    first += width;
-  }
-  return pieces;
-}
-
 IValue cat(OperatorCall& call) {
   Tracer& tracer = call.tracer();
+  Tensors tensors = call["tensors"].toTensorVector();
+  const at::ScalarType dtype = at::native::result_type(at::TensorList(tensors));
+  const Shape first = tracer.shape_of(
+      *std::ranges::find_if(tensors, [&](const at::Tensor& x) { return tracer.is_symbol(x); }));
+  const int64_t dim = call.row_axis(first, call["dim"].toInt());
+  if (first.rank() == 0 || !tracer.holds(dtype)) call.refuse("on these tensors");
+  std::erase_if(tensors, [](const at::Tensor& piece) { return piece.numel() == 0; });
+
+  int64_t total = 0;
   std::vector<ir::Expr> pieces;
-  int64_t width = 0;
-  at::ScalarType dtype = at::kBool;
-  for (const at::Tensor& piece : call["tensors"].toTensorVector()) {
-    call.require_width_axis(piece, call["dim"].toInt());
-    if (piece.size(0) != tracer.batch()) call.refuse("with pieces of different heights");
-    if (!tracer.holds(piece.scalar_type())) call.refuse("in mixed dtypes");
-    dtype = c10::promoteTypes(dtype, piece.scalar_type());
-    width += piece.size(1);
-    if (width > Tracer::kMaxWidth) call.refuse("with so wide a result");
-    pieces.push_back(tracer.read(piece, 2));
+  for (const at::Tensor& piece : tensors) {
+    if (piece.dim() != first.rank()) call.refuse("with pieces of different ranks");
+    const Shape shape = first.resized(dim, piece.size(dim));
+    if (piece.sizes() != at::IntArrayRef(shape.whole(tracer.batch()))) {
+      call.refuse("with pieces of different shapes");
+    }
+    tracer.checked_width(first.resized(dim, total += piece.size(dim)).width());
+    pieces.push_back(
+        call.builder().broadcast(tracer.read(piece, shape), static_cast<int>(shape.width())));
+    if (!tracer.is_symbol(piece)) tracer.expect_in_range(pieces.back(), dtype);
   }
-  return tracer.make(call.builder().cat(pieces), 2, dtype);
+  const int blocks = first.along(dim).outer(static_cast<int>(first.width()));
+  at::Tensor result =
+      tracer.make(call.builder().cat(pieces, blocks), first.resized(dim, total), dtype);
+  if (first.rank() > 3) tracer.symbols().doubt_layout(result);  // It may keep channels last.
+  return result;
 }
 
-IValue expand(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  std::vector<int64_t> sizes = call["size"].toIntVector();
-  if (std::ssize(sizes) != self.dim()) call.refuse("to another rank");
-  for (int64_t dim = 0; dim < self.dim(); ++dim) {
-    if (sizes[dim] == -1) sizes[dim] = self.size(dim);
-  }
-  if (self.dim() == 2 && self.size(1) == 1 && sizes[0] == self.size(0)) {
-    return call.tracer().expand(self, sizes[1]);
-  }
-  return view_as(call, sizes);
+IValue stack(OperatorCall& call) {
+  Tensors pieces = call["tensors"].toTensorVector();
+  const int64_t dim = at::maybe_wrap_dim(call["dim"].toInt(), pieces[0].dim() + 1);
+  for (at::Tensor& piece : pieces) piece = piece.unsqueeze(dim);
+  return at::cat(pieces, dim);
 }
 
-IValue squeeze(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  if (!call["dim"].isInt()) call.refuse("without a single dim");
-  const int64_t dim = at::maybe_wrap_dim(call["dim"].toInt(), self.dim());
-  std::vector<int64_t> sizes = self.sizes().vec();
-  if (sizes[dim] == 1) {
-    call.require_width_axis(self, dim);
-    sizes.pop_back();
+IValue flip(OperatorCall& call) {
+  auto [value] = call.read(call["self"]);
+  for (const int64_t dim : call["dims"].toIntVector()) {
+    value = ir::flip(value, call.shape().along(call.row_axis(call.shape(), dim)));
   }
-  return view_as(call, sizes);
+  return call.converted(value, call.promoted());
 }
 
-IValue unsqueeze(OperatorCall& call) {
-  const at::Tensor& self = call.self();
-  std::vector<int64_t> sizes = self.sizes().vec();
-  sizes.insert(sizes.begin() + at::maybe_wrap_dim(call["dim"].toInt(), self.dim() + 1), 1);
-  return view_as(call, sizes);
+IValue roll(OperatorCall& call) {
+  const std::vector<int64_t> shifts = call["shifts"].toIntVector();
+  std::vector<int64_t> dims = call["dims"].toIntVector();
+  at::Tensor x = dims.empty() ? call.self().flatten() : call.self();
+  if (dims.empty()) dims = {0};
+  if (dims.size() != shifts.size()) call.refuse("with more or fewer shifts than axes");
+  for (size_t i = 0; i < dims.size(); ++i) {
+    const int64_t size = x.size(dims[i]);
+    const int64_t stay = (size - (shifts[i] % size)) % size;
+    x = stay == 0
+            ? x.clone()
+            : at::cat({x.narrow(dims[i], stay, size - stay), x.narrow(dims[i], 0, stay)}, dims[i]);
+  }
+  return x.view(call.self().sizes());
+}
+
+IValue repeat(OperatorCall& call) {
+  const std::vector<int64_t> repeats = call["repeats"].toIntVector();
+  at::Tensor x = call.self();
+  if (std::ssize(repeats) < x.dim()) call.refuse("with too few counts");
+  while (x.dim() < std::ssize(repeats)) x = x.unsqueeze(0);
+  at::DimVector expanded;
+  at::DimVector sizes;
+  for (const int64_t count : repeats) {
+    const int64_t dim = std::ssize(expanded);
+    expanded.append({count, x.size(dim)});
+    sizes.push_back(count * x.size(dim));
+    x = x.unsqueeze(dim);
+  }
+  return x.expand(expanded).clone(at::MemoryFormat::Contiguous).view(sizes);
+}
+
+// `edge` gives the columns to put before or after `x` along an axis.
+IValue padded(OperatorCall& call, const auto& edge) {
+  const std::vector<int64_t> counts = call.arguments()[1].toIntVector();
+  at::Tensor x = call.self();
+  if (counts.size() % 2 != 0 || std::ssize(counts) > 2 * x.dim()) call.refuse("with these counts");
+  for (int64_t i = 0; i < std::ssize(counts); i += 2) {
+    const int64_t dim = x.dim() - 1 - (i / 2);
+    const int64_t before = counts[i];
+    const int64_t after = counts[i + 1];
+    if (before == 0 && after == 0) continue;
+    const int64_t cut = std::max<int64_t>(-before, 0);
+    Tensors pieces{x.narrow(dim, cut, x.size(dim) - cut + std::min<int64_t>(after, 0))};
+    if (before > 0) pieces.insert(pieces.begin(), edge(x, dim, before, /*is_after=*/false));
+    if (after > 0) pieces.push_back(edge(x, dim, after, /*is_after=*/true));
+    x = at::cat(pieces, dim);
+  }
+  return x.is_same(call.self()) ? x.clone() : x;
+}
+
+at::Tensor repeated_edge(const at::Tensor& x, int64_t dim, int64_t count, bool is_after) {
+  at::DimVector sizes(x.sizes());
+  sizes[dim] = count;
+  return x.narrow(dim, is_after ? -1 : 0, 1).expand(sizes);
+}
+
+at::Tensor mirrored_edge(const at::Tensor& x, int64_t dim, int64_t count, bool is_after) {
+  TORCH_CHECK(count < x.size(dim), "a reflection is wider than its tensor");
+  return x.narrow(dim, is_after ? -1 - count : 1, count).flip(dim);
+}
+
+IValue triangle(OperatorCall& call) {
+  const at::Tensor& x = call.self();
+  const at::Tensor ones =
+      at::ones({x.size(-2), x.size(-1)}, at::device(x.device()).dtype(at::kBool));
+  const int64_t diagonal = call["diagonal"].toInt();
+  return x.masked_fill(call.name() == "tril" ? ones.triu(diagonal + 1) : ones.tril(diagonal - 1),
+                       0);
+}
+
+IValue diag_embed(OperatorCall& call) {
+  const at::Tensor& x = call.self();
+  const int64_t offset = call["offset"].toInt();
+  const int64_t size = x.size(-1) + std::abs(offset);
+  at::DimVector sizes(x.sizes());
+  sizes.back() = size;
+  sizes.push_back(size);
+  const at::Tensor square = x.new_zeros(sizes);
+  square.diagonal(offset, -2, -1).copy_(x);
+  return square.movedim({-2, -1}, {call["dim1"].toInt(), call["dim2"].toInt()}).contiguous();
 }
 
 // These take only their defaults from the symbol, so the result is a real tensor.
 Rule new_filled_with(int number) {
   return [number](OperatorCall& call) {
-    const at::Tensor result = at::full(
+    return at::full(
         call["size"].toIntVector(), call["fill_value"].toOptional<at::Scalar>().value_or(number),
-        at::dtype(call.requested_dtype()).device(call.tracer().device()));
-    call.tracer().real_tensors().note_result(result, {});
-    return result;
-  };
-}
-
-// A view's in-place form changes its tensor's shape or history, which a symbol keeps for life.
-Rule out_of_place(Rule rule) {
-  return [rule = std::move(rule)](OperatorCall& call) {
-    if (call.in_place()) call.refuse("in place");
-    return rule(call);
+        at::dtype(call.requested_dtype(call.self().scalar_type())).device(call.tracer().device()));
   };
 }
 
 }  // namespace
 
 void add_shape_rules(Rules& rules) {
-  add_rule(rules, {"view", "_unsafe_view", "_reshape_alias"}, [](OperatorCall& call) {
-    if (!call["size"].isIntList()) call.refuse("to another dtype");
-    return view_as(call, at::infer_size(call["size"].toIntVector(), call.self().numel()));
-  });
-  add_rule(rules, {"split", "unsafe_split", "split_with_sizes", "unsafe_split_with_sizes"}, split);
+  rules["cat"] = cat;
+  rules["stack"] = stack;
+  rules["flip"] = flip;
+  rules["roll"] = roll;
+  rules["repeat"] = repeat;
+  rules["diag_embed"] = diag_embed;
+  add_rule(rules, {"tril", "triu"}, triangle);
+  rules["constant_pad_nd"] = [](OperatorCall& call) {
+    return padded(call, [&](const at::Tensor& x, int64_t dim, int64_t count, bool is_after) {
+      return at::full_like(repeated_edge(x, dim, count, is_after), call["value"].toScalar());
+    });
+  };
+  add_rule(rules, {"replication_pad1d", "replication_pad2d", "replication_pad3d"},
+           [](OperatorCall& call) { return padded(call, repeated_edge); });
+  add_rule(rules, {"reflection_pad1d", "reflection_pad2d", "reflection_pad3d"},
+           [](OperatorCall& call) { return padded(call, mirrored_edge); });
   add_rule(rules, {"new_zeros", "new_empty", "new_full"}, new_filled_with(0));
   rules["new_ones"] = new_filled_with(1);
-  rules["alias"] = [](OperatorCall& call) { return view_as(call, call.self().sizes()); };
-  rules["detach"] = out_of_place(
-      [](OperatorCall& call) { return call.tracer().detach(call.self().unsafeGetTensorImpl()); });
-  rules["squeeze"] = out_of_place(squeeze);
-  rules["unsqueeze"] = out_of_place(unsqueeze);
-  rules["slice"] = slice;
-  rules["select"] = select;
-  rules["expand"] = expand;
-  rules["cat"] = cat;
 }
 
 }  // namespace tenter::record

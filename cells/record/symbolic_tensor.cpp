@@ -16,7 +16,7 @@ class SymbolicImpl final : public c10::TensorImpl {
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& /*version*/,
                                                          bool /*resizable*/) const override {
-    return Interception::tracer().detach(this).unsafeReleaseIntrusivePtr();
+    return Interception::tracer().symbols().detach(this).unsafeReleaseIntrusivePtr();
   }
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
@@ -27,10 +27,10 @@ class SymbolicImpl final : public c10::TensorImpl {
 
 }  // namespace
 
-at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
+at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset,
                                 at::ScalarType dtype, at::Device device) {
   auto impl = c10::make_intrusive<SymbolicImpl>(dtype, device);
-  impl->set_sizes_and_strides(sizes, strides);
+  impl->set_sizes_and_strides(sizes, strides, offset);
   return at::Tensor(std::move(impl));
 }
 

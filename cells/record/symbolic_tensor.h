@@ -9,7 +9,12 @@ namespace tenter::record {
 // sees each operator as the user called it.
 inline constexpr c10::DispatchKey kRecordingKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
-at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides,
+// While one lives, this thread's operators on real tensors run as they would outside a step.
+struct Unrecorded {
+  c10::impl::ExcludeDispatchKeyGuard guard{kRecordingKey};
+};
+
+at::Tensor make_symbolic_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset,
                                 at::ScalarType dtype, at::Device device);
 
 }  // namespace tenter::record

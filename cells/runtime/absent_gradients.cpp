@@ -9,12 +9,12 @@
 #include <algorithm>
 #include <array>
 
-namespace tenter::detail {
+namespace tenter::runtime {
 namespace {
 
 using torch::autograd::variable_list;
 
-std::vector<torch::autograd::Node*> nodes_behind(const Step& step, uint64_t first_node) {
+std::vector<torch::autograd::Node*> nodes_behind(const Scanned& step, uint64_t first_node) {
   std::vector<torch::autograd::Node*> nodes;
   absl::flat_hash_set<const torch::autograd::Node*> seen;
   const auto add = [&](torch::autograd::Node* node) {
@@ -24,7 +24,7 @@ std::vector<torch::autograd::Node*> nodes_behind(const Step& step, uint64_t firs
       nodes.push_back(node);
     }
   };
-  add(step.output.grad_fn().get());
+  for (const at::Tensor& tensor : step.outputs) add(tensor.grad_fn().get());
   for (const at::Tensor& tensor : step.state) add(tensor.grad_fn().get());
   // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -73,13 +73,13 @@ at::Tensor where_zero_came(const at::Tensor& outgoing, const variable_list& inco
 
 }  // namespace
 
-void StepHistory::keep_zero_gradients_zero(const Step& step, bool has_empty_rows) const {
+void StepHistory::keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows) const {
   for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
     if (has_empty_rows || !is_never_singular(*node)) zero_nans_after(*node, where_zero_came);
   }
 }
 
-void StepHistory::drop_nan_gradients(const Step& step) const {
+void StepHistory::drop_nan_gradients(const Scanned& step) const {
   for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
     zero_nans_after(*node, [](const at::Tensor& outgoing, const variable_list& /*incoming*/) {
       return outgoing.new_ones({}, at::kBool);
@@ -87,4 +87,4 @@ void StepHistory::drop_nan_gradients(const Step& step) const {
   }
 }
 
-}  // namespace tenter::detail
+}  // namespace tenter::runtime

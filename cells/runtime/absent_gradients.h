@@ -4,20 +4,20 @@
 #pragma once
 
 #include <ATen/SequenceNumber.h>
-#include <tenter/state.h>
+#include <tenter/scan.h>
 
-namespace tenter::detail {
+namespace tenter::runtime {
 
 // Construct it before a step, to know which autograd nodes are the step's own.
 class StepHistory {
  public:
   // A row of length 0 has no step to repeat, so with one, any operation may meet a NaN.
-  void keep_zero_gradients_zero(const Step& step, bool has_empty_rows = false) const;
+  void keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows = false) const;
   // For a step that ran on made-up data, and whose gradients are all meant to be zero.
-  void drop_nan_gradients(const Step& step) const;
+  void drop_nan_gradients(const Scanned& step) const;
 
  private:
   uint64_t first_node_ = at::sequence_number::peek();
 };
 
-}  // namespace tenter::detail
+}  // namespace tenter::runtime

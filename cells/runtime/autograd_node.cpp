@@ -1,19 +1,17 @@
 #include "cells/runtime/autograd_node.h"
 
-#include <ATen/OpMathType.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
 
+#include "cells/runtime/faults.h"
 #include "cells/runtime/kept_arguments.h"
-#include "cells/runtime/launch.h"
 #include "cells/runtime/replay.h"
 
 namespace tenter::runtime {
 namespace {
 
 using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 struct KeptLaunch : torch::CustomClassHolder {
   KeptLaunch(Launch launch, UnreadWeights unread)
@@ -22,16 +20,37 @@ struct KeptLaunch : torch::CustomClassHolder {
   UnreadWeights unread;
 };
 
-variable_list replay(const KeptLaunch& kept, at::TensorList arguments, at::TensorList gradients) {
+// Autograd takes lists without gaps.
+Tensors only(const Tensors& by_slot, const std::vector<int>& slots) {
+  Tensors tensors;
+  tensors.reserve(slots.size());
+  for (const int slot : slots) tensors.push_back(by_slot[slot]);
+  return tensors;
+}
+
+Tensors by_slot(const Launch& launch, at::TensorList tensors, const std::vector<int>& slots) {
+  Tensors all(launch.signature().size());
+  for (size_t i = 0; i < slots.size(); ++i) all[slots[i]] = tensors[i];
+  return all;
+}
+
+std::vector<int> visible_results(const Launch& launch) {
+  std::vector<int> slots = launch.signature().results();
+  std::erase_if(slots,
+                [&](int slot) { return launch.signature()[slot].role == ir::Role::kFaults; });
+  return slots;
+}
+
+Tensors replay(const KeptLaunch& kept, const Tensors& arguments, const Tensors& gradients) {
   kept.unread.expect_unchanged();
   return replay_backward(kept.launch, arguments, gradients);
 }
 
-// The gradients that come may call for other kernels than the plan has checked.
-variable_list backward_on_gpu(const KeptLaunch& kept, at::TensorList arguments,
-                              at::TensorList saved, at::TensorList gradients) {
+// The gradients that come may call for other kernels than the forward call has checked.
+Tensors backward_on_gpu(const KeptLaunch& kept, const Tensors& arguments, at::TensorList saved,
+                        const Tensors& gradients) {
   Launch launch = kept.launch;
-  variable_list result;
+  Tensors result;
   const Fallback fallback = try_schedules(
       *launch.gpu, [&] { result = launch_backward(launch, arguments, saved, gradients); });
   TORCH_CHECK(!fallback.stepwise || !launch.must_fuse,
@@ -42,73 +61,89 @@ variable_list backward_on_gpu(const KeptLaunch& kept, at::TensorList arguments,
 }
 
 struct FusedSequence : torch::autograd::Function<FusedSequence> {
-  static variable_list forward(AutogradContext* context, at::TensorList arguments,
-                               const KeptLaunch& kept) {
+  static Tensors forward(AutogradContext* context, at::TensorList arguments,
+                         const KeptLaunch& kept) {
     const Launch& launch = kept.launch;
-    ForwardPass pass = launch_forward(launch, arguments);
+    ForwardPass pass =
+        launch_forward(launch, by_slot(launch, arguments, launch.signature().arguments()));
     // The results are not among these, so the caller may change them in place.
     pass.saved.insert(pass.saved.begin(), arguments.begin(), arguments.end());
     context->save_for_backward(std::move(pass.saved));
     context->saved_data["launch"] =
         c10::IValue::make_capsule(c10::make_intrusive<KeptLaunch>(kept));
     context->set_materialize_grads(false);
-    variable_list constant;
-    for (int slot = 0; slot < std::ssize(pass.results); ++slot) {
-      if (!launch.is_differentiable(slot, arguments[0].size(0)))
-        constant.push_back(pass.results[slot]);
+    const std::vector<int> results = visible_results(launch);
+    Tensors constant;
+    for (const int slot : results) {
+      if (!launch.is_differentiable(slot)) constant.push_back(pass.results[slot]);
     }
     context->mark_non_differentiable(constant);
-    return std::move(pass.results);
+    return only(pass.results, results);
   }
 
-  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+  static Tensors backward(AutogradContext* context, const Tensors& incoming) {
     const auto kept =
         c10::static_intrusive_pointer_cast<KeptLaunch>(context->saved_data["launch"].toCapsule());
-    const ir::Slots& slots = kept->launch.step->slots();
-    const variable_list tensors = context->get_saved_variables();
-    const at::TensorList arguments(tensors.data(), slots.end_of_arguments() - slots.input());
-    const at::TensorList saved = at::TensorList(tensors).slice(arguments.size());
+    const Launch& launch = kept->launch;
+    const std::vector<int> slots = launch.signature().arguments();
+    const Tensors tensors = context->get_saved_variables();
+    const Tensors arguments = by_slot(launch, tensors, slots);
+    const at::TensorList saved = at::TensorList(tensors).slice(slots.size());
+    const Tensors gradients = by_slot(launch, incoming, visible_results(launch));
 
     const auto kernels_can_read = [](const at::Tensor& g) {
       return !g.defined() || record::is_plain(g);
     };
-    variable_list result;
-    if (at::GradMode::is_enabled() || !std::ranges::all_of(gradients, kernels_can_read)) {
-      result = replay(*kept, arguments, gradients);
-    } else if (kept->launch.gpu) {
-      result = backward_on_gpu(*kept, arguments, saved, gradients);
+    Tensors found;
+    if (at::GradMode::is_enabled() || !std::ranges::all_of(incoming, kernels_can_read)) {
+      found = replay(*kept, arguments, gradients);
+    } else if (launch.gpu) {
+      found = backward_on_gpu(*kept, arguments, saved, gradients);
     } else {
-      result = launch_backward(kept->launch, arguments, saved, gradients);
+      found = launch_backward(launch, arguments, saved, gradients);
     }
-    result.emplace_back();  // For the Launch.
-    return result;
+    found = only(found, slots);
+    found.emplace_back();  // For the Launch.
+    return found;
   }
 };
 
 }  // namespace
 
-std::optional<std::tuple<at::Tensor, State>> run_sequence(CallPlan& plan) {
-  const Launch& launch = plan.launch;
-  std::vector<at::Tensor>& arguments = plan.arguments;
-  const at::Tensor x = arguments[0];
-  const ir::Slots& slots = launch.step->slots();
-  for (const record::Noise& noise : plan.noise) {
-    at::Tensor& drawn = arguments[slots.capture(noise.capture) - slots.input()];
-    drawn = x.new_empty({x.size(0), x.size(1), noise.width}, at::toOpMathType(x.scalar_type()));
-    noise.fill(drawn);
+std::optional<Scanned> run_fused(Choice& choice) {
+  const Launch& launch = choice.launch;
+  Tensors& arguments = choice.arguments;
+  for (const record::Noise& noise : choice.noise) {
+    arguments[noise.slot] =
+        at::empty({launch.steps, launch.batch, launch.signature()[noise.slot].width},
+                  at::device(launch.device).dtype(launch.real_dtype()));
+    noise.fill(arguments[noise.slot]);
   }
 
   const UnreadWeights unread =
       launch.trains() ? protect_arguments(launch, arguments) : UnreadWeights();
-  variable_list results;
+  Tensors results;
   const auto run = [&] {
-    results = launch.trains()
-                  ? FusedSequence::apply(at::TensorList(arguments), KeptLaunch(launch, unread))
-                  : launch_forward(launch, arguments).results;
+    results =
+        launch.trains()
+            ? FusedSequence::apply(at::TensorList(only(arguments, launch.signature().arguments())),
+                                   KeptLaunch(launch, unread))
+            : only(launch_forward(launch, arguments).results, visible_results(launch));
   };
-  launch.gpu ? plan.try_on_gpu(run) : run();
-  if (plan.obstacle) return std::nullopt;
-  return std::tuple(results[0], State(variable_list(results.begin() + 1, results.end())));
+  try {
+    launch.gpu ? choice.try_on_gpu(run) : run();
+  } catch (const InexactIntegers& error) {
+    choice.obstacle = {error.msg()};
+  }
+  if (choice.obstacle) return std::nullopt;
+
+  Scanned scanned;
+  const at::Tensor* rows = results.data();
+  for (const record::RowType& type : choice.outputs)
+    scanned.outputs.push_back(from_rows(*rows++, type));
+  for (const record::RowType& type : choice.last_state)
+    scanned.state.push_back(from_rows(*rows++, type));
+  return scanned;
 }
 
 }  // namespace tenter::runtime

@@ -4,62 +4,93 @@
 
 #include <algorithm>
 
+#include "cells/runtime/backend.h"
+#include "cells/runtime/segments.h"
 #include "cells/runtime/step_cache.h"
 #include "cells/runtime/trust.h"
 
 namespace tenter::runtime {
 namespace {
 
-CallPlan stepwise(std::string reason) { return {.obstacle = {{std::move(reason)}}}; }
-
-bool under_autocast(const at::Tensor& x) {
-  return x.scalar_type() != at::kDouble && at::autocast::is_autocast_enabled(x.device().type());
+Choice stepwise(std::string reason, bool expected = false) {
+  return {.obstacle = {{std::move(reason), expected}}};
 }
 
-std::optional<std::string> unsupported_input(const at::Tensor& x, bool on_gpu) {
-  if (!on_gpu && !x.is_cpu()) {
-    return c10::str("the input is on ", x.device(), ", and only the CPU and CUDA are fused");
+// A 16-bit dtype if the input or state has one, and else the widest. Undefined if none is floating.
+at::ScalarType dtype_of_arguments(const record::Sequence& sequence) {
+  at::ScalarType found = at::ScalarType::Undefined;
+  for (const Tensors* tensors : {&sequence.inputs, &sequence.state}) {
+    for (const at::Tensor& tensor : *tensors) {
+      const at::ScalarType dtype = c10::toRealValueType(tensor.scalar_type());
+      if (c10::isReducedFloatingType(dtype)) return dtype;
+      if (c10::isFloatingType(dtype) && found != at::kDouble) found = dtype;
+    }
   }
-  if (!on_gpu && under_autocast(x)) return "autocast is on, which is fused only on CUDA";
-  const at::ScalarType dtype = x.scalar_type();
-  if (dtype == at::kFloat || dtype == at::kDouble) return std::nullopt;
+  return found;
+}
+
+std::optional<std::string> unsupported_dtype(at::ScalarType dtype, bool on_gpu) {
+  if (!c10::isReducedFloatingType(dtype)) return std::nullopt;
   if (on_gpu && (dtype == at::kHalf || dtype == at::kBFloat16)) return std::nullopt;
-  return c10::str("the input's dtype is ", dtype, ", and only Float and Double are fused",
+  return c10::str("the input's or state's dtype is ", dtype,
+                  ", and only Float and Double are fused",
                   on_gpu ? ", and Half and BFloat16" : " on the CPU");
 }
 
-// One schedule for both passes, so that backward cannot be the first to find that it does not fit.
-std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted, int64_t batch) {
+// One schedule for all passes, so that backward cannot be the first to find that it does not fit.
+std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted) {
   std::vector<const cuda::Program*> programs;
-  for (const cuda::Executable* pass : likely_gpu_passes(launch))
-    programs.push_back(&pass->program());
+  for (const Pass* pass : launch.likely_passes()) {
+    programs.push_back(&pass->on_gpu(launch.lengths.defined()).program());
+  }
   return cuda::choose_schedule(programs, wanted, launch.gpu->product,
-                               launch.gpu->device->properties(), batch);
+                               launch.gpu->device->properties(), launch.batch);
 }
 
-CallPlan from_recording(record::Recording recording, const std::shared_ptr<CompiledStep>& step,
-                        const detail::Sequence& sequence) {
-  CallPlan plan{.launch = {.step = step,
+Choice from_recording(record::Recording recording, std::shared_ptr<CompiledStep> step,
+                      const record::Sequence& sequence) {
+  Choice choice{.launch = {.step = std::move(step),
                            .scalars = std::move(recording.scalars),
-                           .wanted = passes::SlotSet(recording.slots.results()),
-                           .result_dtypes = std::move(recording.result_dtypes),
+                           .dtype = recording.dtype,
+                           .steps = sequence.steps,
+                           .batch = sequence.batch,
+                           .device = sequence.device,
                            .lengths = sequence.lengths,
                            .reverse = sequence.reverse,
                            .rows_end_apart = sequence.rows_end_apart()},
-                .arguments = {sequence.x},
-                .noise = std::move(recording.noise)};
-  std::ranges::copy(sequence.state, std::back_inserter(plan.arguments));
-  std::ranges::move(recording.captured, std::back_inserter(plan.arguments));
-  for (const at::Tensor& argument : plan.arguments) {
-    plan.launch.wanted.push_back(at::GradMode::is_enabled() && argument.defined() &&
-                                 argument.requires_grad());
+                .arguments = std::move(recording.captured),
+                .noise = std::move(recording.noise),
+                .outputs = std::move(recording.outputs),
+                .last_state = std::move(recording.last_state)};
+  Launch& launch = choice.launch;
+  auto argument = choice.arguments.begin();
+  for (const at::Tensor& x : sequence.inputs) *argument++ = record::to_rows(x, 2, launch.dtype);
+  for (const at::Tensor& first : sequence.state)
+    *argument++ = record::to_rows(first, 1, launch.dtype);
+
+  const record::RowType* output = choice.outputs.data();
+  const record::RowType* last = choice.last_state.data();
+  for (int slot = 0; const at::Tensor& tensor : choice.arguments) {
+    const ir::Role role = launch.signature()[slot++].role;
+    at::ScalarType dtype = tensor.defined() ? tensor.scalar_type() : launch.real_dtype();
+    if (role == ir::Role::kOutput) dtype = output++->dtype;
+    if (role == ir::Role::kLastState) dtype = last++->dtype;
+    launch.dtypes.push_back(record::stored_dtype(dtype, launch.dtype));
+    launch.wanted.push_back(at::GradMode::is_enabled() && tensor.defined() &&
+                            tensor.requires_grad());
   }
-  return plan;
+  return choice;
+}
+
+void choose_segments(Launch& launch, const Settings& settings) {
+  if (!launch.trains()) return;
+  launch.segment_steps =
+      settings.segment_steps > 0 ? settings.segment_steps : choose_segment_steps(launch);
 }
 
 }  // namespace
 
-void CallPlan::try_on_gpu(absl::FunctionRef<void()> attempt) {
+void Choice::try_on_gpu(absl::FunctionRef<void()> attempt) {
   Fallback outcome = try_schedules(*launch.gpu, attempt);
   if (outcome.trouble.empty()) return;
   fallback = std::move(outcome);
@@ -67,39 +98,53 @@ void CallPlan::try_on_gpu(absl::FunctionRef<void()> attempt) {
   if (fallback.stepwise) obstacle = {.reason = fallback.trouble, .expected = true};
 }
 
-CallPlan plan_call(Cell& cell, const detail::Sequence& sequence, const RecurrentOptions& options,
-                   at::Float32Op tf32_setting) {
-  if (auto obstacle = record::hooks_on(cell)) return {.obstacle = std::move(obstacle)};
-  const at::Tensor& x = sequence.x;
-  const bool on_gpu = cuda::serves(x.device());
-  if (auto reason = unsupported_input(x, on_gpu)) return stepwise(*std::move(reason));
+Choice choose_path(record::Recurrence& recurrence, const record::Sequence& sequence,
+                   const Settings& settings, bool survey) {
+  if (settings.fusion == Fusion::kOff)
+    return stepwise("fusion is switched off by Fusion::kOff", true);
+  if (record::is_recording())
+    return stepwise("it is called in a step that is being recorded", true);
+  if (auto obstacle = recurrence.obstacle()) return {.obstacle = std::move(obstacle)};
+  if (sequence.batch == 0) return stepwise("the batch is empty", true);
+  const at::Device device = sequence.device;
+  const bool on_gpu = cuda::serves(device);
+  if (!on_gpu && !device.is_cpu()) {
+    return stepwise(c10::str("the input is on ", device, ", and only the CPU and CUDA are fused"));
+  }
+  at::ScalarType dtype = dtype_of_arguments(sequence);
+  const bool autocast = dtype != at::kDouble && at::autocast::is_autocast_enabled(device.type());
+  if (autocast && !on_gpu) return stepwise("autocast is on, which is fused only on CUDA");
+  if (auto reason = unsupported_dtype(dtype, on_gpu)) return stepwise(*std::move(reason));
+  if (autocast) dtype = at::autocast::get_autocast_dtype(device.type());
 
-  const at::ScalarType dtype =
-      under_autocast(x) ? at::autocast::get_autocast_dtype(x.device().type()) : x.scalar_type();
-  record::Recording recording = record::record_step(cell, sequence, dtype);
+  record::Recording recording =
+      record_step(recurrence, sequence, {.dtype = dtype, .survey = survey});
   if (recording.obstacle) return {.obstacle = std::move(recording.obstacle)};
-  const std::shared_ptr<CompiledStep> step = find_compiled_step(recording.graph, recording.slots);
-  const auto record_again = [&](const record::OnDraw& on_draw) {
-    return record::record_step(cell, sequence, dtype, on_draw);
-  };
-  if (auto obstacle = vet_step(cell, *step, recording, sequence.steps(), record_again)) {
+  std::shared_ptr<CompiledStep> step = find_compiled_step(recording.graph, recording.signature);
+  if (auto obstacle = vet_step(recurrence, sequence, dtype, *step, recording, sequence.steps)) {
     return {.obstacle = std::move(obstacle)};
   }
-  CallPlan plan = from_recording(std::move(recording), step, sequence);
-  plan.launch.must_fuse = options.fusion == Fusion::kRequired;
-  plan.launch.tf32_setting = tf32_setting;
-  if (!on_gpu) return plan;
+  Choice choice = from_recording(std::move(recording), std::move(step), sequence);
+  Launch& launch = choice.launch;
+  launch.must_fuse = settings.fusion == Fusion::kRequired;
+  launch.tf32_setting = settings.tf32_setting;
+  if (!on_gpu) {
+    choose_segments(launch, settings);
+    return choice;
+  }
 
   try {
-    plan.launch.gpu = cuda::find_target(x.device(), dtype, tf32_setting);
-    const std::optional<Schedule> chosen =
-        choose_schedule(plan.launch, options.schedule, sequence.batch());
-    TORCH_CHECK_VALUE(chosen, "tenter: the ", options.schedule, " schedule was asked for, but ",
-                      x.device(), " cannot hold the loop of ", cell.name(),
+    launch.gpu = cuda::find_target(device, launch.dtype, settings.tf32_setting);
+    choose_segments(launch, settings);
+    const std::optional<Schedule> chosen = choose_schedule(launch, settings.schedule);
+    TORCH_CHECK_VALUE(chosen, "tenter: the ", settings.schedule, " schedule was asked for, but ",
+                      device, " cannot hold the loop of ", recurrence.name(),
                       " that way. Use Schedule::kAuto, which always fits.");
-    plan.launch.gpu->schedule = *chosen;
-    plan.try_on_gpu([&] { prepare_gpu(plan.launch, plan.arguments); });
-    return plan;
+    launch.gpu->schedule = *chosen;
+    choice.try_on_gpu([&] {
+      for (const Pass* pass : launch.likely_passes()) backend_of(launch).prepare(launch, *pass);
+    });
+    return choice;
   } catch (const cuda::Unavailable& error) {
     return stepwise(error.what());
   } catch (const cuda::TooLarge& error) {

@@ -8,41 +8,46 @@
 #include <tuple>
 #include <typeindex>
 
-#include "cells/runtime/pass.h"
 #include "cells/passes/saving.h"
+#include "cells/runtime/pass.h"
 
 namespace tenter::runtime {
+
+using passes::SlotSet;
 
 class CompiledStep {
  public:
   struct Forward {
     Pass pass;
     std::vector<passes::SavedValue> saved;
-    // See graph/activity.h.
-    passes::SlotSet active_results, read_in_backward, saved_by_loop;
+    // See passes/activity.h.
+    SlotSet active_results, read_in_backward, saved_by_loop;
   };
 
   struct Backward {
     Pass pass;
     // As in passes::Derivative.
     std::vector<bool> reached;
-    passes::SlotSet arguments;
+    SlotSet arguments;
   };
 
-  CompiledStep(const ir::Graph& recorded, const ir::Slots& slots);
+  CompiledStep(const ir::Graph& recorded, ir::Signature signature);
 
   const ir::Graph& recorded() const { return recorded_; }
   const ir::Graph& optimized() const { return optimized_; }
-  const ir::Slots& slots() const { return slots_; }
-  int64_t output_width() const { return output_width_; }
+  const ir::Signature& signature() const { return signature_; }
+  // The results that can have a gradient.
+  SlotSet every_result() const;
 
   // With no gradient wanted, it saves nothing. See passes::derive for the arguments.
-  const Forward& forward(const passes::SlotSet& wanted);
-  const Backward& backward(const passes::SlotSet& wanted, const passes::SlotSet& given,
-                           bool keep_zeros = false);
+  const Forward& forward(const SlotSet& wanted);
+  const Forward& inference() { return forward(SlotSet(signature_.size())); }
+  // Saves what forward() does, and gives no output.
+  const Pass& recomputation(const SlotSet& wanted);
+  const Backward& backward(const SlotSet& wanted, const SlotSet& given, bool keep_zeros = false);
 
-  // How many recordings of this graph by a type of cell have agreed. See trust.h.
-  std::atomic<int64_t>& agreements(const std::type_info& cell);
+  // How many recordings of this graph by one author have agreed. See trust.h.
+  std::atomic<int64_t>& agreements(const std::type_info& author);
   // An estimate of its memory, with the passes so far.
   size_t bytes() const { return bytes_; }
 
@@ -51,15 +56,15 @@ class CompiledStep {
 
   ir::Graph recorded_;
   ir::Graph optimized_;
-  ir::Slots slots_;
-  int64_t output_width_;
+  ir::Signature signature_;
 
   std::atomic<size_t> bytes_ = 0;
 
   std::mutex mutex_;
   std::map<std::type_index, std::atomic<int64_t>> agreements_;
-  std::map<passes::SlotSet, std::unique_ptr<Forward>> forwards_;
-  std::map<std::tuple<passes::SlotSet, passes::SlotSet, bool>, std::unique_ptr<Backward>> backwards_;
+  std::map<SlotSet, std::unique_ptr<Forward>> forwards_;
+  std::map<SlotSet, std::unique_ptr<Pass>> recomputations_;
+  std::map<std::tuple<SlotSet, SlotSet, bool>, std::unique_ptr<Backward>> backwards_;
 };
 
 }  // namespace tenter::runtime

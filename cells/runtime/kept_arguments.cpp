@@ -17,16 +17,14 @@ void UnreadWeights::expect_unchanged() const {
   }
 }
 
-UnreadWeights protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments) {
+UnreadWeights protect_arguments(const Launch& launch, Tensors& arguments) {
   const CompiledStep::Forward& forward = launch.step->forward(launch.wanted);
-  passes::SlotSet is_weight(launch.wanted.size());
-  for (const ir::Weight& weight : launch.step->recorded().weights)
-    is_weight[weight.blocks[0].slot] = true;
   UnreadWeights unread;
-  for (int slot = launch.step->slots().input(); at::Tensor& argument : arguments) {
-    const bool is_read = forward.read_in_backward[slot];
-    const bool needs_copy = is_read ? !forward.saved_by_loop[slot] : !is_weight[slot];
-    ++slot;
+  for (const int slot : launch.signature().arguments()) {
+    at::Tensor& argument = arguments[slot];
+    const bool is_read = launch.has_segments() || forward.read_in_backward[slot];
+    const bool needs_copy =
+        is_read ? !forward.saved_by_loop[slot] : launch.signature()[slot].role != ir::Role::kWeight;
     const bool is_ours = argument.use_count() == 1;
     if (is_ours && argument.storage().use_count() == 1) continue;
     if (argument.is_inference() || needs_copy) {

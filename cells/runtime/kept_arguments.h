@@ -22,8 +22,9 @@ class UnreadWeights {
   std::vector<std::pair<c10::VariableVersion, uint32_t>> versions_;
 };
 
-// Replaces each by a tensor with its values and history, which set_data() cannot reach. That is a
-// copy, unless the loop would have saved it too or it is one of those weights.
-UnreadWeights protect_arguments(const Launch& launch, std::vector<at::Tensor>& arguments);
+// `arguments` are by slot. Replaces each by a tensor with its values and history, which set_data()
+// cannot reach. That is a copy, unless the loop would have saved it too or it is one of those
+// weights.
+UnreadWeights protect_arguments(const Launch& launch, Tensors& arguments);
 
 }  // namespace tenter::runtime

@@ -1,7 +1,8 @@
-// Runs a compiled step on tensors, outside autograd.
+// Runs a compiled step on tensors, outside autograd. Each list of tensors here is by slot.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <ATen/OpMathType.h>
+#include <tenter/scan.h>
 
 #include <algorithm>
 #include <optional>
@@ -16,39 +17,43 @@ namespace tenter::runtime {
 struct Launch {
   std::shared_ptr<CompiledStep> step;
   std::vector<double> scalars;
-  passes::SlotSet wanted;
-  std::vector<at::ScalarType> result_dtypes;
+  SlotSet wanted;
+  at::ScalarType dtype{};              // Of the products.
+  std::vector<at::ScalarType> dtypes;  // Of each port.
   std::optional<cuda::Target> gpu;
-  // As in detail::Sequence.
+  // As in record::Sequence.
+  int64_t steps = 0;
+  int64_t batch = 0;
+  at::Device device = at::kCPU;
   at::Tensor lengths;
   bool reverse = false;
   bool rows_end_apart = false;
+  // Training saves the state every so many steps, and recomputes between. 0 saves at each step.
+  int64_t segment_steps = 0;
   bool must_fuse = false;  // Fusion::kRequired
   at::Float32Op tf32_setting = at::Float32Op::MATMUL;
 
+  const ir::Signature& signature() const { return step->signature(); }
+  at::ScalarType real_dtype() const { return at::toOpMathType(dtype); }
   bool trains() const { return std::ranges::find(wanted, true) != wanted.end(); }
-  // Whether result number `slot` requires a gradient, in a call of so many steps.
-  bool is_differentiable(int slot, int64_t steps) const;
+  bool has_segments() const { return segment_steps > 0 && segment_steps < steps; }
+  // Whether a result requires a gradient.
+  bool is_differentiable(int slot) const;
+  // The passes that the call is likely to run: forward, and if it trains, backward from all
+  // results.
+  std::vector<const Pass*> likely_passes() const;
 };
 
 struct ForwardPass {
-  std::vector<at::Tensor> results;
-  std::vector<at::Tensor> saved;
+  Tensors results;
+  Tensors saved;  // In an order that only launch_backward() needs to know.
 };
 
-// The passes that a call is likely to run on a GPU: forward, and if it trains, backward from all
-// results. Throws cuda::TooLarge.
-std::vector<cuda::Executable*> likely_gpu_passes(const Launch& launch);
-
-// Compiles and checks those, for `arguments` as below. Noise may still be undefined. This and the
-// next two throw cuda::Unavailable.
-void prepare_gpu(const Launch& launch, at::TensorList arguments);
-
-// `arguments` are the input, the state and the captured tensors.
-ForwardPass launch_forward(const Launch& launch, at::TensorList arguments);
+// On a GPU, these two throw cuda::Unavailable. This one throws as throw_faults() does.
+ForwardPass launch_forward(const Launch& launch, const Tensors& arguments);
 
 // A gradient for each argument from one for each result. Any of them may be undefined.
-std::vector<at::Tensor> launch_backward(const Launch& launch, at::TensorList arguments,
-                                        at::TensorList saved, at::TensorList gradients);
+Tensors launch_backward(const Launch& launch, const Tensors& arguments, at::TensorList saved,
+                        const Tensors& gradients);
 
 }  // namespace tenter::runtime

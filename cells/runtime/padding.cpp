@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-namespace tenter::detail {
+namespace tenter::runtime {
 
 at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps) {
   return at::arange(steps, lengths.options()).view({steps, 1, 1}).lt(lengths.view({1, -1, 1}));
@@ -25,4 +25,4 @@ at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths) {
   return in_rows(lengths.gt(0), rows, in_rows(most.gt(0), donor, donor.new_zeros({})));
 }
 
-}  // namespace tenter::detail
+}  // namespace tenter::runtime

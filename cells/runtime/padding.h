@@ -3,7 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
-namespace tenter::detail {
+namespace tenter::runtime {
 
 // [steps, batch, 1], bool: false in the padding.
 at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps);
@@ -15,4 +15,4 @@ at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::T
 // empty. No gradient flows back from there.
 at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths);
 
-}  // namespace tenter::detail
+}  // namespace tenter::runtime

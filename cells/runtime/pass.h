@@ -1,7 +1,6 @@
 // A forward or backward graph, and its programs. Each is built on first use, by any thread.
 #pragma once
 
-#include <array>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -14,8 +13,10 @@ namespace tenter::runtime {
 
 class Pass {
  public:
-  Pass(ir::Graph graph, const ir::Slots& slots)
-      : graph_(std::move(graph)), valid_slot_(slots.valid()) {}
+  Pass(ir::Graph graph, const ir::Signature& signature)
+      : graph_(std::move(graph)), valid_slot_(signature.valid()) {}
+
+  const ir::Graph& graph() const { return graph_; }
 
   const cpu::Program& on_cpu() const {
     const std::scoped_lock lock(mutex_);

@@ -1,12 +1,12 @@
 #include "cells/runtime/replay.h"
 
 #include <ATen/ATen.h>
-#include <ATen/OpMathType.h>
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/custom_function.h>
 
-#include "cells/runtime/absent_gradients.h"
 #include "cells/cuda/multiply.h"
 #include "cells/ir/evaluate.h"
+#include "cells/runtime/absent_gradients.h"
 #include "cells/runtime/padding.h"
 #include "cells/runtime/stepping.h"
 
@@ -16,118 +16,169 @@ namespace {
 using ir::Node;
 using ir::Op;
 
-// `slots` holds this step's input and state.
-at::Tensor evaluate(const Node& node, const Launch& launch, const std::vector<at::Tensor>& slots,
-                    const std::vector<at::Tensor>& values, int64_t step) {
-  const at::Tensor& x = slots[launch.step->slots().input()];
-  const auto input = [&](size_t i) {
-    return i < node.inputs.size() ? values[node.inputs[i]] : at::Tensor();
-  };
-  const auto for_each_row = [&](const at::Tensor& value) {
-    return value.expand({x.size(0), node.width});
-  };
+// What all steps share. A custom backward needs it again after the replay has returned.
+struct Shared : torch::CustomClassHolder {
+  Shared(Launch launch, Tensors arguments)
+      : launch(std::move(launch)), arguments(std::move(arguments)) {}
+  Launch launch;
+  Tensors arguments;
+};
+
+using ReadSlot = absl::FunctionRef<at::Tensor(int)>;
+// Returns what the sinks get, by their index.
+std::map<int, at::Tensor> run_graph(const ir::Graph& graph,
+                                    const c10::intrusive_ptr<Shared>& shared, ReadSlot read);
+
+// NOLINTBEGIN(misc-no-recursion): a custom backward has no custom nodes.
+struct CustomNode : torch::autograd::Function<CustomNode> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, at::TensorList inputs,
+                            const c10::intrusive_ptr<Shared>& shared, int64_t number) {
+    Tensors saved = inputs.vec();
+    saved.push_back(inputs[0].clone());
+    context->save_for_backward(saved);
+    context->saved_data["shared"] = c10::IValue::make_capsule(shared);
+    context->saved_data["number"] = number;
+    return saved.back();
+  }
+
+  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& gradients) {
+    const auto shared =
+        c10::static_intrusive_pointer_cast<Shared>(context->saved_data["shared"].toCapsule());
+    const Tensors saved = context->get_saved_variables();
+    const auto read = [&](int index) {
+      if (index == ir::CustomBackward::kGradient) return gradients[0];
+      return index == ir::CustomBackward::kResult ? saved.back() : saved[index];
+    };
+    const ir::Graph& graph =
+        shared->launch.step->recorded().backwards[context->saved_data["number"].toInt()].graph;
+    Tensors found(saved.size() + 1);  // For the inputs, and the two other arguments.
+    for (const auto& [input, gradient] : run_graph(graph, shared, read)) found[input] = gradient;
+    return found;
+  }
+};
+
+at::Tensor value_of(const ir::Graph& graph, const Node& node, const Tensors& inputs,
+                    const c10::intrusive_ptr<Shared>& shared, ReadSlot read) {
+  const Launch& launch = shared->launch;
+  const auto options = at::device(launch.device).dtype(launch.real_dtype());
   switch (node.op) {
     case Op::kInput:
-      if (node.index == launch.step->slots().input()) return x;
-      // Without steps there is one call, on zeros.
-      return slots[node.index].size(0) == 0 ? slots[node.index].sum(0) : slots[node.index][step];
-    case Op::kConstant:
-      return launch.lengths.defined() ? detail::fill_empty_rows(slots[node.index], launch.lengths)
-                                      : slots[node.index];
     case Op::kState:
+      return read(node.index);
+    case Op::kConstant:
     case Op::kVector:
-      return for_each_row(slots[node.index]);
+      return shared->arguments[node.index];
     case Op::kScalar:
-      return for_each_row(at::scalar_tensor(launch.scalars[node.index], x.options()));
+      return at::scalar_tensor(launch.scalars[node.index], options);
     case Op::kLiteral:
-      return for_each_row(at::scalar_tensor(node.literal, x.options()));
-    case Op::kProduct:
-      return cuda::mm_with_setting_of(
-          launch.tf32_setting, input(0),
-          slots[launch.step->recorded().weights[node.index].blocks[0].slot]);
-    case Op::kSlice:
-      return input(0).narrow(1, node.index, node.width);
-    case Op::kDetach:
-      return input(0).detach();
-    case Op::kCat: {
-      std::vector<at::Tensor> pieces;
-      for (const ir::NodeId piece : node.inputs) pieces.push_back(values[piece]);
-      return at::cat(pieces, 1);
+      return at::scalar_tensor(node.literal, options);
+    case Op::kIota:
+      return at::arange(node.width, options);
+    case Op::kProduct: {
+      const ir::Weight& weight = graph.weights[node.index];
+      at::Tensor matrix = shared->arguments[weight.blocks[0].slot];
+      if (matrix.size(0) > weight.rows)
+        matrix = matrix.narrow(0, weight.blocks[0].first_row, weight.rows);
+      return cuda::mm_with_setting_of(launch.tf32_setting, inputs[0], matrix);
     }
-    case Op::kBroadcast:
-      return for_each_row(input(0));
-    case Op::kRowSum:
-      return input(0).sum(1, /*keepdim=*/true);
+    case Op::kCustom:
+      return CustomNode::apply(at::TensorList(inputs), shared, int64_t{node.index});
     default:
-      return apply_elementwise(node.op, input(0), input(1), input(2));
+      return ir::evaluate(node, inputs);
   }
 }
 
-std::vector<at::Tensor> replay_forward(const Launch& launch, at::TensorList arguments) {
-  const ir::Graph& graph = launch.step->recorded();
-  const ir::Slots& layout = launch.step->slots();
-  std::vector<at::Tensor> slots(layout.results());
-  slots.insert(slots.end(), arguments.begin(), arguments.end());
-  std::vector<at::Tensor> values(graph.size());
-  const auto step = [&](const at::Tensor& x, const State& state, int64_t index) {
-    const detail::StepHistory history;
-    slots[layout.input()] = x;
-    std::ranges::copy(state, slots.begin() + layout.first_state(0));
-    for (ir::NodeId id = 0; id < graph.size(); ++id) {
-      if (is_sink(graph[id].op)) {
-        slots[graph[id].index] = values[graph[id].inputs[0]];
-      } else {
-        values[id] = evaluate(graph[id], launch, slots, values, index);
-      }
+std::map<int, at::Tensor> run_graph(const ir::Graph& graph,
+                                    const c10::intrusive_ptr<Shared>& shared, ReadSlot read) {
+  std::map<int, at::Tensor> sunk;
+  Tensors values;
+  for (const Node& node : graph.nodes) {
+    Tensors inputs;
+    for (const ir::NodeId input : node.inputs) inputs.push_back(values[input]);
+    at::Tensor& value = values.emplace_back();
+    if (is_sink(node.op)) {
+      sunk[node.index] = inputs[0];
+    } else {
+      value = value_of(graph, node, inputs, shared, read);
+      if (value.dim() < 2) value = value.expand({shared->launch.batch, node.width});
     }
-    Step next{slots[0], State(std::vector(slots.begin() + 1, slots.begin() + layout.results()))};
+  }
+  return sunk;
+}
+// NOLINTEND(misc-no-recursion)
+
+// Returns the results, by slot.
+Tensors replay_forward(const Launch& launch, Tensors arguments) {
+  const ir::Signature& signature = launch.signature();
+  const std::vector<int> inputs = signature.slots(ir::Role::kInput);
+  const std::vector<int> outputs = signature.slots(ir::Role::kOutput);
+  const std::vector<ir::StateSlots> states = signature.states();
+  record::Sequence sequence{.steps = launch.steps,
+                            .batch = launch.batch,
+                            .device = launch.device,
+                            .lengths = launch.lengths,
+                            .reverse = launch.reverse};
+  for (const int slot : inputs) sequence.inputs.push_back(arguments[slot]);
+  for (const auto [first, last] : states) sequence.state.push_back(arguments[first]);
+  for (const int slot : signature.slots(ir::Role::kConstant)) {
+    if (launch.lengths.defined())
+      arguments[slot] = fill_empty_rows(arguments[slot], launch.lengths);
+  }
+  const auto shared = c10::make_intrusive<Shared>(launch, std::move(arguments));
+
+  Tensors slots(signature.size());
+  const auto step = [&](const Tensors& state, const Tensors& x, int64_t /*index*/) {
+    const StepHistory history;
+    for (size_t i = 0; i < inputs.size(); ++i) slots[inputs[i]] = x[i];
+    for (size_t i = 0; i < states.size(); ++i) slots[states[i].first] = state[i];
+    const auto sunk =
+        run_graph(launch.step->recorded(), shared, [&](int slot) { return slots[slot]; });
+    Scanned next;
+    for (const int slot : outputs) next.outputs.push_back(sunk.at(slot));
+    for (const auto [first, last] : states) next.state.push_back(sunk.at(last));
     // The resets are part of the graph, so step_through() does not know of them.
     if (launch.rows_end_apart && !launch.lengths.defined()) history.keep_zero_gradients_zero(next);
     return next;
   };
-  const auto [output, last] =
-      detail::step_through({.x = arguments[0],
-                            .state = State(arguments.slice(1, layout.states).vec()),
-                            .lengths = launch.lengths,
-                            .reverse = launch.reverse},
-                           step);
-  std::vector<at::Tensor> results{output};
-  results.insert(results.end(), last.begin(), last.end());
+  const Scanned scanned = step_through(sequence, step);
+  Tensors results(signature.size());
+  for (size_t i = 0; i < outputs.size(); ++i) results[outputs[i]] = scanned.outputs[i];
+  for (size_t i = 0; i < states.size(); ++i) results[states[i].last] = scanned.state[i];
   return results;
 }
 
 }  // namespace
 
-std::vector<at::Tensor> replay_backward(const Launch& launch, at::TensorList arguments,
-                                        at::TensorList gradients) {
+Tensors replay_backward(const Launch& launch, const Tensors& arguments, const Tensors& gradients) {
   const bool create_graph = at::GradMode::is_enabled();
   const at::AutoGradMode with_grad(true);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
 
   // Aliases, or the gradient of an argument would include what reaches it through the others.
-  std::vector<at::Tensor> aliases;
-  std::vector<at::Tensor> sources;
-  for (const at::Tensor& argument : arguments) {
-    const at::Tensor alias = argument.view_as(argument);
-    if (argument.requires_grad()) sources.push_back(alias);
-    aliases.push_back(alias.to(at::toOpMathType(alias.scalar_type())));
+  Tensors aliases(arguments.size());
+  Tensors sources;
+  std::vector<int> wanted;
+  for (const int slot : launch.signature().arguments()) {
+    const at::Tensor alias = arguments[slot].view_as(arguments[slot]);
+    aliases[slot] = alias.to(launch.real_dtype());
+    if (!alias.requires_grad()) continue;
+    sources.push_back(alias);
+    wanted.push_back(slot);
   }
-  const std::vector<at::Tensor> results = replay_forward(launch, aliases);
-  std::vector<at::Tensor> roots;
-  std::vector<at::Tensor> seeds;
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (!gradients[i].defined() || !results[i].requires_grad()) continue;
-    roots.push_back(results[i]);
-    seeds.push_back(gradients[i].to(results[i].scalar_type()));
+  const Tensors results = replay_forward(launch, std::move(aliases));
+  Tensors roots;
+  Tensors seeds;
+  for (size_t slot = 0; slot < results.size(); ++slot) {
+    if (!gradients[slot].defined() || !results[slot].requires_grad()) continue;
+    roots.push_back(results[slot]);
+    seeds.push_back(gradients[slot].to(results[slot].scalar_type()));
   }
 
-  std::vector<at::Tensor> outgoing(arguments.size());
+  Tensors outgoing(arguments.size());
   if (roots.empty()) return outgoing;
-  const std::vector<at::Tensor> found = torch::autograd::grad(
-      roots, sources, seeds, /*retain_graph=*/create_graph, create_graph, /*allow_unused=*/true);
-  for (size_t i = 0, next = 0; i < arguments.size(); ++i) {
-    if (arguments[i].requires_grad()) outgoing[i] = found[next++];
-  }
+  const Tensors found = torch::autograd::grad(roots, sources, seeds, /*retain_graph=*/create_graph,
+                                              create_graph, /*allow_unused=*/true);
+  for (size_t i = 0; i < wanted.size(); ++i) outgoing[wanted[i]] = found[i];
   return outgoing;
 }
 

@@ -1,5 +1,5 @@
 // A backward pass that autograd can differentiate again: the recorded graph, step by step through
-// ATen. Calling step() again would not do, because the cell may have changed since.
+// ATen. Calling the step again would not do, because what it reads may have changed since.
 #pragma once
 
 #include "cells/runtime/launch.h"
@@ -7,7 +7,6 @@
 namespace tenter::runtime {
 
 // Takes and gives what launch_backward does.
-std::vector<at::Tensor> replay_backward(const Launch& launch, at::TensorList arguments,
-                                        at::TensorList gradients);
+Tensors replay_backward(const Launch& launch, const Tensors& arguments, const Tensors& gradients);
 
 }  // namespace tenter::runtime

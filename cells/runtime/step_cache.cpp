@@ -4,20 +4,31 @@
 
 #include <algorithm>
 #include <mutex>
+#include <tuple>
 #include <vector>
 
 namespace tenter::runtime {
 namespace {
 
+using Key = std::tuple<ir::Graph, ir::Signature>;
+using KeyView = std::tuple<const ir::Graph&, const ir::Signature&>;
+
+// So that a look-up copies nothing.
+struct KeyHash : absl::Hash<KeyView> {
+  using is_transparent = void;
+};
+
 class StepCache {
  public:
-  std::shared_ptr<CompiledStep> find(const ir::Graph& recorded, const ir::Slots& slots) {
+  std::shared_ptr<CompiledStep> find(const ir::Graph& recorded, const ir::Signature& signature) {
     const std::scoped_lock lock(mutex_);
-    auto found = entries_.find(recorded);
+    auto found = entries_.find(KeyView{recorded, signature});
     if (found == entries_.end()) {
       trim();
-      found =
-          entries_.emplace(recorded, Entry{std::make_shared<CompiledStep>(recorded, slots)}).first;
+      found = entries_
+                  .emplace(Key{recorded, signature},
+                           Entry{std::make_shared<CompiledStep>(recorded, signature)})
+                  .first;
     }
     found->second.last_use = ++clock_;
     return found->second.step;
@@ -33,7 +44,7 @@ class StepCache {
   void trim() {
     size_t total = 0;
     std::vector<std::pair<uint64_t, size_t>> ages;
-    for (const auto& [graph, entry] : entries_) {
+    for (const auto& [key, entry] : entries_) {
       total += ages.emplace_back(entry.last_use, entry.step->bytes()).second;
     }
     if (total <= kStepCacheBytes) return;
@@ -47,16 +58,15 @@ class StepCache {
 
   std::mutex mutex_;
   uint64_t clock_ = 0;
-  // A graph names every slot of its call, so it determines the Slots too.
-  absl::flat_hash_map<ir::Graph, Entry> entries_;
+  absl::flat_hash_map<Key, Entry, KeyHash, std::equal_to<>> entries_;
 };
 
 }  // namespace
 
 std::shared_ptr<CompiledStep> find_compiled_step(const ir::Graph& recorded,
-                                                 const ir::Slots& slots) {
+                                                 const ir::Signature& signature) {
   static auto* const cache = new StepCache;
-  return cache->find(recorded, slots);
+  return cache->find(recorded, signature);
 }
 
 }  // namespace tenter::runtime

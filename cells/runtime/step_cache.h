@@ -12,6 +12,6 @@ inline constexpr size_t kStepCacheBytes = size_t{64} << 20U;
 
 // Compares whole graphs, and not only their hashes.
 std::shared_ptr<CompiledStep> find_compiled_step(const ir::Graph& recorded,
-                                                 const ir::Slots& slots);
+                                                 const ir::Signature& signature);
 
 }  // namespace tenter::runtime

@@ -7,11 +7,13 @@
 #include <mutex>
 
 #include "cells/cuda/target.h"
-#include "cells/layers/built_in.h"
 #include "cells/record/comparison.h"
 
 namespace tenter::runtime {
 namespace {
+
+using OnDraw = decltype(record::RecordOptions::on_draw);
+using RecordAgain = absl::FunctionRef<record::Recording(OnDraw)>;
 
 constexpr const char* kSeedsItself =
     "the step makes or seeds a generator, so its steps do not draw one after the other";
@@ -80,18 +82,23 @@ bool draws_alike(const record::Recording& first, const record::Recording& later)
 
 }  // namespace
 
-std::optional<record::Obstacle> vet_step(const Cell& cell, CompiledStep& step,
-                                         const record::Recording& first, int64_t steps,
-                                         RecordAgain record_again) {
-  if (steps < 2 || detail::is_built_in(cell)) return std::nullopt;
-  std::atomic<int64_t>& agreements = step.agreements(typeid(cell));
+std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
+                                         const record::Sequence& sequence, at::ScalarType dtype,
+                                         CompiledStep& step, const record::Recording& first,
+                                         int64_t steps) {
+  if (steps < 2 || recurrence.author() == nullptr) return std::nullopt;
+  std::atomic<int64_t>& agreements = step.agreements(*recurrence.author());
   const int64_t count = std::min(steps - 1, kAgreementsForTrust - agreements.load());
   if (count <= 0) return std::nullopt;
   // A generator cannot be read during a capture.
   const bool sees_all =
       first.noise.empty() || !cuda::is_capturing(first.noise[0].generator.device());
 
-  const record::Comparison comparison(cell, first);
+  const auto record_again = [&](OnDraw on_draw) {
+    return record::record_step(recurrence, sequence,
+                               {.dtype = dtype, .on_draw = std::move(on_draw)});
+  };
+  const record::Comparison comparison(recurrence, first);
   for (int64_t i = 0; i < count; ++i) {
     record::Recording later;
     bool seeds = false;

@@ -3,23 +3,20 @@
 // would call it, until enough recordings have agreed.
 #pragma once
 
-#include <absl/functional/function_ref.h>
-
-#include "cells/runtime/compiled_step.h"
 #include "cells/record/recording.h"
+#include "cells/runtime/compiled_step.h"
 
 namespace tenter::runtime {
 
 // A step that differs one time in fifty gets through one time in four hundred.
 inline constexpr int64_t kAgreementsForTrust = 300;
 
-using RecordAgain = absl::FunctionRef<record::Recording(const record::OnDraw&)>;
-
-// `first` is this call's recording, which `step` was compiled from. Unless the cell's type is
-// trusted with that graph, compares it with those of up to `steps` - 1 more. Throws if they differ,
-// since what the step has changed cannot be undone.
-std::optional<record::Obstacle> vet_step(const Cell& cell, CompiledStep& step,
-                                         const record::Recording& first, int64_t steps,
-                                         RecordAgain record_again);
+// `first` is this call's recording, which `step` was compiled from, for `dtype`. Unless the step's
+// author is trusted with that graph, compares it with those of up to `steps` - 1 more. Throws if
+// they differ, since what the step has changed cannot be undone.
+std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
+                                         const record::Sequence& sequence, at::ScalarType dtype,
+                                         CompiledStep& step, const record::Recording& first,
+                                         int64_t steps);
 
 }  // namespace tenter::runtime

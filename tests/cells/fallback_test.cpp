@@ -120,25 +120,41 @@ TEST_F(Fallback, OptionsForceItOrForbidIt) {
   EXPECT_TRUE(std::get<0>(rnn(x, state)).equal(std::get<0>(plain_loop(*star, x, state))));
   EXPECT_THAT(warnings.messages, IsEmpty());
 
-  Recurrent strict(cell_around(5, [](const Tensor& z) { return z.sin(); }),
+  Recurrent strict(cell_around(5, [](const Tensor& z) { return z.lgamma(); }),
                    {.fusion = Fusion::kRequired});
-  EXPECT_THAT([&] { strict(x); }, fails_with("kRequired", "aten::sin"));
+  EXPECT_THAT([&] { strict(x); }, fails_with("kRequired", "aten::lgamma"));
 }
 
 TEST_F(Fallback, OperationsWithoutAFusedForm) {
-  check_stepwise([](const Tensor& z) { return z.softmax(1); }, "aten::softmax has no fused form");
+  check_stepwise([](const Tensor& z) { return std::get<0>(z.sort(1)); },
+                 "aten::sort has no fused form");
   check_stepwise([](const Tensor& z) { return z - z.mean(0, true); },
                  "aten::mean has no fused form along the batch");
+  check_stepwise([](const Tensor& z) { return z.softmax(0); },
+                 "aten::softmax has no fused form along the batch");
   check_stepwise([](const Tensor& z) { return z / z.abs().sum(); }, "aten::sum");
-  check_stepwise([](const Tensor& z) { return z.t(); }, "aten::t ");
-  check_stepwise([](const Tensor& z) { return z.mm(z); }, "right operand");
-  check_stepwise([](const Tensor& z) { return torch::eye(5).flip(0).mm(z); }, "right operand");
+  check_stepwise([](const Tensor& z) { return z.t(); }, "across the batch");
+  check_stepwise([](const Tensor& z) { return z.mm(z); }, "across the batch");
+  check_stepwise([](const Tensor& z) { return torch::eye(5).flip(0).mm(z); }, "along the batch");
   check_stepwise([](const Tensor& z) { return z * z.sum(1); }, "broadcast across the batch");
   check_stepwise([](const Tensor& z) { return torch::cat({z.slice(0, 2), z.slice(0, 0, 2)}); },
                  "aten::slice");
-  check_stepwise([](const Tensor& z) { return z.to(torch::kDouble).to(torch::kFloat); },
-                 "dtype Double");
-  check_stepwise([](const Tensor& z) { return z.div(2, "floor") + z; }, "rounding mode");
+  check_stepwise([](const Tensor& z) { return z.roll(1); }, "aten::roll");
+  check_stepwise([](const Tensor& z) { return z.to(torch::kHalf).to(torch::kFloat); },
+                 "dtype Half");
+}
+
+TEST_F(Fallback, ExplainListsAllThatDoesNotFuseUpToAReadOfData) {
+  Recurrent rnn(cell_around(5, [](Tensor z) {
+    z = std::get<0>(z.sort(1)).lgamma().lgamma() - z.mean(0).digamma();
+    return z.i0().sum(1).select(0, 0).item<float>() > 0 ? z.erfinv() : z;
+  }));
+  const std::string reason = rnn->explain(x).reason;
+  EXPECT_THAT(reason,
+              ::testing::StartsWith("aten::sort has no fused form; aten::lgamma has no fused form; "
+                                    "aten::mean has no fused form along the batch axis; "
+                                    "aten::digamma has no fused form; aten::i0 has no fused form"));
+  EXPECT_THAT(reason, ::testing::Not(HasSubstr("erfinv")));
 }
 
 TEST_F(Fallback, AStepThatReadsItsData) {
@@ -151,31 +167,6 @@ TEST_F(Fallback, AStepThatReadsItsData) {
         return std::async(std::launch::async, [&] { return z.detach().relu(); }).get() + z;
       },
       "threw on tensors without data");
-}
-
-struct Reverse : torch::autograd::Function<Reverse> {
-  static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& z, bool copies) {
-    context->save_for_backward({z});
-    return copies ? z * 1 : z;
-  }
-  static std::vector<Tensor> backward(torch::autograd::AutogradContext* /*context*/,
-                                      const std::vector<Tensor>& gradients) {
-    return {-gradients[0].clamp(-0.1, 0.1), Tensor()};
-  }
-};
-
-TEST_F(Fallback, ACustomAutogradFunction) {
-  const Tensor weight = torch::randn({5}, torch::requires_grad());
-  for (const bool copies : {true, false}) {
-    check_stepwise([&](const Tensor& z) { return Reverse::apply(z, copies); },
-                   "autograd::Function");
-    check_stepwise([&](const Tensor& z) { return z * Reverse::apply(weight, copies); },
-                   "autograd::Function");
-  }
-  const torch::NoGradGuard no_grad;
-  EXPECT_TRUE(Recurrent(cell_around(5, [](const Tensor& z) { return Reverse::apply(z, true); }))
-                  ->explain(x)
-                  .fused);
 }
 
 TEST_F(Fallback, AGradientHookOnATensor) {
@@ -195,12 +186,8 @@ TEST_F(Fallback, WritesThatAutogradDoesNotSee) {
   check_stepwise([](const Tensor& z) { return z.set_data(z.detach().relu()), z; }, "set_data");
   check_stepwise(
       [](const Tensor& z) {
-        Tensor scale;
-        {
-          const torch::NoGradGuard no_grad;
-          scale = z.abs();
-        }
-        return z * scale;
+        const torch::NoGradGuard no_grad;
+        return z.clamp_(-0.5, 0.5);
       },
       "NoGradGuard");
 }
@@ -228,7 +215,7 @@ TEST_F(Fallback, BuffersAreUpdatedOncePerStep) {
 
 TEST_F(Fallback, RandomStepsDrawWhatThePlainLoopDraws) {
   const std::vector<std::function<Tensor(Tensor)>> random_steps{
-      [](const Tensor& z) { return z * torch::randint_like(z, 3); },
+      [](const Tensor& z) { return z * torch::poisson(z.detach().abs()); },
       [](const Tensor& z) { return z + torch::randn({1, 5}); }};
   for (const auto& f : random_steps) {
     Recurrent rnn(cell_around(5, f));

@@ -81,7 +81,7 @@ TEST(Memory, APackedSequenceOfUnevenRowsTakesLittleMoreThanInTheStockLayer) {
     EXPECT_TRUE(is_close(results[i], results[i % 2])) << i;
 }
 
-TEST(Memory, TheCacheOfPlansIsBoundedInBytes) {
+TEST(Memory, TheCacheOfCompiledStepsIsBoundedInBytes) {
   const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const size_t before = in_use();
   for (int length = 4000; length < 4030; ++length) {

@@ -20,28 +20,41 @@
 #include <tenter/module.h>
 #include <tenter/state.h>
 
+#include <concepts>
 #include <cstdint>
 #include <vector>
 
 namespace tenter {
 
+// The shape of each state tensor, without the batch.
+using StateShapes = std::vector<std::vector<int64_t>>;
+
 class Cell : public Module<Step(const at::Tensor&, const State&)> {
  public:
-  explicit Cell(std::vector<int64_t> state_widths);
+  explicit Cell(const std::vector<int64_t>& state_widths);
   // Without this, Cell({8}) could also mean eight widths.
   explicit Cell(std::initializer_list<int64_t> state_widths) : Cell(std::vector(state_widths)) {}
+  // Cell(StateShapes{{heads, keys, values}, {heads, keys}}). A template, so that no braces mean it.
+  template <std::same_as<StateShapes> Shapes>
+  explicit Cell(Shapes state_shapes) : Cell(std::move(state_shapes), Shaped()) {}
 
+  const StateShapes& state_shapes() const { return state_shapes_; }
+  // How many numbers each state tensor has for one row of the batch.
   const std::vector<int64_t>& state_widths() const { return state_widths_; }
 
   State zero_state(int64_t batch, const at::TensorOptions& options) const;
 
  protected:
-  // x is [batch, features]. The next state has the shapes of `state`.
+  // x is [batch, features], or has more axes. The next state has the shapes of `state`.
   virtual Step step(const at::Tensor& x, const State& state) = 0;
 
  private:
+  struct Shaped {};
+  Cell(StateShapes state_shapes, Shaped /*tag*/);
+
   Step compute(const at::Tensor& x, const State& state) final;
 
+  StateShapes state_shapes_;
   std::vector<int64_t> state_widths_;
 };
 

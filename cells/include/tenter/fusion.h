@@ -22,8 +22,8 @@ struct Plan {
   // Why not: all that does not fuse, up to the first hook or read of data. Empty if fused.
   std::string reason;
   std::optional<Schedule> schedule;  // If fused on a GPU.
-  // If fused: the recorded step, and the code of each pass. They are for reading, and their form may
-  // change in any release.
+  // If fused: the recorded step, and the code of each pass. They are for reading, and their form
+  // may change in any release.
   std::string graph;
   std::string code;
 };

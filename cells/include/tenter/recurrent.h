@@ -12,14 +12,13 @@
 
 #include <tenter/cell.h>
 #include <tenter/detail/sequence_holder.h>
-#include <tenter/schedule.h>
+#include <tenter/fusion.h>
 #include <tenter/stream.h>
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_value.h>
 
 #include <atomic>
 #include <concepts>
-#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
@@ -28,7 +27,6 @@
 namespace tenter {
 namespace detail {
 class Layers;
-struct Sequence;
 
 // The last place that knows the cell's own type.
 template <std::derived_from<Cell> CellImpl>
@@ -45,15 +43,6 @@ std::shared_ptr<Cell> share_cell(const torch::nn::ModuleHolder<CellImpl>& cell) 
 }
 
 }  // namespace detail
-namespace fused {
-struct CallPlan;
-}  // namespace fused
-
-enum class Fusion : uint8_t {
-  kAuto,      // Fuse if possible. Warn once if something other than a hook prevents it.
-  kOff,       // Always run stepwise. The step may then have side effects.
-  kRequired,  // Throw rather than run stepwise, even for a hook.
-};
 
 struct RecurrentOptions {
   Fusion fusion = Fusion::kAuto;
@@ -63,15 +52,11 @@ struct RecurrentOptions {
   bool batch_first = false;
   // From the last step to the first. Each output stays at its input's step.
   bool reverse = false;
+  // Training saves the state only every so many steps, and backward computes the steps between
+  // again. That bounds its memory, for one more forward pass. With 0, only a large state is treated
+  // so.
+  int32_t segment_steps = 0;
 };
-
-struct Plan {
-  bool fused = false;
-  std::string reason;                // Why not. Empty if fused.
-  std::optional<Schedule> schedule;  // If fused on a GPU.
-};
-
-std::ostream& operator<<(std::ostream& stream, const Plan& plan);
 
 class RecurrentImpl final : public Hookable {
  public:
@@ -115,7 +100,6 @@ class RecurrentImpl final : public Hookable {
 
   Preview preview(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
-  runtime::CallPlan plan(const detail::Sequence& sequence);
   std::shared_ptr<Hookable> rebuild() const override;
   void check_may_drop_child(const std::string& name) const override;
   std::string_view option_bytes() const override {

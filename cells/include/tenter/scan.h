@@ -7,10 +7,10 @@
 //       },
 //       {m0}, {k, v, q});
 //
-// Both ways give the values and gradients of a plain loop, to rounding. The step may capture weights
-// and [batch, ...] tensors, and call modules. If one of those has a hook, the call runs stepwise.
-// A fused call runs the step only to record it, on tensors that hold no data, so the step must do the
-// same each time and keep none of them. Any number of threads may call it.
+// Both ways give the values and gradients of a plain loop, to rounding. The step may capture
+// weights and [batch, ...] tensors, and call modules. If one of those has a hook, the call runs
+// stepwise. A fused call runs the step only to record it, on tensors that hold no data, so the step
+// must do the same each time and keep none of them. Any number of threads may call it.
 #pragma once
 
 #include <ATen/core/Tensor.h>

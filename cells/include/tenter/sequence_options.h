@@ -14,10 +14,13 @@ struct SequenceOptions {
   // direction. The padding may hold anything, and its output and gradient are 0.
   at::Tensor lengths;
   // [steps, batch], or [batch, steps] with batch_first. Where it is not 0, a new episode starts at
-  // that step, from a zero state. No value or gradient passes between episodes.
+  // that step, from a zero state or `reset_to`. No value or gradient passes between episodes.
   at::Tensor resets;
   // Each [batch, ...]. The step reads them as state.constant(i), and they get gradients.
   std::vector<at::Tensor> constants;
+  // The state that an episode starts from, if not zeros. Each tensor broadcasts to its state's
+  // shape, and gets a gradient.
+  std::vector<at::Tensor> reset_to;
 };
 
 // For a step and the forward hooks inside it, which always see the whole batch: [batch], true for
@@ -30,6 +33,7 @@ struct Flatten<SequenceOptions> {
     if (options.lengths.defined()) on_tensor(options.lengths);
     if (options.resets.defined()) on_tensor(options.resets);
     for_each_tensor(options.constants, on_tensor);
+    for_each_tensor(options.reset_to, on_tensor);
   }
 };
 

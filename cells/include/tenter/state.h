@@ -9,7 +9,7 @@
 
 namespace tenter {
 
-// One [batch, width] tensor for each width that the cell declares.
+// One [batch, ...] tensor for each width or shape that the cell declares.
 class State {
  public:
   State() = default;

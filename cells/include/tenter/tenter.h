@@ -17,6 +17,7 @@
 #include <tenter/parametrize.h>
 #include <tenter/recurrent.h>
 #include <tenter/rnn.h>
+#include <tenter/scan.h>
 #include <tenter/seal.h>
 #include <tenter/stacked.h>
 #include <tenter/state_dict.h>

@@ -1,16 +1,18 @@
-// What the planner leaves inside the loop and saves for backward.
+// What the passes leave inside the loop and save for backward.
 #include <torch/torch.h>
 
-#include "cells/runtime/step_cache.h"
+#include "cells/layers/checks.h"
+#include "cells/layers/recurrences.h"
 #include "cells/record/recording.h"
+#include "cells/runtime/step_cache.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
 
 namespace tenter::testing {
 namespace {
 
-using runtime::CompiledStep;
 using passes::Phase;
+using runtime::CompiledStep;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
@@ -23,13 +25,15 @@ std::shared_ptr<CompiledStep> compile(const std::shared_ptr<AnyCell>& cell, int6
                                       int64_t batch = 2, int64_t in = kIn) {
   const Recurrent rnn(cell);
   const Tensor x = torch::zeros({steps, batch, in});
+  detail::CellRecurrence recurrence(*cell, {});
   const record::Recording recording =
-      record::record_step(*cell, {x, cell->zero_state(batch, x.options())}, torch::kFloat);
-  return runtime::find_compiled_step(recording.graph, recording.slots);
+      record_step(recurrence, detail::check_sequence(*cell, {}, x, {}, {}).sequence, {});
+  return runtime::find_compiled_step(recording.graph, recording.signature);
 }
 
 passes::SlotSet all_arguments(const CompiledStep& step, bool wanted) {
-  passes::SlotSet slots(step.slots().end_of_arguments(), wanted);
+  passes::SlotSet slots(step.signature().size());
+  for (const int slot : step.signature().arguments()) slots[slot] = wanted;
   return slots;
 }
 
@@ -52,7 +56,7 @@ int saved_width(CompiledStep& step) {
   return width;
 }
 
-TEST(Plan, SplitsAProductOfInputAndState) {
+TEST(Passes, SplitsAProductOfInputAndState) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 4 * kHidden)));
@@ -60,13 +64,13 @@ TEST(Plan, SplitsAProductOfInputAndState) {
   EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
 }
 
-TEST(Plan, MergesProductsWithACommonOperand) {
+TEST(Passes, MergesProductsWithACommonOperand) {
   const auto step = compile(std::make_shared<StarCell>(kIn, kHidden));
   const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 2 * kHidden)));
 }
 
-TEST(Plan, JoinsEachGateWithWhatItMultiplies) {
+TEST(Passes, JoinsEachGateWithWhatItMultiplies) {
   using enum ir::Op;
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
@@ -77,24 +81,24 @@ TEST(Plan, JoinsEachGateWithWhatItMultiplies) {
   EXPECT_THAT(operations, ::testing::UnorderedElementsAre(kTanh, kGate, kGateAdd, kTanh, kGate));
 }
 
-TEST(Plan, BackwardLoopsOnlyOverTheStatesGradient) {
+TEST(Passes, BackwardLoopsOnlyOverTheStatesGradient) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
   const cpu::Program& program =
-      step->backward(all_arguments(*step, true), {true, true, true}).pass.on_cpu();
+      step->backward(all_arguments(*step, true), step->every_result()).pass.on_cpu();
   EXPECT_THAT(products(program, Phase::kBefore), IsEmpty());
   EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(4 * kHidden, kHidden)));
   EXPECT_THAT(products(program, Phase::kAfter), ElementsAre(Pair(4 * kHidden, kIn)));
   EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
 }
 
-TEST(Plan, InferenceSavesNothingAndTrainingLittle) {
+TEST(Passes, InferenceSavesNothingAndTrainingLittle) {
   const auto gru = compile(std::make_shared<GruCell>(kIn, kHidden));
   EXPECT_THAT(gru->forward(all_arguments(*gru, false)).saved, IsEmpty());
   EXPECT_EQ(saved_width(*gru), 5 * kHidden);
   EXPECT_EQ(saved_width(*compile(std::make_shared<StarCell>(1, kHidden), 3, 2, 1)), 2 * kHidden);
 }
 
-TEST(Plan, DependsOnNeitherLengthNorBatchNorScalars) {
+TEST(Passes, DependsOnNeitherLengthNorBatchNorScalars) {
   const auto scaled_by = [](double factor) {
     return cell_around(kIn, [=](const Tensor& z) { return z.pow(factor) * factor; });
   };

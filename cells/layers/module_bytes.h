@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace tenter::record {
+namespace tenter::detail {
 
 // A copy of the members of a module and of those under it, to see whether a step changes any.
 // Modules of unknown size (see detail/module_size.h) are left out.
@@ -31,4 +31,4 @@ class ModuleBytes {
   std::string copy_;
 };
 
-}  // namespace tenter::record
+}  // namespace tenter::detail

@@ -1,10 +1,10 @@
-#include "cells/record/module_bytes.h"
+#include "cells/layers/module_bytes.h"
 
 #include <tenter/hookable.h>
 
 #include "hooks/member_bytes.h"
 
-namespace tenter::record {
+namespace tenter::detail {
 
 ModuleBytes::ModuleBytes(const torch::nn::Module& root)
     : descendants_(root.modules(/*include_self=*/false)) {
@@ -17,7 +17,7 @@ ModuleBytes::ModuleBytes(const torch::nn::Module& root)
 }
 
 void ModuleBytes::watch(const torch::nn::Module& module) {
-  for (const std::string_view bytes : detail::member_bytes(module)) {
+  for (const std::string_view bytes : member_bytes(module)) {
     regions_.push_back({&module, bytes});
     copy_ += bytes;
   }
@@ -32,4 +32,4 @@ const torch::nn::Module* ModuleBytes::first_changed() const {
   return nullptr;
 }
 
-}  // namespace tenter::record
+}  // namespace tenter::detail

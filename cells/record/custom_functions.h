@@ -1,0 +1,66 @@
+// Custom autograd::Functions in a step. Their forward is recorded like any other work, without
+// gradients. Autograd then hangs a node on the results, whose backward is recorded in turn, on
+// symbolic gradients. So it need not be linear.
+#pragma once
+
+#include <ATen/SequenceNumber.h>
+#include <ATen/core/Tensor.h>
+#include <torch/csrc/autograd/edge.h>
+
+#include <map>
+#include <vector>
+
+#include "cells/ir/builder.h"
+
+namespace tenter::record {
+
+class Tracer;
+
+class CustomFunctions {
+ public:
+  static constexpr const char* kWritesWhatItSaved =
+      "the step writes in place to a tensor that a custom autograd::Function has saved or passed "
+      "on";
+
+  explicit CustomFunctions(Tracer& tracer) : tracer_(tracer) {}
+
+  // Call when an operator runs with the grad mode paused.
+  void note_pause() { has_paused_ = may_be_new_ = true; }
+  // Whether a function may have returned since join_graph().
+  bool may_be_new() const { return may_be_new_; }
+  // Gives the results of those that have their gradients. Call before one is read or anything
+  // written.
+  void join_graph();
+
+  // A function on weights alone has run for real, once, and its backward will get the sum of all
+  // steps' gradients. Refuses unless that is the same.
+  void check_those_on_weights();
+
+  // Whether a backward is being recorded, and has not made this storage itself.
+  bool is_in_backward_of(int storage) const { return storage < storages_before_backward_; }
+  // Drops its hold on tensors.
+  void forget() { results_.clear(); }
+
+ private:
+  using NodePointer = decltype(torch::autograd::Edge::function);
+
+  // One result of a function that has joined the graph, or is joining it.
+  struct Result {
+    NodePointer node;
+    at::Tensor symbol;
+  };
+
+  void join(const NodePointer& node, const std::vector<at::Tensor>& results);
+  at::Tensor argument_behind(const torch::autograd::Edge& edge);
+
+  Tracer& tracer_;
+  uint64_t first_node_ = at::sequence_number::peek();
+  bool has_paused_ = false;
+  bool may_be_new_ = false;
+  int storages_before_backward_ = 0;
+  int placeholders_ = 0;
+  // By the node's sequence number, and the result's own.
+  std::map<std::pair<uint64_t, uint32_t>, Result> results_;
+};
+
+}  // namespace tenter::record

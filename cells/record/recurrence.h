@@ -1,0 +1,40 @@
+// A step, and what only its owner knows of it: the modules that it calls, and what it may change.
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <tenter/scan.h>
+
+#include <optional>
+#include <string>
+#include <typeinfo>
+
+namespace tenter::record {
+
+// Why a step has to run stepwise.
+struct Obstacle {
+  std::string reason;
+  bool expected = false;  // The user asked for it, by a hook or an option.
+};
+
+inline constexpr const char* kSideEffectRemedy =
+    " A fused sequence does not call its step at each step. Carry such values in the state, read "
+    "them with a hook, or set {.fusion = tenter::Fusion::kOff}.";
+
+class Recurrence {
+ public:
+  virtual ~Recurrence() = default;
+
+  virtual Scanned step(const Tensors& state, const Tensors& x) = 0;
+  // For messages.
+  virtual std::string name() const = 0;
+  // The type whose code the step is. Null if that is known to do the same at each call.
+  virtual const std::type_info* author() const = 0;
+
+  // What keeps it from being recorded now, if that is known without a try.
+  virtual std::optional<Obstacle> obstacle() const { return std::nullopt; }
+  // Calls `record`, which calls step() on symbols. Calls `stop`, which throws, before any hook
+  // would run. Throws if the step turns out to have side effects.
+  virtual void watch(absl::FunctionRef<void()> record, absl::FunctionRef<void(Obstacle)> stop) = 0;
+};
+
+}  // namespace tenter::record

@@ -1,0 +1,153 @@
+#include <ATen/ops/zeros_like.h>
+
+#include "cells/runtime/launch.h"
+#include "cells/runtime/segments.h"
+#include "cells/runtime/window.h"
+
+namespace tenter::runtime {
+namespace {
+
+class BackwardRun {
+ public:
+  BackwardRun(const Launch& launch, const Tensors& arguments, Tensors gradients)
+      : launch_(launch),
+        signature_(launch.signature()),
+        states_(signature_.states()),
+        arguments_(arguments),
+        gradients_(std::move(gradients)) {
+    for (const auto [first, last] : states_) gradients_[first] = gradients_[last];
+  }
+
+  // Goes back through a window whose saved values are in place.
+  void run(Window& window) {
+    const Steps all{0, window.steps().count(), !launch_.reverse};
+    for (int64_t done = 0; done < all.count();) {
+      const SlotSet given = given_results();
+      const auto [backward, steps] = next_stretch(given, all.count() - done);
+      const Steps part = all.part(done, steps);
+      bind_gradients(window, *backward, window.steps().begin + part.begin, steps);
+      window.run(backward->pass, part);
+      done += steps;
+      for (const auto [first, last] : states_) {
+        const bool passes_through =
+            given[last] && launch_.lengths.defined();  // In a row of length 0.
+        if (!backward->arguments[first] && !passes_through) gradients_[first].reset();
+        gradients_[last] = gradients_[first];
+      }
+    }
+  }
+
+  // As a plain loop's probe does, so that gradients are zero and not undefined.
+  void run_without_steps() {
+    SlotSet given = given_results();
+    for (const auto [first, last] : states_) given[last] = false;
+    const SlotSet& reached = backward_of(given).arguments;
+    for (const int slot : signature_.arguments()) {
+      if (!gradients_[slot].defined() && reached[slot])
+        gradients_[slot] = at::zeros_like(arguments_[slot]);
+    }
+  }
+
+  Tensors gradients() && { return std::move(gradients_); }
+
+ private:
+  // A backward pass, and the steps that it serves.
+  struct Stretch {
+    const CompiledStep::Backward* backward;
+    int64_t steps;
+  };
+
+  SlotSet given_results() const {
+    SlotSet given(signature_.size());
+    for (const int slot : signature_.results()) given[slot] = gradients_[slot].defined();
+    return given;
+  }
+
+  const CompiledStep::Backward& backward_of(const SlotSet& given) const {
+    return launch_.step->backward(launch_.wanted, given, launch_.rows_end_apart);
+  }
+
+  SlotSet passed_on(const SlotSet& from, bool keep) const {
+    const SlotSet& arguments = backward_of(from).arguments;
+    SlotSet to = from;
+    for (const auto [first, last] : states_) to[last] = arguments[first] || (keep && from[last]);
+    return to;
+  }
+
+  // The last steps may lack gradients that the earlier ones get through the state. A zero can stand
+  // in for those only if it is merely added to other gradients: else it could meet an infinity, and
+  // make a NaN that a plain loop does not have. Where it cannot, one step runs on its own. With
+  // lengths, any step may be a row's last, and the pass itself keeps such zeros zero.
+  Stretch next_stretch(SlotSet given, int64_t steps_left) const {
+    if (launch_.lengths.defined()) {
+      for (size_t i = 0; i < states_.size(); ++i) given = passed_on(given, true);
+      return {&backward_of(given), steps_left};
+    }
+    const CompiledStep::Backward& last = backward_of(given);
+    if (backward_of(passed_on(given, false)).reached != last.reached) return {&last, 1};
+    return {&backward_of(passed_on(given, true)), steps_left};
+  }
+
+  // For `count` steps from step `begin` of the call.
+  void bind_gradients(Window& window, const CompiledStep::Backward& backward, int64_t begin,
+                      int64_t count) {
+    for (const auto [first, last] : states_) {
+      const at::Tensor& state = arguments_[first];
+      if (!gradients_[last].defined())
+        gradients_[last] = state.new_zeros(state.sizes(), launch_.dtypes[last]);
+      gradients_[first] = allocate(launch_, state.sizes(), state.scalar_type());
+    }
+    for (int slot = 0; slot < signature_.size(); ++slot) {
+      at::Tensor& gradient = gradients_[slot];
+      const bool is_input = signature_[slot].role == ir::Role::kInput;
+      if (!gradient.defined() && backward.arguments[slot]) {
+        gradient = allocate_like(arguments_[slot]);
+        if (!is_input) {
+          gradient.zero_();
+        } else if (count < launch_.steps) {  // In the steps that are behind.
+          (launch_.reverse ? gradient.slice(0, 0, begin) : gradient.slice(0, begin + count))
+              .zero_();
+        }
+      } else if (is_input && gradient.defined() && !backward.arguments[slot]) {
+        gradient.narrow(0, begin, count).zero_();
+      }
+      window.bind(signature_.gradient(slot), gradient);
+    }
+  }
+
+  const Launch& launch_;
+  const ir::Signature& signature_;
+  std::vector<ir::StateSlots> states_;
+  const Tensors& arguments_;
+  Tensors gradients_;
+};
+
+}  // namespace
+
+Tensors launch_backward(const Launch& launch, const Tensors& arguments, at::TensorList saved,
+                        const Tensors& gradients) {
+  BackwardRun backward(launch, arguments, gradients);
+  if (launch.steps == 0) {
+    backward.run_without_steps();
+  } else if (!launch.has_segments()) {
+    Window window(launch, {0, launch.steps}, arguments, saved);
+    backward.run(window);
+  } else {
+    const std::vector<Steps> segments = segments_of(launch);
+    const std::vector<ir::StateSlots> states = launch.signature().states();
+    const Tensors room = allocate_saved(launch, launch.segment_steps);
+    Tensors slots = arguments;
+    for (const auto [first, last] : states)
+      slots[last] = allocate(launch, slots[first].sizes(), launch.dtypes[last]);
+    for (int64_t i = std::ssize(segments) - 1; i >= 0; --i) {
+      Window window(launch, segments[i], slots, room);
+      for (size_t k = 0; k < states.size() && i > 0; ++k)
+        window.bind(states[k].first, saved[k][i - 1]);
+      if (!room.empty()) window.run_forward(launch.step->recomputation(launch.wanted));
+      backward.run(window);
+    }
+  }
+  return std::move(backward).gradients();
+}
+
+}  // namespace tenter::runtime

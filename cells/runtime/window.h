@@ -1,0 +1,36 @@
+// The memory of some steps of a call, or of all, and the passes that run on it.
+#pragma once
+
+#include "cells/loops/slot_tensors.h"
+#include "cells/runtime/launch.h"
+
+namespace tenter::runtime {
+
+// On huge pages, if it is large and on the CPU.
+at::Tensor allocate(const Launch& launch, at::IntArrayRef sizes, at::ScalarType dtype);
+at::Tensor allocate_like(const at::Tensor& tensor);
+// A history for each value that a training pass over so many steps saves.
+Tensors allocate_saved(const Launch& launch, int64_t steps);
+
+class Window {
+ public:
+  // `saved` may have room for more steps.
+  Window(const Launch& launch, Steps steps, const Tensors& arguments, at::TensorList saved = {});
+
+  Steps steps() const { return steps_; }
+  // A tensor that has steps has those of the whole call.
+  void bind(int slot, const at::Tensor& tensor);
+  // `part` counts from the window's first step.
+  void run(const Pass& pass, Steps part);
+  // Over all of it, in the call's direction. It also starts the history of each saved state.
+  void run_forward(const Pass& pass);
+
+ private:
+  const Launch& launch_;
+  Steps steps_;
+  at::Tensor lengths_;
+  Tensors saved_;
+  SlotTensors slots_;
+};
+
+}  // namespace tenter::runtime
