@@ -35,7 +35,9 @@ int64_t trial_batch(const ir::Graph& graph) {
   for (const ir::Node& node : graph.nodes) {
     if (node.level != ir::Level::kUniform && node.op != ir::Op::kView) columns += node.width;
   }
-  return std::clamp<int64_t>(kMaxTrialNumbers / columns, 2, kTrialBatch);
+  // A second row shows that rows stay apart, unless it would take gigabytes.
+  const int64_t fewest = columns > kMaxTrialNumbers ? 1 : 2;
+  return std::clamp(kMaxTrialNumbers / columns, fewest, kTrialBatch);
 }
 
 // One range after the other, as long as some result is mostly NaN.

@@ -8,8 +8,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "cells/record/interception.h"
-#include "cells/record/recording.h"
+#include "cells/loops/plain_tensors.h"
 
 namespace tenter::cuda {
 namespace {
@@ -123,9 +122,8 @@ void multiply(const Target& target, const at::Tensor& result, const at::Tensor& 
 
 bool differs_from_matmul(at::Float32Op op, const at::Tensor& operand) {
   return operand.scalar_type() == at::kFloat && serves(operand.device()) &&
-         allows_tf32(op) != allows_tf32(at::Float32Op::MATMUL) && record::is_plain(operand) &&
-         !at::autocast::is_autocast_enabled(operand.device().type()) &&
-         !record::active_dispatch_mode();
+         allows_tf32(op) != allows_tf32(at::Float32Op::MATMUL) && is_plain(operand) &&
+         !at::autocast::is_autocast_enabled(operand.device().type()) && !active_dispatch_mode();
 }
 
 at::Tensor mm_with_setting_of(at::Float32Op op, const at::Tensor& left, const at::Tensor& right) {

@@ -73,7 +73,9 @@ class Reference {
       add_into(transform(result(block.slot), band),
                outer_sum(all_rows_of(operands[0]), all_rows_of(operands[1]), product_));
     }
-    for (auto& [slot, total] : results_) total = rounded(total, format_of_slot(slot));
+    for (auto& [slot, total] : results_) {
+      if (total.value.dim() < 3) total = rounded(total, format_of_slot(slot));
+    }
     return std::move(results_);
   }
 
@@ -113,9 +115,9 @@ class Reference {
         // Between chunks it passes through its last slot.
         next_states_[sink.inputs[1]] = rounded(in[0], coarser(sink.index));
         break;
-      case Op::kStore:
+      case Op::kStore:  // Rounded here, which spares a copy of all steps.
         add_into(transform(result(sink.index), [&](const at::Tensor& x) { return x[step]; }),
-                 in[0]);
+                 rounded(in[0], format_of_slot(sink.index)));
         break;
       case Op::kAddOverSteps:
         add_into(result(sink.index), rounded(in[0], coarser(sink.index, product_)));

@@ -19,8 +19,8 @@ using loops::NestId;
 // A reduction of a whole row leaves all work on that row to one warp. Wider rows need more threads.
 constexpr int64_t kMaxWarpRow = 16'384;
 // Both can double with each operation, as in x + roll(x, 2^i). Storing a value resets them.
-constexpr size_t kMaxRepeats = 256;
-constexpr size_t kMaxCuts = 32;
+constexpr size_t kMaxRepeats = 256;  // Over all pieces, since each gets code of its own.
+constexpr size_t kMaxCuts = 15;
 
 // A nest that is computed for one column of a later one, and a fingerprint of the loads between the
 // two. Equal fingerprints mean the same column, which a kernel computes once.
@@ -101,7 +101,8 @@ std::vector<bool> choose_stored(const Form& form) {
     const auto meets_cut = [&](const ir::IndexMap& map) {
       return !cuts_within(own_cuts, map).empty();
     };
-    stored[id] = own_cuts.size() > kMaxCuts || count_repeats(own_evaluations) > kMaxRepeats ||
+    const size_t repeats = (own_cuts.size() + 1) * count_repeats(own_evaluations);
+    stored[id] = own_cuts.size() > kMaxCuts || repeats > kMaxRepeats ||
                  std::ranges::any_of(uncut_reads[id], meets_cut);
     if (stored[id]) continue;
     cuts[id] = std::move(own_cuts);

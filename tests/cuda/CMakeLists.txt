@@ -19,9 +19,11 @@ add_library(tenter_twin_tests OBJECT fragments_test.cpp)
 target_link_libraries(tenter_twin_tests PRIVATE tenter_options tenter_emulator GTest::gtest)
 target_include_directories(tenter_twin_tests PRIVATE emulator)
 
-target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp)
+target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp scan_test.cpp
+                                           shaped_steps.cpp)
 target_link_libraries(tenter_tests PRIVATE tenter_emulator tenter_twin_tests)
-target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp users_graph_test.cpp)
+target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp lowering_test.cpp
+                                    users_graph_test.cpp)
 if(NOT TARGET tenter_cuda_driver)
   return()
 endif()
@@ -44,6 +46,7 @@ gtest_discover_tests(tenter_driver_tests ${discovery} TEST_FILTER "CudaDriver.*"
 # The device tests themselves, on the card with the least shared memory.
 set(cache ${CMAKE_CURRENT_BINARY_DIR}/cache)
 add_test(NAME CudaDriver.PassesTheDeviceTestsOnAT4
-         COMMAND tenter_driver_tests --gtest_brief=1 --gtest_filter=*/Gpu_resident:-*RandomCells*)
+         COMMAND tenter_driver_tests --gtest_brief=1
+                 --gtest_filter=*/Gpu_resident:-*RandomCells*:*/ScanKernels.*)
 set_tests_properties(CudaDriver.PassesTheDeviceTestsOnAT4 PROPERTIES
   LABELS cuda ENVIRONMENT "TENTER_STAND_IN_CARD=T4;XDG_CACHE_HOME=${cache}")

@@ -3,6 +3,7 @@
 #include <torch/torch.h>
 
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/shaped_steps.h"
 #include "tests/support/cells.h"
 #include "tests/support/random_cell.h"
 
@@ -48,6 +49,28 @@ TEST(CudaFirstUse, CatchesPlantedFaultsInEachFormat) {
       Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 17), Schedule::kAuto, x);
       EXPECT_EQ(rnn->explain(x).schedule, Schedule::kPerStep);
     }
+  }
+}
+
+TEST(CudaFirstUse, CatchesPlantedFaultsInEachKindOfLoop) {
+  using Make = ScanCase (*)(const at::TensorOptions&);
+  for (const auto& [make, fault] : std::initializer_list<std::pair<Make, PlantedFault>>{
+           {reductions_along_axes, {"for (int r = 0;", "for (int r = 1;"}},
+           {reductions_along_axes, {"total = warp_sum(", "total = ("}},
+           {reductions_along_axes, {"total = larger(total, ", "total = (total, "}},
+           {cumulates_and_cats, {"total = r == 0 ?", "total = r <= 1 ?"}},
+           {lookups_by_index, {"place_of(v", "place_of(-1 + v"}},
+           {lookups_by_index, {"::add(at,", "::write(at,"}},
+           {states_that_only_move, {"= digit(c + 0,", "= digit(c + 1,"}},
+           {math_functions, {"return Round(a);", "return Floor(a);"}},
+       }) {
+    const Emulation emulation;
+    plant(emulation, fault, "");
+    ScanCase scanned = make(torch::kFloat);
+    scanned.options.schedule = Schedule::kPerStep;
+    EXPECT_THAT(explain(scanned.step, scanned.state, scanned.inputs, scanned.options).reason,
+                HasSubstr("failed their first-use check"))
+        << fault.to;
   }
 }
 

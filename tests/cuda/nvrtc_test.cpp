@@ -1,5 +1,4 @@
 // The real compiler on every schedule and format, and the cache of what it makes. Needs no GPU.
-#include <c10/util/tempfile.h>
 #include <torch/torch.h>
 
 #include <fstream>
@@ -8,11 +7,12 @@
 
 #include "cells/cuda/driver/compiler.h"
 #include "cells/cuda/driver/disk_cache.h"
-#include "cells/cuda/source.h"
-#include "cells/runtime/choice.h"
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/shaped_steps.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
+#include "tests/support/recurrences.h"
+#include "tests/support/scratch_folder.h"
 
 namespace tenter::testing {
 namespace {
@@ -24,40 +24,70 @@ constexpr cuda::Properties kT4{75, 40, 64 << 10, true};
 constexpr cuda::Properties kA100{80, 108, 163 << 10, true};
 constexpr cuda::Properties kH100{90, 132, 227 << 10, true};
 
-// Compiles both passes of training, and returns the bytes that their kernels spill.
-template <class AnyCell>
-int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format format,
-                     const cuda::Properties& device) {
-  const auto cell = std::make_shared<AnyCell>(in, hidden);
-  const Recurrent notes_the_cells_size(cell);
-  const Tensor x = torch::zeros({2, 2, in});
-  const runtime::Launch launch =
-      runtime::plan_call(*cell, {x, cell->zero_state(2, x.options())}, {}, at::Float32Op::MATMUL)
-          .launch;
-  runtime::CompiledStep& step = *launch.step;
-  const passes::SlotSet every_result(step.slots().results(), true);
+// A card that compiles what it is given with NVRTC, and runs nothing. It holds any schedule.
+class CompilingCard final : public cuda::Device, cuda::Kernels {
+ public:
+  explicit CompilingCard(const cuda::Properties& properties) : properties_(properties) {
+    properties_.shared_bytes = int64_t{1} << 30U;
+  }
 
-  int spilled = 0;
-  for (const runtime::Pass* pass :
-       {&step.forward(launch.wanted).pass, &step.backward(launch.wanted, every_result).pass}) {
-    const cuda::Program& program = pass->on_gpu(false).program();
-    cuda::Variant variant{schedule, format};
-    for (const cuda::Array& array : program.arrays) {
-      const bool is_wide = array.slot == cuda::Array::kScratch
-                               ? !array.for_product
-                               : array.slot >= step.slots().saved(0);
-      variant.arrays.push_back(is_wide ? real_format(format) : tensor_format(format));
-    }
-    const cuda::Compiled compiled =
-        cuda::compile(generate_source(program, variant, device), device.capability);
+  const cuda::Properties& properties() const override { return properties_; }
+  cuda::Kernels& load(const std::string& source) override {
+    const cuda::Compiled compiled = cuda::compile(source, properties_.capability);
     EXPECT_THAT(compiled.image, ::testing::StartsWith("\177ELF"));
     EXPECT_THAT(compiled.log, ::testing::Not(::testing::HasSubstr("warning")));
     const std::regex spill("(\\d+) bytes spill stores");
     std::sregex_iterator match(compiled.log.begin(), compiled.log.end(), spill);
     EXPECT_NE(match, std::sregex_iterator()) << compiled.log;
     for (; match != std::sregex_iterator(); ++match) spilled += std::stoi((*match)[1]);
+    ++sources;
+    return *this;
   }
-  return spilled;
+  void multiply_in_tf32(const cuda::Gemm&) override { FAIL(); }
+  bool is_capturing() override { return false; }
+  void beside_captures(absl::FunctionRef<void()> work) override { work(); }
+
+  void launch(const std::string&, const cuda::LaunchShape&, std::span<const std::byte>) override {
+    FAIL();
+  }
+  int capacity(const std::string&, const cuda::LaunchShape&) override {
+    return properties_.multiprocessors;
+  }
+  cuda::Fault check(absl::FunctionRef<cuda::Trial()>) override { return std::nullopt; }
+
+  int sources = 0;
+  int spilled = 0;
+
+ private:
+  cuda::Properties properties_;
+};
+
+// Compiles both passes of the training call that `explain` is about, and returns the bytes that
+// their kernels spill.
+int compile_both_passes(Schedule schedule, const cuda::Properties& device,
+                        absl::FunctionRef<Plan()> explain) {
+  const auto card = std::make_shared<CompilingCard>(device);
+  const cuda::StandIn stand_in({.device = card});
+  const Plan plan = explain();
+  EXPECT_EQ(plan.schedule, schedule) << plan;
+  EXPECT_EQ(card->sources, 2);
+  return card->spilled;
+}
+
+template <class AnyCell>
+int compile_training(int64_t in, int64_t hidden, Schedule schedule, Format format,
+                     const cuda::Properties& device) {
+  const AllowTf32 tf32(format == Format::kTf32);
+  const Tensor x = torch::zeros({2, 2, in}, cuda::dtype_of(format));
+  Recurrent rnn = scheduled(std::make_shared<AnyCell>(in, hidden), schedule, x);
+  return compile_both_passes(schedule, device, [&] { return rnn->explain(x); });
+}
+
+int compile_scan(ScanCase scanned, Schedule schedule) {
+  scanned.options.schedule = schedule;
+  return compile_both_passes(schedule, kH100, [&] {
+    return explain(scanned.step, scanned.state, scanned.inputs, scanned.options);
+  });
 }
 
 template <class AnyCell>
@@ -96,6 +126,26 @@ TEST(CudaCompiler, NoSpillsOnTheOtherBenchmarkShapes) {
   EXPECT_EQ(compile_training<LstmCell>(768, 768, Schedule::kGrid, Format::kHalf, kH100), 0);
 }
 
+TEST(CudaCompiler, EachKindOfLoop) {
+  for (const auto make :
+       {reductions_along_axes, cumulates_and_cats, lookups_by_index, states_that_only_move}) {
+    EXPECT_EQ(compile_scan(make(torch::kFloat), Schedule::kResident), 0);
+    EXPECT_EQ(compile_scan(make(torch::kBFloat16), Schedule::kGrid), 0);
+    EXPECT_EQ(compile_scan(make(torch::kDouble), Schedule::kPerStep), 0);
+  }
+  for (const torch::Dtype dtype : {torch::kFloat, torch::kDouble}) {
+    EXPECT_EQ(compile_scan(math_functions(dtype), Schedule::kPerStep), 0);
+  }
+}
+
+TEST(CudaCompiler, MambaAndMlstmWithWideStates) {
+  for (const Schedule schedule : kSchedules) {
+    const ModelSizes sizes{.width = 256, .heads = 4, .inner = 16};
+    EXPECT_EQ(compile_scan(published("Mamba", sizes, torch::kFloat), schedule), 0);
+    EXPECT_EQ(compile_scan(published("MLSTM", sizes, torch::kFloat), schedule), 0);
+  }
+}
+
 TEST(CudaCompiler, Turing) {
   for (const Format format : {Format::kHalf, Format::kBFloat}) {
     compile_training<GruCell>(3, 37, Schedule::kResident, format, kT4);
@@ -119,15 +169,13 @@ TEST(CudaCompiler, GivesPtxForACardNewerThanItself) {
 
 class CudaDiskCache : public ::testing::Test {
  protected:
-  ~CudaDiskCache() override { fs::remove_all(folder); }
-
   std::string get(const std::string& key) {
     return cache.get(key, [&] { return ++builds, std::string(1000, key[0]); });
   }
   std::vector<fs::path> files() const { return {fs::directory_iterator(folder), {}}; }
 
-  c10::TempDir parent = c10::make_tempdir();
-  fs::path folder = fs::path(parent.name) / "kernels";
+  ScratchFolder parent;
+  fs::path folder = parent / "kernels";
   cuda::DiskCache cache{folder, 3500};
   std::atomic<int> builds = 0;
 };

@@ -24,7 +24,8 @@ namespace {
 using cuda::kExchangeBytes;
 using cuda::kWarpSize;
 
-constexpr size_t kStackBytes = 64 << 10;
+// Unoptimized code keeps each of a kernel's values on the stack.
+constexpr size_t kStackBytes = 512 << 10;
 constexpr int kMaxIdlePolls = 100'000;
 
 struct Fiber {

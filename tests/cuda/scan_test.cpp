@@ -1,0 +1,101 @@
+// Steps with shapes in every schedule against the plain loop, on the emulator and on a GPU.
+#include <torch/torch.h>
+
+#include "tests/cuda/fixture.h"
+#include "tests/cuda/shaped_steps.h"
+#include "tests/support/random_cell.h"
+#include "tests/support/random_scan.h"
+#include "tests/support/recurrences.h"
+
+namespace tenter::testing {
+namespace {
+
+class ScanKernels : public Kernels {
+ protected:
+  static at::TensorOptions tensors_of(torch::Dtype dtype) {
+    return torch::dtype(dtype).device(device());
+  }
+
+  static ::testing::AssertionResult equals_loop(ScanCase scanned) {
+    scanned.options.fusion = Fusion::kRequired;
+    scanned.options.schedule = schedule();
+    return scan_equals_loop(scanned);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Cuda, ScanKernels, on_each_schedule({torch::kCPU, torch::kCUDA}),
+                         name_of_placement);
+
+ScanCase backwards_with_lengths(ScanCase scanned) {
+  scanned.options.reverse = true;
+  scanned.options.lengths = torch::tensor({4, 0, 2});
+  return scanned;
+}
+
+TEST_P(ScanKernels, ReductionsAlongAxes) {
+  EXPECT_TRUE(equals_loop(reductions_along_axes(tensors_of(torch::kDouble))));
+}
+
+TEST_P(ScanKernels, CumulatesAndCats) {
+  EXPECT_TRUE(equals_loop(cumulates_and_cats(tensors_of(torch::kDouble))));
+}
+
+TEST_P(ScanKernels, LookupsBackwardsWithLengths) {
+  EXPECT_TRUE(equals_loop(backwards_with_lengths(lookups_by_index(tensors_of(torch::kDouble)))));
+}
+
+TEST_P(ScanKernels, StatesThatOnlyMove) {
+  EXPECT_TRUE(equals_loop(states_that_only_move(tensors_of(torch::kFloat))));
+}
+
+TEST_P(ScanKernels, MathFunctionsWithoutAState) {
+  const torch::Dtype dtype = schedule() == Schedule::kResident ? torch::kFloat : torch::kDouble;
+  EXPECT_TRUE(equals_loop(math_functions(tensors_of(dtype))));
+}
+
+TEST_P(ScanKernels, MambaAndMlstm) {
+  EXPECT_TRUE(equals_loop(published("Mamba", {.steps = 4}, tensors_of(torch::kFloat))));
+  EXPECT_TRUE(equals_loop(
+      backwards_with_lengths(published("MLSTM", {.steps = 4}, tensors_of(torch::kDouble)))));
+}
+
+TEST_P(ScanKernels, ProductsIn16Bits) {
+  const torch::Dtype dtype = schedule() == Schedule::kGrid ? torch::kBFloat16 : torch::kHalf;
+  EXPECT_TRUE(equals_loop(cumulates_and_cats(tensors_of(dtype))));
+}
+
+TEST_P(ScanKernels, AnIndexOutOfRangeIsAnErrorAndNoStrayRead) {
+  if (!emulation) GTEST_SKIP() << "on a GPU the error is an assertion, which ends the process";
+  ScanCase scanned = lookups_by_index(tensors_of(torch::kDouble));
+  scanned.options.schedule = schedule();
+  scanned.inputs[0][1][2] = 1 << 20;
+  scanned.inputs[1][2][0][1] = -40;
+  const torch::NoGradGuard no_grad;
+  EXPECT_THAT([&] { run_scan(scanned); },
+              ::testing::ThrowsMessage<c10::Error>(::testing::HasSubstr("range")));
+}
+
+// Too many to compile in the time that a GPU's tests have. The schedules take turns at them.
+class ManyScans : public ScanKernels {
+ protected:
+  static unsigned first_turn() {
+    return std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Cuda, ManyScans, on_each_schedule({torch::kCPU}), name_of_placement);
+
+TEST_P(ManyScans, PublishedModels) {
+  const std::vector<Recurrence> all = recurrences();
+  for (size_t i = first_turn(); i < all.size(); i += kSchedules.size()) {
+    EXPECT_TRUE(equals_loop(all[i].make({.steps = 3}, tensors_of(torch::kDouble)))) << all[i].name;
+  }
+}
+
+TEST_P(ManyScans, RandomScans) {
+  const unsigned end = first_random_seed() + (random_cell_count(400) / 40);
+  for (unsigned seed = first_random_seed() + first_turn(); seed < end; seed += kSchedules.size()) {
+    EXPECT_TRUE(equals_loop(draw_random_scan(seed, device()))) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace tenter::testing
