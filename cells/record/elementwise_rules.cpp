@@ -80,6 +80,10 @@ IValue logical(OperatorCall& call, Op op) {
   const auto [a, b] = call.read(call["self"], call["other"]);
   if (call.name().starts_with("bitwise") && call.promoted() != at::kBool)
     call.refuse("on integers");
+  // Autograd does not see this write, and passes the gradient through it.
+  if (is_in_place(call.op().schema()) && call.self().is_floating_point()) {
+    call.refuse("in place on floating-point numbers");
+  }
   const Expr zero = call.number(0);
   const auto truth = [&](Expr x) { return call.promoted() == at::kBool ? x : Ne(x, zero); };
   return call.truths(call.builder().elementwise(op, {truth(a), b ? truth(b) : zero}));
@@ -219,7 +223,9 @@ void add_functions(Rules& rules) {
       if (*eps < 0 || *eps > 0.5) call.refuse("with this eps");
       x = clamp_to_constants(x, call.tracer().scalar(*eps), call.tracer().scalar(1 - *eps), true);
     }
-    return Log(x / (call.number(1) - x));
+    // The factor makes the gradient NaN too, outside the domain.
+    const Expr odds = x / (call.number(1) - x);
+    return Log(odds) * Where(Lt(odds, call.number(0)), detach(Log(odds)), call.number(1));
   });
   rules["ceil"] = unary(kNumbers, [](Expr x, Call /*call*/) { return Neg(Floor(Neg(x))); });
   rules["frac"] = unary(kNumbers, [](Expr x, Call /*call*/) { return x - Trunc(x); });

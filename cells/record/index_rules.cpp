@@ -165,7 +165,22 @@ bool counts_the_rows(const OperatorCall& call, const at::Tensor& index) {
          index.scalar_type() == at::kLong && index.equal(at::arange(call.tracer().batch()));
 }
 
-// x[:, index], table[index], and x[arange(batch), index].
+at::Tensor wrapped(OperatorCall& call, const at::Tensor& index, int64_t size) {
+  if (index.scalar_type() != at::kLong && index.scalar_type() != at::kInt) {
+    call.refuse("with a mask, whose result depends on the data");
+  }
+  return at::where(index < 0, index + size, index);
+}
+
+// The axes of `picks` take the place of `dim`.
+at::Tensor index_along(OperatorCall& call, const at::Tensor& x, int64_t dim,
+                       const at::Tensor& picks) {
+  at::DimVector sizes(x.sizes());
+  sizes.insert(sizes.erase(sizes.begin() + dim), picks.sizes().begin(), picks.sizes().end());
+  return index_select(call, x, dim, picks.reshape(-1)).view(sizes);
+}
+
+// x[:, index], table[index], table[rows, columns], and x[arange(batch), index].
 IValue index(OperatorCall& call) {
   const at::Tensor& x = call.self();
   std::vector<std::pair<int64_t, at::Tensor>> given;
@@ -174,26 +189,27 @@ IValue index(OperatorCall& call) {
     ++dim;
   }
   if (given.empty() || given.size() > 2) call.refuse("with so many indices");
-  const auto& [dim, signed_index] = given.back();
-  if (signed_index.scalar_type() != at::kLong && signed_index.scalar_type() != at::kInt) {
-    call.refuse("with a mask, whose result depends on the data");
-  }
-  const at::Tensor picks = at::where(signed_index < 0, signed_index + x.size(dim), signed_index);
-  at::DimVector sizes(x.sizes());
-  sizes.erase(sizes.begin() + dim);
+  const int64_t dim = given.back().first;
+  const int64_t size = x.size(dim);
+  const at::Tensor picks = wrapped(call, given.back().second, size);
   at::Tensor result;
   if (given.size() == 1) {
-    sizes.insert(sizes.begin() + dim, picks.sizes().begin(), picks.sizes().end());
-    result = index_select(call, x, dim, picks.reshape(-1)).view(sizes);
-  } else {
-    if (dim != 1 || picks.dim() != 1 || x.size(0) != call.tracer().batch() ||
-        !counts_the_rows(call, given[0].second)) {
-      call.refuse("with two indices, unless the first is arange(batch)");
-    }
+    result = index_along(call, x, dim, picks);
+  } else if (given[0].first != dim - 1) {
+    call.refuse("with two indices whose axes are not neighbours");
+  } else if (dim == 1 && picks.dim() == 1 && x.size(0) == call.tracer().batch() &&
+             counts_the_rows(call, given[0].second)) {
     at::DimVector column(x.dim(), 1);
     column[0] = picks.size(0);
-    sizes.insert(sizes.begin() + 1, 1);
+    at::DimVector sizes(x.sizes());
+    sizes[1] = 1;
     result = x.gather(1, picks.to(at::kLong).view(column).expand(sizes)).squeeze(1);
+  } else {
+    const at::Tensor rows = wrapped(call, given[0].second, x.size(dim - 1)).to(at::kLong);
+    // A column out of range must not reach into another row.
+    const at::Tensor flat =
+        at::where(picks.ge(0).logical_and(picks.lt(size)), rows * size + picks, -1);
+    result = index_along(call, x.flatten(dim - 1, dim), dim - 1, flat);
   }
   if (call.tracer().is_symbol(result) && result.dim() > 2)
     call.tracer().symbols().doubt_layout(result);

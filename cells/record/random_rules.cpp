@@ -116,6 +116,7 @@ IValue native_dropout(OperatorCall& call) {
   const double keep =
       call["train"].toOptional<bool>().value_or(true) ? 1 - call["p"].toDouble() : 1;
   const auto [x] = call.read(call["input"]);
+  if (call.is_integral()) call.refuse("on integers");
   const Expr kept = draw(call, coin(call, keep));
   const Expr scale = call.tracer().scalar(keep == 0 ? 0 : 1 / keep);
   return std::tuple(call.floats(x * kept * scale), call.truths(kept));
