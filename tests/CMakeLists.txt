@@ -10,7 +10,12 @@ if(TARGET torch_cuda)
 endif()
 
 # What the tests of the CUDA driver share with the rest, and the one precompiled header.
-add_library(tenter_device_tests OBJECT support/masked_loop.cpp support/plain_loop.cpp support/random_cell.cpp)
+add_library(tenter_device_tests OBJECT
+  support/masked_loop.cpp support/plain_loop.cpp support/random_cell.cpp
+  support/scan_loop.cpp support/step_listing.cpp
+  support/random_operations.cpp support/random_scan.cpp support/random_step.cpp
+  support/discrete_recurrences.cpp support/linear_recurrences.cpp support/nonlinear_recurrences.cpp
+  support/recurrences.cpp)
 target_link_libraries(tenter_device_tests PRIVATE tenter_test_settings)
 target_precompile_headers(tenter_device_tests PRIVATE <gmock/gmock.h> <torch/torch.h> <tenter/tenter.h>)
 
@@ -73,6 +78,7 @@ add_subdirectory(dispatch)
 add_subdirectory(module)
 add_subdirectory(lifetime)
 add_subdirectory(cells)
+add_subdirectory(scan)
 add_subdirectory(cuda)
 add_subdirectory(examples)
 tenter_compile_by_folder(tenter_device_tests)
