@@ -51,6 +51,12 @@ size_t count_repeats(const Evaluations& all) {
   return repeats;
 }
 
+bool is_too_costly(const Nest& nest, const Cuts& cuts, const Evaluations& evaluations) {
+  // What reads a cat often reads its pieces too, so storing that reader is what ends the growth.
+  if (nest.op == Op::kCat) return nest.loads.size() > kMaxCuts + 1;
+  return cuts.size() > kMaxCuts || (cuts.size() + 1) * count_repeats(evaluations) > kMaxRepeats;
+}
+
 bool has_wide_rows(const Form& form) {
   return std::ranges::any_of(form.nests, [](const Nest& nest) {
     const int64_t terms = is_reduction(nest.op) ? nest.along.length : 1;
@@ -101,8 +107,7 @@ std::vector<bool> choose_stored(const Form& form) {
     const auto meets_cut = [&](const ir::IndexMap& map) {
       return !cuts_within(own_cuts, map).empty();
     };
-    const size_t repeats = (own_cuts.size() + 1) * count_repeats(own_evaluations);
-    stored[id] = own_cuts.size() > kMaxCuts || repeats > kMaxRepeats ||
+    stored[id] = is_too_costly(nest, own_cuts, own_evaluations) ||
                  std::ranges::any_of(uncut_reads[id], meets_cut);
     if (stored[id]) continue;
     cuts[id] = std::move(own_cuts);

@@ -61,7 +61,8 @@ TEST(CudaFirstUse, CatchesPlantedFaultsInEachKindOfLoop) {
            {cumulates_and_cats, {"total = r == 0 ?", "total = r <= 1 ?"}},
            {lookups_by_index, {"place_of(v", "place_of(-1 + v"}},
            {lookups_by_index, {"::add(at,", "::write(at,"}},
-           {states_that_only_move, {"= digit(c + 0,", "= digit(c + 1,"}},
+           {reductions_along_axes, {"= digit(c + 0,", "= digit(c + 1,"}},
+           {states_that_only_move, {"c * 4 + ", "c * 3 + "}},
            {math_functions, {"return Round(a);", "return Floor(a);"}},
        }) {
     const Emulation emulation;
