@@ -1,7 +1,7 @@
 tenter_part(tenter_cpu
   SOURCES dense_kernels.cpp homes.cpp indexing.cpp kernel_choice.cpp kernels.cpp layout.cpp
           lower.cpp memory.cpp prepared_run.cpp product_kernels.cpp run.cpp schedule.cpp
-          strided_kernels.cpp threads.cpp tiling.cpp worker.cpp
+          split.cpp stages.cpp strided_kernels.cpp threads.cpp tiling.cpp worker.cpp
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings hwy::hwy)
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 

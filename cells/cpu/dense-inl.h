@@ -46,24 +46,20 @@ struct Dense {
       int64_t i = 0;
       if constexpr (requires(B x) { Formulas<T>::of(Tag<kOp>(), x, x, x); }) {
         constexpr int64_t kWidth = B::kVectors * kLanes;
-        const int64_t end = instruction.reads_splat ? 0 : width - kWidth + kLanes;
-        for (; i < end; i += kWidth) {
+        // With the splat in the condition, GCC sets up no constants that one round would not repay.
+        for (; i + kWidth - kLanes < width && !instruction.reads_splat; i += kWidth) {
           store_bundle(Formulas<T>::of(Tag<kOp>(), load_bundle(a + i), load_bundle(b + i),
                                        load_bundle(c + i)),
                        out + i);
         }
       }
-      if (i < width) {
-        // A mask, and no branch, or the compiler would write this loop out for each case.
-        const int64_t moves_a = int64_t{in_a.splat} - 1;
-        const int64_t moves_b = int64_t{in_b.splat} - 1;
-        const int64_t moves_c = int64_t{in_c.splat} - 1;
-        for (; i < width; i += kLanes) {
-          hn::StoreU(
-              Formulas<T>::of(Tag<kOp>(), hn::LoadU(D(), a + (i & moves_a)),
-                              hn::LoadU(D(), b + (i & moves_b)), hn::LoadU(D(), c + (i & moves_c))),
-              D(), out + i);
-        }
+      for (; i < width; i += kLanes) {
+        // A splat masks the column away, which costs less than a branch.
+        const auto load = [&](const T* row, const Place& place) HWY_ATTR {
+          return hn::LoadU(D(), row + (i & (int64_t{place.splat} - 1)));
+        };
+        hn::StoreU(Formulas<T>::of(Tag<kOp>(), load(a, in_a), load(b, in_b), load(c, in_c)), D(),
+                   out + i);
       }
       if (--rows == 0) return;
       a += frame[in_a].row;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace tenter::cpu {
 namespace {
@@ -118,6 +119,8 @@ bool takes_load(const Nest& nest, const Load& load, const Nest& from) {
   if (from.level == ir::Level::kUniform && nest.width <= kShortRow) return false;
   return std::ranges::count(kStridedOps, nest.op) > 0 && fills_vectors(load.strides.back());
 }
+
+bool has_reduction_kernel(const Nest& nest) { return direction_of(nest).has_value(); }
 
 bool is_dense(const Nest& nest) {
   return is_elementwise(nest.op) && nest.axes.size() == 1 &&

@@ -12,6 +12,9 @@ inline constexpr int kShortRow = 256;
 // A loops::TakesLoad.
 bool takes_load(const loops::Nest& nest, const loops::Load& load, const loops::Nest& from);
 
+// For a kSum or kMax of one reduced axis.
+bool has_reduction_kernel(const loops::Nest& nest);
+
 // Whether it is element-wise, and each load reads neighbouring columns.
 bool is_dense(const loops::Nest& nest);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "cells/cpu/homes.h"
 #include "cells/cpu/kernel_choice.h"

@@ -1,6 +1,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "cells/cpu/kernel_choice.h"
 #include "cells/cpu/layout.h"
@@ -72,10 +73,11 @@ class Lowering {
     }
   }
 
-  void lower_next(const Nest& next, Place out) {
+  void lower_next(const Nest& next, Place out, int first) {
     const Load& state = next.loads[1];
-    program_.states.push_back(
-        {place_of(state), {form_[state.from].index, 0, next.width}, {next.index, 0, next.width}});
+    program_.states.push_back({place_of(state),
+                               {form_[state.from].index, first, next.width},
+                               {next.index, first, next.width}});
     copy_unless_in_place(next.loads[0], out);
   }
 
@@ -93,18 +95,18 @@ class Lowering {
   }
 
   // The index of a nest's instruction, for which the program may list something.
-  int index_of(const Nest& nest) {
+  int index_of(const Nest& nest, int first) {
     switch (nest.op) {
       case Op::kProduct:
         return number(program_.weights, form_.weights[nest.index]);
       case Op::kAddOuter:
         return number(program_.weight_sums, form_.weights[nest.index]);
       case Op::kAddOverRows:
-        return append(program_.row_sums, {nest.index, 0, nest.width});
+        return append(program_.row_sums, {nest.index, first, nest.width});
       case Op::kAddAtIndex:
         return append(program_.tables, {nest.index, nest.along});
       case Op::kStore:
-        program_.stores.push_back({nest.index, 0, nest.width});
+        program_.stores.push_back({nest.index, first, nest.width});
         return nest.index;
       default:
         return nest.index;
@@ -114,15 +116,17 @@ class Lowering {
   void lower(NestId id) {
     const Nest& nest = form_[id];
     const Place out = layout_.places[id];
+    const int first = schedule_.nests[id].part * nest.width;  // In a slot.
     if (nest.op == Op::kCat) return lower_cat(nest, out);
-    if (nest.op == Op::kNext) return lower_next(nest, out);
+    if (nest.op == Op::kNext) return lower_next(nest, out, first);
     const bool is_table = nest.op == Op::kVector && schedule_.nests[id].storage == Storage::kNone;
     if (nest.op == Op::kState || is_table) return;
 
     Instruction instruction{.op = nest.op,
                             .width = out.splat ? 1 : nest.width,
                             .out = out,
-                            .index = index_of(nest),
+                            .index = index_of(nest, first),
+                            .slot_column = first,
                             .literal = nest.literal};
     for (const Load& load : nest.loads) instruction.in[instruction.inputs++] = place_of(load);
     instruction.reads_splat = std::ranges::any_of(instruction.in, &Place::splat);

@@ -45,9 +45,10 @@ struct Math {
   }
   static HWY_INLINE V Magnitude(V a) { return hn::Abs(a); }
   static HWY_INLINE V Root(V a) { return hn::Sqrt(a); }
-  static HWY_INLINE V Floor(V a) { return hn::Floor(a); }
+  // Where Highway emulates rounding, it loses the sign of a zero.
+  static HWY_INLINE V Floor(V a) { return CopySign(hn::Floor(a), a); }
   static HWY_INLINE V Trunc(V a) { return hn::Trunc(a); }
-  static HWY_INLINE V Round(V a) { return hn::Round(a); }
+  static HWY_INLINE V Round(V a) { return CopySign(hn::Round(a), a); }
   static HWY_INLINE V CopySign(V a, V b) { return hn::CopySign(a, b); }
   static HWY_INLINE V ToFloat(V a) {
     if constexpr (kIsFloat) return a;
@@ -58,18 +59,20 @@ struct Math {
   // Error 2.
   template <class X>
   static HWY_INLINE X Exp(X a) {
-    const Reduced<X> e = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710));
+    X rounded;
+    const X r = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710), rounded);
     // Two factors, because 2^n itself may be out of range where the result is not.
-    const X half = Fma(e.rounded - K(kRounder), K(0.5), K(kRounder));
-    return Fma(Slope(e.r), e.r, K(1)) * Pow2(half) * Pow2(e.rounded - half + K(kRounder));
+    const X half = Fma(rounded - K(kRounder), K(0.5), K(kRounder));
+    return Fma(Slope(r), r, K(1)) * Pow2(half) * Pow2(rounded - half + K(kRounder));
   }
 
   // Error 3.
   static HWY_INLINE V Expm1(V a) {
     // Halved until the end, because 2^n overflows just before the result does.
-    const Reduced<V> e = Reduce<1, -1>(Clamp(a, -40, kIsFloat ? 89 : 710));
-    const V scale = Pow2(e.rounded);
-    const V half = Fma(Slope(e.r), e.r * scale, scale - K(0.5));
+    V rounded;
+    const V r = Reduce<1, -1>(Clamp(a, -40, kIsFloat ? 89 : 710), rounded);
+    const V scale = Pow2(rounded);
+    const V half = Fma(Slope(r), r * scale, scale - K(0.5));
     return Select(Magnitude(a) < K(Limits::epsilon()), a, half + half);
   }
 
@@ -78,16 +81,18 @@ struct Math {
   static HWY_INLINE X Sigmoid(X a) {
     // Above and below the line are halved, because 2^n overflows just before e^-a does. At the
     // bound its half does too, and the result is exactly 0.
-    const Reduced<X> e = Reduce<-1, -1>(Clamp(a, kIsFloat ? -89.5 : -710.6, 40));
-    return X(K(0.5)) / Fma(Fma(Slope(e.r), e.r, K(1)), Pow2(e.rounded), K(0.5));
+    X rounded;
+    const X r = Reduce<-1, -1>(Clamp(a, kIsFloat ? -89.5 : -710.6, 40), rounded);
+    return X(K(0.5)) / Fma(Fma(Slope(r), r, K(1)), Pow2(rounded), K(0.5));
   }
 
   // Error 4.
   template <class X>
   static HWY_INLINE X Tanh(X a) {
-    const Reduced<X> e = Reduce<2>(Clamp(a, -20, 20));
-    const X scale = Pow2(e.rounded);
-    const X expm1 = Fma(Slope(e.r), e.r * scale, scale - K(1));
+    X rounded;
+    const X r = Reduce<2>(Clamp(a, -20, 20), rounded);
+    const X scale = Pow2(rounded);
+    const X expm1 = Fma(Slope(r), r * scale, scale - K(1));
     return expm1 / (expm1 + K(2));
   }
 
@@ -284,19 +289,16 @@ struct Math {
     }
   }
 
-  // e^(kFactor a) = 2^n e^r, and rounded = n + kShift + kRounder.
-  template <class X>
-  struct Reduced {
-    X rounded, r;
-  };
+  // e^(kFactor a) = 2^n e^r. Returns r, and sets rounded to n + kShift + kRounder. GCC would keep a
+  // pair of bundles in memory.
   template <int kFactor = 1, int kShift = 0, class X>
-  static HWY_INLINE Reduced<X> Reduce(X a) {
+  static HWY_INLINE X Reduce(X a, X& rounded) {
     // NOLINTNEXTLINE(modernize-use-std-numbers)
     constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
     constexpr double kLn2Low = 1.42860682030941723212e-6;
-    const X rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder + kShift));
+    rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder + kShift));
     const X n = rounded - K(kRounder + kShift);
-    return {rounded, Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)))};
+    return Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)));
   }
 
   // The Taylor series of the sine or cosine in r^2: its terms from r^kPower on, over r^kPower.
@@ -319,16 +321,16 @@ struct Math {
         kIsFloat
             ? std::array{0x1.92p0, 0x1.fb4p-12, 0x1.444p-24, 0x1.68c234p-39}
             : std::array{0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104};
-    const V n = Round(a * K(2 * std::numbers::inv_pi));
+    const V n = hn::Round(a * K(2 * std::numbers::inv_pi));
     const V coarse = Fma(n, K(-kHalfPi[1]), Fma(n, K(-kHalfPi[0]), a));
     const V r = Fma(n, K(-kHalfPi[3]), Fma(n, K(-kHalfPi[2]), coarse));
     const V square = r * r;
     const V sine = Fma(AlternatingSeries<3>(square), square * r, r);
     const V cosine = AlternatingSeries<0>(square);
     const V half_turns = (n + K(turns)) * K(0.5);
-    const V whole_turns = Floor(half_turns) * K(0.5);
-    const V value = Select(Floor(half_turns) == half_turns, sine, cosine);
-    return Select(Floor(whole_turns) == whole_turns, value, hn::Neg(value));
+    const V whole_turns = hn::Floor(half_turns) * K(0.5);
+    const V value = Select(hn::Floor(half_turns) == half_turns, sine, cosine);
+    return Select(hn::Floor(whole_turns) == whole_turns, value, hn::Neg(value));
   }
 
   static HWY_INLINE V UnlessFar(V a, V near, double (*exact)(double)) {

@@ -29,10 +29,33 @@ struct Products {
   // A weight this small stays in the L1 cache beside the rows.
   static constexpr int64_t kSmallWeight = (16 << 10) / sizeof(T);
 
+  // Up to this size, threads would not share the product of one row.
+  static constexpr int64_t kLargestRowProduct = 1 << 18;
+
   // A deeper product is summed in blocks, as BLAS does, or its error would grow with its depth.
   static constexpr int64_t kDepthBlock = 512;
 
   static constexpr int tallest(int vectors) { return std::min(kTallest, kSums / vectors); }
+
+  template <int kVectors>
+  static void multiply_row(const Strips<T>& weight, T* a, T* addend, T* out, bool backwards) {
+    constexpr int64_t kWidth = kVectors * kLanes;
+    const int64_t step = backwards ? -kWidth : kWidth;
+    int64_t left = weight.count;
+    int64_t column = backwards ? (left - 1) * kWidth : 0;
+    do {
+      Tile<T, 1, kVectors> tile;
+
+      tile.add_product({a}, {weight.data + (column * weight.rows), kWidth}, weight.rows, nullptr);
+      tile.store({out + column}, {addend == nullptr ? nullptr : addend + column});
+      column += step;
+    } while (--left > 0);
+  }
+
+  template <int... kIndex>
+  static auto row_kernel(int64_t vectors, std::integer_sequence<int, kIndex...> /*indices*/) {
+    return std::array{&multiply_row<kIndex + 1>...}[vectors - 1];
+  }
 
   static Strips<T> cut(int64_t rows, int64_t columns, int64_t result_rows) {
     const int64_t vectors = divide_up(columns, kLanes);
@@ -40,7 +63,13 @@ struct Products {
         std::min<int64_t>(kWidest, kSums / std::min<int64_t>(result_rows, kTallest));
     const int64_t count = divide_up(vectors, most);
     const int64_t each = divide_up(vectors, count);
-    return {nullptr, rows, count, each * kLanes, (vectors - ((count - 1) * each)) * kLanes};
+    Strips<T> strips{nullptr, rows, count, each * kLanes,
+                     (vectors - ((count - 1) * each)) * kLanes};
+    if (strips.last_width == strips.width && rows <= kDepthBlock &&
+        rows * columns <= kLargestRowProduct) {
+      strips.multiply_row = row_kernel(each, std::make_integer_sequence<int, kWidest>());
+    }
+    return strips;
   }
 
   // `count` tiles in a line: across the strips, or with a `strip_step` of 0 down one of them.
@@ -51,29 +80,27 @@ struct Products {
       using Sums = Tile<T, kRows, kVectors>;
       constexpr int64_t kWidth = kVectors * kLanes;
       const Strips<T>& weight = *product.weight;
+      const int64_t depth = std::min(kDepthBlock, weight.rows - product.first_depth);
       for (; count > 0; --count, row += strip_step == 0 ? kRows : 0, strip += strip_step) {
         const int64_t column = strip * weight.width;
         const auto corner = [&](const Matrix<T>& matrix, int64_t first) {
           return Matrix<T>{matrix.data + (row * matrix.row) + first, matrix.row};
         };
-        const Matrix<T> out = corner(product.out, column);
-        Matrix<T> addend =
-            product.addend.data != nullptr ? corner(product.addend, column) : Matrix<T>();
-        for (int64_t done = 0; done < weight.rows; done += kDepthBlock, addend = out) {
-          Sums tile;
-          const Matrix<T> b{weight.data + (column * weight.rows) + (done * kWidth), kWidth};
-          const int64_t depth = std::min(kDepthBlock, weight.rows - done);
-          if constexpr (kRows > 3) {
-            // Each tile asks for another of the cache lines that a round takes of the next strip.
-            constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
-            const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
-            tile.add_product(corner(product.a, done), b, depth,
-                             (product.backwards ? -next : next) + (row / kRows % kLines * kLine));
-          } else {
-            tile.add_product(corner(product.a, done), b, depth, nullptr);
-          }
-          tile.store(out, addend);
+        Sums tile;
+        const Matrix<T> b{weight.data + (column * weight.rows) + (product.first_depth * kWidth),
+                          kWidth};
+        const Matrix<T> a = corner(product.a, product.first_depth);
+        if constexpr (kRows > 3) {
+          // Each tile asks for another of the cache lines that a round takes of the next strip.
+          constexpr int64_t kLines = divide_up(Sums::kUnrolled * kWidth, kLine);
+          const int64_t next = product.fetch_ahead ? weight.width * weight.rows : 0;
+          tile.add_product(a, b, depth,
+                           (product.backwards ? -next : next) + (row / kRows % kLines * kLine));
+        } else {
+          tile.add_product(a, b, depth, nullptr);
         }
+        tile.store(corner(product.out, column),
+                   product.addend.data != nullptr ? corner(product.addend, column) : Matrix<T>());
       }
     }
   };
@@ -126,6 +153,10 @@ struct Products {
                                        end - product.first_strip, product.backwards ? -1 : 1);
   }
 
+  static HWY_INLINE int64_t strip_at(const Product<T>& product, int64_t turn) {
+    return product.backwards ? product.end_strip - 1 - turn : product.first_strip + turn;
+  }
+
   static HWY_NOINLINE void multiply_many_rows(const Product<T>& product) {
     const Strips<T>& weight = *product.weight;
     const int most = tallest(weight.width / kLanes);
@@ -135,17 +166,34 @@ struct Products {
       });
     }
     for (int64_t i = 0; i < product.end_strip - product.first_strip; ++i) {
-      const int64_t strip = product.backwards ? product.end_strip - 1 - i : product.first_strip + i;
+      const int64_t strip = strip_at(product, i);
       cover(product.rows, most, [&](int64_t row, int64_t rows, int64_t count) {
         find<Multiply>(rows, weight[strip].row)(product, row, strip, count, 0);
       });
     }
   }
 
-  static void multiply(const Product<T>& product) {
+  static HWY_INLINE void multiply_block(const Product<T>& product) {
     const bool one_tile_high =
         product.rows <= kTallest && product.rows * product.weight->width <= kSums * kLanes;
     one_tile_high ? across(product, 0, product.rows) : multiply_many_rows(product);
+  }
+
+  // Strip by strip, so that the weight is still read from end to end.
+  static HWY_NOINLINE void multiply_deep(const Product<T>& product) {
+    for (int64_t i = 0; i < product.end_strip - product.first_strip; ++i) {
+      Product<T> block = product;
+      block.first_strip = strip_at(product, i);
+      block.end_strip = block.first_strip + 1;
+      for (; block.first_depth < product.weight->rows; block.first_depth += kDepthBlock) {
+        multiply_block(block);
+        block.addend = block.out;
+      }
+    }
+  }
+
+  static void multiply(const Product<T>& product) {
+    product.weight->rows <= kDepthBlock ? multiply_block(product) : multiply_deep(product);
   }
 
   static void add_outer(const Strips<T>& sum, int64_t strip, Matrix<T> a, Matrix<T> b,

@@ -17,6 +17,9 @@ struct Strips {
   int64_t count = 0;
   int64_t width = 0;
   int64_t last_width = 0;
+  // If not null, a product of one row with all the strips. A step of a small cell is too short to
+  // choose its tiles anew.
+  void (*multiply_row)(const Strips&, T* a, T* addend, T* out, bool backwards) = nullptr;
 
   Matrix<T> operator[](int64_t strip) const {
     return {data + (strip * width * rows), strip + 1 == count ? last_width : width};
@@ -33,6 +36,7 @@ struct Product {
   int64_t rows = 0;
   bool backwards = false;    // From the last strip to the first.
   bool fetch_ahead = false;  // Asks for each strip during the one before.
+  int64_t first_depth = 0;   // The kernel's own count of the weight's rows that are done.
 };
 
 inline constexpr int64_t kManyRows = std::numeric_limits<int64_t>::max();

@@ -22,8 +22,11 @@ enum class Storage : uint8_t {
 
 struct ScheduledNest {
   Storage storage = Storage::kWhole;
-  bool is_wide = false;
+  bool is_wide = false;   // Or a part of a wide value.
   bool per_band = false;  // It is in the loop, but the same at every step.
+  // Nests that are split together share this number, which grows along the form. See split.h.
+  int family = 0;
+  int part = 0;
 };
 
 // The nests of a Stage.
@@ -37,7 +40,7 @@ struct Group {
 struct Schedule {
   loops::Form form;
   std::vector<ScheduledNest> nests;
-  std::vector<Group> groups;  // In running order, with as few row-wise ones as the products allow.
+  std::vector<Group> groups;  // In running order.
 };
 
 Schedule make_schedule(const ir::Graph& pass);

@@ -23,21 +23,21 @@ class RowSum {
   }
 
   void add(const Kernels<T>& kernels, Matrix<T> rows, int64_t count) {
-    constexpr int kRecentTerms = 64;
     kernels.add_rows(rows, count, target_.width, recent());
     if (++terms_ % kRecentTerms != 0) return;
     (terms_ == kRecentTerms ? kernels.copy : kernels.add)({earlier()}, {recent()}, 1, padded_);
     std::fill_n(recent(), padded_, T{0});
-    has_earlier_ = true;
   }
 
   void add_to(const Kernels<T>& kernels, std::span<const loops::Strided> slots) const {
     const Matrix<T> slot = matrix_in<T>(slots[target_.slot]).at(0, target_.first);
     kernels.add(slot, {recent()}, 1, target_.width);
-    if (has_earlier_) kernels.add(slot, {earlier()}, 1, target_.width);
+    if (terms_ >= kRecentTerms) kernels.add(slot, {earlier()}, 1, target_.width);
   }
 
  private:
+  static constexpr int kRecentTerms = 64;
+
   T* recent() const { return sums_.data(); }
   T* earlier() const { return sums_.data() + padded_; }
 
@@ -45,7 +45,6 @@ class RowSum {
   int64_t padded_;
   Buffer<T> sums_;
   int64_t terms_ = 0;
-  bool has_earlier_ = false;
 };
 
 // For a kAddAtIndex. It holds only the rows that were picked, since a table may be huge.

@@ -11,6 +11,23 @@ int64_t tallest(const std::vector<ir::Weight>& weights) {
   return weights.empty() ? 0 : std::ranges::max(weights, {}, &ir::Weight::rows).rows;
 }
 
+// Out of line, so that a small product pays nothing for it.
+template <class T>
+[[gnu::noinline]] void share_product(const Kernels<T>& kernels, const Product<T>& whole,
+                                     int threads, int64_t work) {
+  share(threads, whole.end_strip, work, [&](int /*part*/, int64_t begin, int64_t end) {
+    Product<T> part = whole;
+    part.first_strip = begin;
+    part.end_strip = end;
+    kernels.multiply(part);
+  });
+}
+
+template <class T>
+Matrix<T> addend_of(const Instruction& product, const Frame<T>& frame) {
+  return product.inputs == 2 ? frame[product.in[1]] : Matrix<T>();
+}
+
 // Of a source or sink.
 Place scratch_side(const Instruction& instruction) {
   return is_sink(instruction.op) ? instruction.in[0] : instruction.out;
@@ -98,7 +115,6 @@ void Worker<T>::run_band(std::span<const int64_t> rows) {
     }
   }
   chunk_ = {.rows = rows};
-  step_ = 0;
   run_stages(program_.per_band, frame_, std::ssize(rows));
   for (int64_t step = 0;; step += chunk_.steps) {
     for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1)) {
@@ -131,6 +147,7 @@ void Worker<T>::run_chunk() {
     frame.advance(Scope::kChunk, rows);
     frame.advance(Scope::kNext, rows);
   }
+  step_ = 0;
   run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
 }
 
@@ -155,8 +172,14 @@ void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& fra
       }
     } else if (stage.row_wise) {
       run_row_wise(stage, frame, rows);
-    } else if (stage.instructions[0].op == Op::kProduct) {
-      multiply(stage.instructions[0], frame, rows);
+    } else if (const Instruction& product = stage.instructions[0]; product.op == Op::kProduct) {
+      const Strips<T>& strips = weights_[product.index].strips();
+      if (rows == 1 && strips.multiply_row != nullptr) {
+        strips.multiply_row(strips, frame[product.in[0]].data, addend_of(product, frame).data,
+                            frame[product.out].data, backwards_);
+      } else {
+        multiply(product, frame, rows);
+      }
     } else {
       run_single(stage.instructions[0], frame, rows);
     }
@@ -222,7 +245,9 @@ void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& fram
     }
     default:
       for (int64_t i = 0; i < tile.rows; ++i) {
-        transfer(instruction, chunk_of(instruction, chunk_.rows[tile.first_row + i]).at(step_),
+        const int64_t step = step_ + ((tile.first_row + i) / std::ssize(chunk_.rows));
+        const int64_t row = (tile.first_row + i) % std::ssize(chunk_.rows);
+        transfer(instruction, chunk_of(instruction, chunk_.rows[row]).at(step),
                  frame[scratch_side(instruction)].at(i), 1);
       }
   }
@@ -231,19 +256,17 @@ void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& fram
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
   const PackedWeight<T>& weight = weights_[instruction.index];
-  share(tiling_.threads_per_stage, weight.strips().count, rows * weight.size(),
-        [&](int /*part*/, int64_t begin, int64_t end) {
-          kernels_.multiply(
-              {.weight = &weight.strips(),
-               .first_strip = begin,
-               .end_strip = end,
-               .a = frame[instruction.in[0]],
-               .addend = instruction.inputs == 2 ? frame[instruction.in[1]] : Matrix<T>(),
-               .out = frame[instruction.out],
-               .rows = rows,
-               .backwards = backwards_,
-               .fetch_ahead = !tiling_.weights_cached});
-        });
+  const Product<T> whole{.weight = &weight.strips(),
+                         .end_strip = weight.strips().count,
+                         .a = frame[instruction.in[0]],
+                         .addend = addend_of(instruction, frame),
+                         .out = frame[instruction.out],
+                         .rows = rows,
+                         .backwards = backwards_,
+                         .fetch_ahead = !tiling_.weights_cached};
+  if (tiling_.threads_per_stage == 1 || rows * weight.size() < 2 * kWorkPerThread)
+    return kernels_.multiply(whole);
+  share_product(kernels_, whole, tiling_.threads_per_stage, rows * weight.size());
 }
 
 template <class T>

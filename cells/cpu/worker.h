@@ -100,7 +100,7 @@ class Worker {
   std::vector<RowSum<T>> row_sums_;
   std::vector<TableSum<T>> table_sums_;
   Chunk chunk_;
-  int64_t step_ = 0;  // Of the loop, within the chunk.
+  int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
 };
