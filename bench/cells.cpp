@@ -36,11 +36,21 @@ Comparison against_itself(const std::string& what, Way way, const Job& unusual, 
           .min_speedup = 1 / most};
 }
 
+// A call of one small step, most of whose time goes to recording it.
+Comparison recording() {
+  const Job job{Kind::kLstm, {"recording", 1, 1, 8, 8}};
+  const Contest contest(title_of(job));
+  return {.title = contest.title(),
+          .ours = contest.time("tenter", 1, network(Way::kFused, job)),
+          .peers = {contest.time("LibTorch", 1, network(Way::kStock, job))}};
+}
+
 }  // namespace
 
 std::vector<Comparison> register_cell_benchmarks() {
   std::vector<Comparison> all{against_loop(kAudio, false, 50), against_loop(kAudio, true, 100),
-                              against_loop(kPixel, false, 3), against_loop(kPixel, true, 3)};
+                              against_loop(kPixel, false, 3), against_loop(kPixel, true, 3),
+                              recording()};
   for (const bool train : {false, true}) {
     for (const Shape& shape : {kAudio, kMid}) {
       const Job gru{Kind::kGru, shape, train};
