@@ -20,10 +20,11 @@ namespace tenter::cells {
 struct MambaImpl : Cell {
   MambaImpl(int64_t in, int64_t hidden, int64_t modes = 16, int64_t window = 4)
       : Cell(StateShapes{{hidden, modes}, {window, hidden}}),
-        in_proj(register_module("in_proj", unbiased(in, 2 * hidden))),
-        x_proj(register_module("x_proj", unbiased(hidden, rank_for(hidden) + (2 * modes)))),
+        in_proj(register_module("in_proj", nn::Linear(unbiased(in, 2 * hidden)))),
+        x_proj(register_module("x_proj",
+                               nn::Linear(unbiased(hidden, rank_for(hidden) + (2 * modes))))),
         dt_proj(register_module("dt_proj", nn::Linear(rank_for(hidden), hidden))),
-        out_proj(register_module("out_proj", unbiased(hidden, hidden))),
+        out_proj(register_module("out_proj", nn::Linear(unbiased(hidden, hidden)))),
         conv_weight(register_parameter("conv_weight",
                                        (2 * at::rand({window, hidden}) - 1) / std::sqrt(window))),
         conv_bias(register_parameter("conv_bias", at::zeros({hidden}))),
@@ -56,8 +57,8 @@ struct MambaImpl : Cell {
 
  private:
   static int64_t rank_for(int64_t hidden) { return (hidden + 15) / 16; }
-  static nn::Linear unbiased(int64_t in, int64_t out) {
-    return nn::Linear(torch::nn::LinearOptions(in, out).bias(false));
+  static torch::nn::LinearOptions unbiased(int64_t in, int64_t out) {
+    return torch::nn::LinearOptions(in, out).bias(false);
   }
 };
 TORCH_MODULE(Mamba);
