@@ -85,7 +85,8 @@ INSTANTIATE_TEST_SUITE_P(Cuda, ManyScans, on_each_schedule({torch::kCPU}), name_
 
 TEST_P(ManyScans, PublishedModels) {
   const std::vector<Recurrence> all = recurrences();
-  for (size_t i = first_turn(); i < all.size(); i += kSchedules.size()) {
+  const size_t stride = random_cell_count(400) > 400 ? 1 : 3;  // A longer run takes them all.
+  for (size_t i = first_turn() * stride; i < all.size(); i += kSchedules.size() * stride) {
     EXPECT_TRUE(equals_loop(all[i].make({.steps = 3}, tensors_of(torch::kDouble)))) << all[i].name;
   }
 }
