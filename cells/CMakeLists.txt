@@ -11,7 +11,8 @@ tenter_compile_by_folder(tenter_graph)
 add_subdirectory(cpu)
 
 tenter_part(tenter_cells
-  SOURCES ir/evaluate.cpp record/activation_rules.cpp record/captures.cpp record/comparison.cpp
+  SOURCES ir/evaluate.cpp loops/plain_tensors.cpp
+          record/activation_rules.cpp record/captures.cpp record/comparison.cpp
           record/complex_rules.cpp record/contraction.cpp record/custom_functions.cpp
           record/elementwise_rules.cpp record/index_rules.cpp record/interception.cpp
           record/layer_rules.cpp record/normalization_rules.cpp record/operator_call.cpp
@@ -34,3 +35,4 @@ target_precompile_headers(tenter_cells PRIVATE
 
 add_subdirectory(cuda)
 tenter_compile_by_folder(tenter_cells)
+set_source_files_properties(ir/evaluate.cpp loops/plain_tensors.cpp PROPERTIES UNITY_GROUP runtime)

@@ -7,6 +7,7 @@ files 'h|cpp' "$@" | xargs -0 -r clang-format --dry-run --Werror
 files py "$@" | xargs -0 -r ruff check --quiet
 files py "$@" | xargs -0 -r ruff format --check --quiet
 files py "$@" ':!tests' | xargs -0 -r mypy --strict --cache-dir build/mypy
+python3 cmake/includes.py
 
 # Parsing LibTorch takes most of clang-tidy's time, so it gets precompiled headers where the
 # environment has the clang to make them.

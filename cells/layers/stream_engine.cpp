@@ -124,9 +124,8 @@ void StreamEngine::process(const at::Tensor& in, const at::Tensor& out) {
                       role, " to have shape [", batch_first_ ? "batch, steps" : "steps, batch",
                       ", ", width, "] with a batch of ", batch_,
                       " and one number of steps, but got ", shape_of(tensor), ".");
-    TORCH_CHECK_VALUE(tensor.is_cpu() && record::is_strided(tensor),
-                      "tenter: expected the stream's ", role, " to be a plain CPU tensor, but got ",
-                      tensor.toString(), ".");
+    TORCH_CHECK_VALUE(tensor.is_cpu() && is_strided(tensor), "tenter: expected the stream's ", role,
+                      " to be a plain CPU tensor, but got ", tensor.toString(), ".");
     loops::Strided view = strided(tensor);
     if (batch_first_) std::swap(view.step, view.row);
     return view;

@@ -59,4 +59,13 @@ bool is_linear_in_states(const Graph& graph, std::span<const double> scalars) {
   return true;
 }
 
+bool is_linear(const ir::CustomBackward& backward, std::span<const double> scalars) {
+  const auto gradient_as_state = [&](Rewriter& to, NodeId id) {
+    const Node& node = backward.graph[id];
+    const bool is_gradient = node.op == Op::kInput && node.index == ir::CustomBackward::kGradient;
+    return is_gradient ? to.builder().source(Op::kState, node.width, 0) : Expr{};
+  };
+  return is_linear_in_states(Rewriter::run(backward.graph, gradient_as_state), scalars);
+}
+
 }  // namespace tenter::passes

@@ -90,7 +90,7 @@ void CustomFunctions::join_graph() {
   if (!tracer_.grad_mode()) return;
   Symbols& symbols = tracer_.symbols();
   std::map<uint64_t, std::vector<at::Tensor>> fresh;
-  for (size_t number = 0; number < symbols.size(); ++number) {
+  for (size_t number = first_symbol_of_backward_; number < symbols.size(); ++number) {
     const at::Tensor& symbol = symbols[number];
     if (!symbol.grad_fn()) continue;
     if (has_gradient_hook(symbol)) tracer_.refuse(Tracer::kGradientHook);
@@ -147,7 +147,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
   }
   bind_results(own_result);
   storages_before_backward_ = symbols.storage_count();
-  const size_t first_of_backward = symbols.size();
+  const size_t first_of_backward = first_symbol_of_backward_ = symbols.size();
   variable_list gradients(node->num_inputs());
   for (int first = 0; const at::Tensor& result : results) {
     const Shape& shape = tracer_.shape_of(result);
@@ -204,6 +204,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
                    first_line_of(error));
   }
   storages_before_backward_ = 0;
+  first_symbol_of_backward_ = 0;
   if (symbols.any_held_from(first_of_backward) || draws != tracer_.so_far().noise.size() ||
       expectations != tracer_.expectation_count()) {
     symbols.excuse_from(first_of_backward);

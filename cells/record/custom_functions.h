@@ -58,6 +58,7 @@ class CustomFunctions {
   bool has_paused_ = false;
   bool may_be_new_ = false;
   int storages_before_backward_ = 0;
+  size_t first_symbol_of_backward_ = 0;
   int placeholders_ = 0;
   // By the node's sequence number, and the result's own.
   std::map<std::pair<uint64_t, uint32_t>, Result> results_;

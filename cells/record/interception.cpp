@@ -116,6 +116,9 @@ class Intercepted {
   }
 
   void record() {
+    if (std::ranges::any_of(op_.schema().arguments(), &c10::Argument::is_out)) {
+      refuse("has no fused form with an out argument");
+    }
     if (autocast() || apply_rule() || take_apart()) return;
     if (op_.hasTag(at::Tag::nondeterministic_seeded)) refuse("is random, and has no fused form");
     refuse(is_complex_ ? "has no fused form on complex numbers" : "has no fused form");
@@ -127,9 +130,6 @@ class Intercepted {
     const Rule* rule = find_rule(base_name(schema), is_complex_);
     if (rule == nullptr) return false;
     OperatorCall call(tracer_, op_, arguments_, *outermost_operator);
-    if (std::ranges::any_of(schema.arguments(), &c10::Argument::is_out)) {
-      call.refuse("with an out argument");
-    }
     // What a rule calls is part of one operator, whose dtypes are settled.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     c10::IValue result = is_in_place(schema) ? in_place(*rule, call) : (*rule)(call);
@@ -280,13 +280,6 @@ Tracer& Interception::tracer() {
       "tenter: this tensor comes from the recording of a cell's step and has no data. Use it "
       "only inside step(), on the calling thread, or run the cell with Fusion::kOff.");
   return *current_tracer;
-}
-
-std::optional<std::string> active_dispatch_mode() {
-  const c10::DispatchKeySet extra =
-      c10::impl::tls_local_dispatch_key_set().included_ - c10::default_included_set;
-  if (extra.highestPriorityTypeId() == c10::DispatchKey::Undefined) return std::nullopt;
-  return c10::str("the dispatch mode ", extra.highestPriorityTypeId(), " is on");
 }
 
 }  // namespace tenter::record

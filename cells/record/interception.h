@@ -3,9 +3,6 @@
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <optional>
-#include <string>
-
 #include "cells/record/symbolic_tensor.h"
 
 namespace tenter::record {
@@ -28,8 +25,5 @@ class Interception {
   Tracer* outer_;
   bool autocast_cached_;
 };
-
-// Names what would change the meaning of ATen calls on this thread, such as tracing.
-std::optional<std::string> active_dispatch_mode();
 
 }  // namespace tenter::record

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "cells/record/symbolic_tensor.h"
 
@@ -12,14 +13,16 @@ namespace {
 
 using ir::Expr;
 
-// The result of an element-wise operation takes over the order of its operands' axes.
-bool is_permuted(const at::Tensor& tensor) {
+// Whether its strides fall from each of these axes to the next, as far as it moves along them.
+bool lies_in_order(const at::Tensor& tensor, at::IntArrayRef order) {
   int64_t last_stride = INT64_MAX;
-  for (int64_t dim = 0; dim < tensor.dim() && tensor.layout() == at::kStrided; ++dim) {
-    if (tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
-    if (tensor.stride(dim) > std::exchange(last_stride, tensor.stride(dim))) return true;
+  for (int64_t dim : order) {
+    dim -= std::ssize(order) - tensor.dim();
+    if (dim < 0 || tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
+    if (tensor.stride(dim) >= last_stride) return false;
+    last_stride = tensor.stride(dim);
   }
-  return false;
+  return true;
 }
 
 }  // namespace
@@ -106,7 +109,6 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
     }
     const at::Tensor& tensor = operand->toTensor();
     types = at::native::update_result_type_state(tensor, types);
-    layout_is_known_ &= !is_permuted(tensor);
     if (tracer_.is_symbol(tensor)) {
       symbolic = &tracer_.shape_of(tensor);
       layout_is_known_ &= tracer_.symbols().layout_is_known(tensor);
@@ -126,10 +128,7 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
   if (!tracer_.holds(promoted_) || c10::isComplexType(promoted_)) {
     refuse(c10::str("in dtype ", promoted_));
   }
-  const auto layout = (*this)["memory_format"].toOptional<at::MemoryFormat>();
-  if (layout && layout != at::MemoryFormat::Preserve) {
-    layout_is_known_ = layout == at::MemoryFormat::Contiguous;
-  }
+  infer_layout(operands, sizes);
 
   if (symbolic == nullptr) {  // A random operator.
     std::optional<Shape> guess = guess_shape(sizes, tracer_.batch());
@@ -141,6 +140,40 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
   if (tracer_.batch() == 1) return;
   shape_.batch.dim += shape_.rank() - symbolic->rank();
   shape_.sizes[shape_.batch.dim] /= tracer_.batch();
+}
+
+// LibTorch gives the result the order of its operands' axes. Where they agree, that is plain.
+void OperatorCall::infer_layout(std::initializer_list<const c10::IValue*> operands,
+                                at::IntArrayRef sizes) {
+  const auto format = (*this)["memory_format"].toOptional<at::MemoryFormat>();
+  if (format && format != at::MemoryFormat::Preserve) {
+    layout_is_known_ = format == at::MemoryFormat::Contiguous;
+    return;
+  }
+  at::DimVector order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto agrees = [&](const c10::IValue* operand) {
+    return !operand->isTensor() || (operand->toTensor().layout() == at::kStrided &&
+                                    lies_in_order(operand->toTensor(), order));
+  };
+  if (std::ranges::all_of(operands, agrees)) return;
+
+  const auto* const whole = std::ranges::find_if(operands, [&](const c10::IValue* operand) {
+    return operand->isTensor() && operand->toTensor().layout() == at::kStrided &&
+           operand->toTensor().sizes() == sizes &&
+           std::ranges::count(operand->toTensor().strides(), 0) == 0;
+  });
+  const bool follows_operands = (op_.hasTag(at::Tag::pointwise) && name() != "masked_fill") ||
+                                name().ends_with("_like") || name() == "_to_copy";
+  if (whole != operands.end() && follows_operands && layout_is_known_) {
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int64_t dim) { return (*whole)->toTensor().stride(dim); });
+    if (std::ranges::all_of(operands, agrees)) {
+      order_ = std::move(order);
+      return;
+    }
+  }
+  layout_is_known_ = false;
 }
 
 Expr OperatorCall::read_one(const c10::IValue& operand) {
@@ -175,7 +208,10 @@ Expr OperatorCall::scaled(Expr value, const c10::IValue& factor) const {
 at::Tensor OperatorCall::typed(Expr value, at::ScalarType dtype) {
   at::Tensor result = tracer_.make(value, shape_, dtype);
   if (!layout_is_known_) tracer_.symbols().doubt_layout(result);
-  return result;
+  if (order_.empty()) return result;
+  at::DimVector axes(order_.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return result.permute(order_).clone(at::MemoryFormat::Contiguous).movedim(axes, order_);
 }
 
 at::Tensor OperatorCall::numbers(Expr value) {

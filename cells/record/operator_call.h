@@ -68,6 +68,7 @@ class OperatorCall {
 
  private:
   void broadcast(std::initializer_list<const c10::IValue*> operands);
+  void infer_layout(std::initializer_list<const c10::IValue*> operands, at::IntArrayRef sizes);
   ir::Expr read_one(const c10::IValue& operand);
 
   Tracer& tracer_;
@@ -77,6 +78,8 @@ class OperatorCall {
   Shape shape_;
   at::ScalarType promoted_ = at::ScalarType::Undefined;
   bool layout_is_known_ = true;
+  at::DimVector
+      order_;  // Of the result's axes in memory, the outermost first. Empty if as they come.
 };
 
 // A value of dtype `from` as one of dtype `to`.

@@ -102,16 +102,4 @@ Fit try_input(Recurrence& recurrence, const Sequence& sequence) {
 
 bool is_recording() { return Interception::is_active(); }
 
-bool is_strided(const at::Tensor& tensor) {
-  const c10::DispatchKeySet keys = tensor.key_set() - c10::autocast_dispatch_keyset -
-                                   c10::autograd_dispatch_keyset_with_ADInplaceOrView -
-                                   c10::DispatchKeySet(c10::DispatchKey::Conjugate);
-  const c10::DispatchKey key = keys.highestPriorityTypeId();
-  return (key == c10::DispatchKey::CPU || key == c10::DispatchKey::CUDA) && tensor.has_storage();
-}
-
-bool is_plain(const at::Tensor& tensor) {
-  return is_strided(tensor) && !tensor._fw_grad(/*level=*/0).defined();
-}
-
 }  // namespace tenter::record

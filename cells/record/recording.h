@@ -10,6 +10,7 @@
 
 #include "cells/ir/graph.h"
 #include "cells/ir/signature.h"
+#include "cells/loops/plain_tensors.h"
 #include "cells/record/recurrence.h"
 #include "cells/record/rows.h"
 #include "cells/record/sequence.h"
@@ -70,10 +71,5 @@ Fit try_input(Recurrence& recurrence, const Sequence& sequence);
 
 // Whether this thread is inside a step that is being recorded.
 bool is_recording();
-
-// Whether a tensor is just numbers at data_ptr(): strided, and with no lazy negation or wrapper.
-bool is_strided(const at::Tensor& tensor);
-// Whether it also has no forward gradient. A complex one may be lazily conjugated.
-bool is_plain(const at::Tensor& tensor);
 
 }  // namespace tenter::record

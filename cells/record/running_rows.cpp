@@ -1,7 +1,7 @@
 #include "cells/record/running_rows.h"
 
 #include <ATen/ops/ones.h>
-#include <tenter/sequence_options.h>
+#include <tenter/running_rows.h>
 
 #include <utility>
 

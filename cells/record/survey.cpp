@@ -3,7 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/rand.h>
 
-#include "cells/record/operator_call.h"
+#include "cells/record/rules.h"
 #include "cells/record/symbolic_tensor.h"
 
 namespace tenter::record {
@@ -53,8 +53,11 @@ c10::IValue Survey::symbolic(const c10::IValue& result) const {
   if (!result.isTensor()) throw Tracer::Stop();
   const at::Tensor& tensor = result.toTensor();
   if (!tensor.defined()) return result;
-  const bool has_rows = !has_unplaced_input_ && tensor.dim() > 0 && tensor.numel() > 0 &&
-                        tensor.size(0) == tracer_.batch() && tracer_.holds(tensor.scalar_type());
+  // An operator that has a rule is mostly refused because it mixes rows.
+  const bool has_rows = !has_unplaced_input_ &&
+                        find_rule(base_name(op_.schema()), false) == nullptr && tensor.dim() > 0 &&
+                        tensor.numel() > 0 && tensor.size(0) == tracer_.batch() &&
+                        tracer_.holds(tensor.scalar_type());
   if (!has_rows) return tracer_.symbols().make_unplaced(tensor.sizes(), tensor.scalar_type());
   return tracer_.make(tracer_.builder().literal(0), tracer_.shape_of_rows(tensor.sizes().slice(1)),
                       tensor.scalar_type());

@@ -32,6 +32,12 @@ bool autograd_has_asked_for(const at::Tensor& symbol) {
   return meta != nullptr && was_ever_set(meta->grad_accumulator_);
 }
 
+// Of a contiguous tensor, as place_view() takes it.
+int64_t inner_of(const Shape& shape) {
+  if (shape.batch.dim == BatchAxis::kNone) return shape.width();
+  return shape.batch.inner * shape.along(shape.batch.dim).inner;
+}
+
 // `middle` from column `first` on, and `outside` around it.
 ir::Expr spliced(ir::Expr outside, int first, ir::Expr middle) {
   ir::Builder& builder = *outside.builder;
@@ -70,12 +76,9 @@ at::Tensor Symbols::add(Symbol symbol) {
 
 at::Tensor Symbols::make(ir::Expr value, ir::Expr imaginary, const Shape& shape,
                          at::ScalarType dtype) {
-  const BatchAxis batch = shape.batch;
   storages_.push_back({.value = value,
                        .imaginary = imaginary,
-                       .inner = batch.dim == BatchAxis::kNone
-                                    ? value.width()
-                                    : batch.inner * shape.along(batch.dim).inner,
+                       .inner = inner_of(shape),
                        .has_history = !tracer_.grad_is_paused()});
   const at::DimVector sizes = shape.whole(tracer_.batch());
   return add(
@@ -108,7 +111,8 @@ at::Tensor Symbols::view(const at::Tensor& symbol, const at::Tensor& geometry) {
   if (!has_transpose(place->map())) return {};
   return add({make_symbolic_tensor(geometry.sizes(), geometry.strides(), geometry.storage_offset(),
                                    symbol.scalar_type(), tracer_.device()),
-              base.storage, *std::move(place), base.detached || tracer_.grad_is_paused()});
+              base.storage, *std::move(place), base.detached || tracer_.grad_is_paused(),
+              tracer_.grad_is_paused() ? size() : base.alias});
 }
 
 at::Tensor Symbols::detach(const c10::TensorImpl* symbol) {
@@ -116,6 +120,7 @@ at::Tensor Symbols::detach(const c10::TensorImpl* symbol) {
   alias.tensor = make_symbolic_tensor(symbol->sizes(), symbol->strides(), symbol->storage_offset(),
                                       symbol->dtype().toScalarType(), tracer_.device());
   alias.detached = true;
+  alias.alias = size();
   return add(std::move(alias));
 }
 
@@ -157,6 +162,22 @@ ir::Expr Symbols::overwritten(ir::Expr old, const Symbol& symbol, ir::Expr value
   return spliced(old, map.lowest(), middle);
 }
 
+// Autograd would not see the write in the storage's other aliases. With none left, this one is a
+// new tensor, as is the result of torch::zeros_like() and its kin.
+void Symbols::reattach(const Symbol& written) {
+  for (Symbol& other : symbols_) {
+    if (other.storage != written.storage) continue;
+    if (other.alias == written.alias) {
+      other.detached = false;
+      set_requires_grad(other);
+    } else if (other.tensor.use_count() > 1) {
+      tracer_.refuse("the step writes in place through data() or detach()");
+    }
+  }
+  Storage& storage = storages_[written.storage];
+  storage.value = tracer_.builder().detach(storage.value);
+}
+
 void Symbols::write(const at::Tensor& target, ir::Expr value) {
   Symbol& written = find(target);
   Storage& storage = storages_[written.storage];
@@ -169,13 +190,7 @@ void Symbols::write(const at::Tensor& target, ir::Expr value) {
   if (tracer_.grad_is_paused()) {
     if (storage.has_history) tracer_.refuse("the step writes in place under NoGradGuard");
   } else {
-    if (written.detached) {
-      // Autograd would not see the write in the other views. With none left, this is a new tensor.
-      if (has_other_views(written))
-        tracer_.refuse("the step writes in place through data() or detach()");
-      storage.value = tracer_.builder().detach(storage.value);
-      written.detached = false;
-    }
+    if (written.detached) reattach(written);
     storage.has_history = true;
   }
   storage.value = overwritten(storage.value, written, value);
@@ -185,13 +200,17 @@ void Symbols::write(const at::Tensor& target, ir::Expr value) {
 
 void Symbols::rebind(const at::Tensor& symbol, ir::Expr value) {
   Symbol& found = find(symbol);
-  Storage storage = storages_[found.storage];
-  if (!storage.value) throw Tracer::Stop();
-  storage.value = overwritten(storage.value, found, value);
-  storage.has_history = true;
-  found.storage = static_cast<int>(storages_.size());
+  const Storage old = storages_[found.storage];
+  if (!old.value) throw Tracer::Stop();
+  found.storage = storage_count();
+  found.place = Placement::dense(found.place.shape);
   found.detached = false;
-  storages_.push_back(storage);
+  storages_.push_back({.value = value,
+                       .inner = inner_of(found.place.shape),
+                       .layout_is_known = old.layout_is_known && symbol.is_contiguous(),
+                       .write_refusal = old.write_refusal});
+  const at::DimVector sizes(symbol.sizes());
+  symbol.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::contiguous_strides(sizes), 0);
 }
 
 void Symbols::forbid_writes(const at::Tensor& symbol, const char* reason) {

@@ -18,7 +18,9 @@ class Tracer;
 class Symbols {
  public:
   static constexpr const char* kUnknownLayout =
-      "the step writes in place to a shared result of einsum or of transposed tensors";
+      "the step writes in place to a shared tensor whose layout is not certain, such as a result "
+      "of einsum; "
+      "write to its clone(MemoryFormat::Contiguous)";
 
   explicit Symbols(Tracer& tracer) : tracer_(tracer) {}
 
@@ -48,7 +50,7 @@ class Symbols {
   void write(const at::Tensor& target, ir::Expr value);
   // For `sum = torch::zeros(...); sum += h`. The tensor and its views lose their data.
   void turn_into_symbol(const at::Tensor& real, const Shape& shape);
-  // Gives it a storage of its own, in which it has this value. Its views do not follow.
+  // Gives it a contiguous storage of its own, with this value. Its views do not follow.
   void rebind(const at::Tensor& symbol, ir::Expr value);
   // `reason` is what a write to its storage would then be refused with.
   void forbid_writes(const at::Tensor& symbol, const char* reason);
@@ -84,6 +86,8 @@ class Symbols {
     int storage;
     Placement place;
     bool detached = false;
+    // The alias that it is a view of, as autograd sees it. 0 for the storage's first tensor.
+    size_t alias = 0;
     bool excused = false;
   };
 
@@ -92,6 +96,7 @@ class Symbols {
   Storage& storage_of(const at::Tensor& symbol) { return storages_[find(symbol).storage]; }
   at::Tensor add(Symbol symbol);
   bool has_other_views(const Symbol& symbol) const;
+  void reattach(const Symbol& written);
   ir::Expr overwritten(ir::Expr old, const Symbol& symbol, ir::Expr value);
   void set_requires_grad(const Symbol& symbol) const;
 

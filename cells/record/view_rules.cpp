@@ -17,6 +17,8 @@ c10::IValue any_view(OperatorCall& call) {
     call.op().callBoxed(stack);
   }
   const auto view = [&](const c10::IValue& geometry) {
+    // Nothing in it depends on the input.
+    if (geometry.toTensor().numel() == 0) return self.new_zeros(geometry.toTensor().sizes());
     at::Tensor symbol = symbols.view(self, geometry.toTensor());
     if (!symbol.defined()) {
       call.refuse(c10::str("from shape ", self.sizes(), " to ", geometry.toTensor().sizes(),

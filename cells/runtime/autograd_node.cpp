@@ -91,9 +91,7 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
     const at::TensorList saved = at::TensorList(tensors).slice(slots.size());
     const Tensors gradients = by_slot(launch, incoming, visible_results(launch));
 
-    const auto kernels_can_read = [](const at::Tensor& g) {
-      return !g.defined() || record::is_plain(g);
-    };
+    const auto kernels_can_read = [](const at::Tensor& g) { return !g.defined() || is_plain(g); };
     Tensors found;
     if (at::GradMode::is_enabled() || !std::ranges::all_of(incoming, kernels_can_read)) {
       found = replay(*kept, arguments, gradients);

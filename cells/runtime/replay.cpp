@@ -6,6 +6,7 @@
 
 #include "cells/cuda/multiply.h"
 #include "cells/ir/evaluate.h"
+#include "cells/passes/linearity.h"
 #include "cells/runtime/absent_gradients.h"
 #include "cells/runtime/padding.h"
 #include "cells/runtime/stepping.h"
@@ -49,10 +50,17 @@ struct CustomNode : torch::autograd::Function<CustomNode> {
       if (index == ir::CustomBackward::kGradient) return gradients[0];
       return index == ir::CustomBackward::kResult ? saved.back() : saved[index];
     };
-    const ir::Graph& graph =
-        shared->launch.step->recorded().backwards[context->saved_data["number"].toInt()].graph;
+    const ir::CustomBackward& backward =
+        shared->launch.step->recorded().backwards[context->saved_data["number"].toInt()];
+    // A plain loop would give it one sum, of this gradient and the one that the fused node gets.
+    TORCH_CHECK(context->saved_data["has_run"].isNone() ||
+                    passes::is_linear(backward, shared->launch.scalars),
+                "tenter: a fused call has no second derivative through a custom autograd::Function "
+                "whose backward is not linear. Use Fusion::kOff.");
+    context->saved_data["has_run"] = true;
     Tensors found(saved.size() + 1);  // For the inputs, and the two other arguments.
-    for (const auto& [input, gradient] : run_graph(graph, shared, read)) found[input] = gradient;
+    for (const auto& [input, gradient] : run_graph(backward.graph, shared, read))
+      found[input] = gradient;
     return found;
   }
 };

@@ -152,7 +152,10 @@ TEST(Sequence, LongerThanAChunkAtBatchOne) {
 }
 
 TEST(Sequence, AnEmptyBatch) {
-  expect_fused_equals_plain_loop(std::make_shared<LstmCell>(2, 3), torch::randn({4, 0, 2}));
+  Recurrent rnn(std::make_shared<LstmCell>(2, 3), {.fusion = Fusion::kRequired});
+  const Tensor x = torch::randn({4, 0, 2});
+  EXPECT_EQ(rnn->explain(x).reason, "the batch is empty");
+  expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));
 }
 
 TEST(Sequence, StartsFromZerosAndContinuesFromItsLastState) {

@@ -146,7 +146,8 @@ TEST_F(Fallback, OperationsWithoutAFusedForm) {
 
 TEST_F(Fallback, ExplainListsAllThatDoesNotFuseUpToAReadOfData) {
   Recurrent rnn(cell_around(5, [](Tensor z) {
-    z = std::get<0>(z.sort(1)).lgamma().lgamma() - z.mean(0).digamma();
+    z = std::get<0>(z.sort(1)).lgamma().lgamma();
+    z = z - z.mean(0).digamma();
     return z.i0().sum(1).select(0, 0).item<float>() > 0 ? z.erfinv() : z;
   }));
   const std::string reason = rnn->explain(x).reason;
@@ -216,11 +217,13 @@ TEST_F(Fallback, BuffersAreUpdatedOncePerStep) {
 TEST_F(Fallback, RandomStepsDrawWhatThePlainLoopDraws) {
   const std::vector<std::function<Tensor(Tensor)>> random_steps{
       [](const Tensor& z) { return z * torch::poisson(z.detach().abs()); },
+      [](const Tensor& z) { return z + torch::randn({1}); },
       [](const Tensor& z) { return z + torch::randn({1, 5}); }};
   for (const auto& f : random_steps) {
     Recurrent rnn(cell_around(5, f));
     const State state = random_state(rnn->cell(), x);
-    EXPECT_THAT(rnn->explain(x).reason, ::testing::ContainsRegex("is random|one for each row"));
+    EXPECT_THAT(rnn->explain(x).reason,
+                ::testing::ContainsRegex("is random|one for each row|across the batch"));
     torch::manual_seed(9);
     const Tensor y = std::get<0>(rnn(x, state));
     torch::manual_seed(9);

@@ -123,8 +123,8 @@ TEST(Stream, NamesWhatItCannotDo) {
   EXPECT_THAT([] { nn::GRU(torch::nn::GRUOptions(2, 3).bidirectional(true))->stream(); },
               fails_with("bidirectional"));
   EXPECT_THAT(
-      [] { Recurrent(cell_around(4, [](const Tensor& z) { return z.cumsum(1); }))->stream(); },
-      fails_with("cumsum"));
+      [] { Recurrent(cell_around(4, [](const Tensor& z) { return z.lgamma(); }))->stream(); },
+      fails_with("lgamma"));
   EXPECT_THAT(
       [] {
         Recurrent(cell_around(4, [](const Tensor& z) {

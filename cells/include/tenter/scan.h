@@ -15,6 +15,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <tenter/fusion.h>
+#include <tenter/running_rows.h>
 
 #include <cstdint>
 #include <functional>

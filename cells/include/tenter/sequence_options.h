@@ -4,6 +4,7 @@
 #pragma once
 
 #include <tenter/flatten.h>
+#include <tenter/running_rows.h>
 
 #include <vector>
 
@@ -22,10 +23,6 @@ struct SequenceOptions {
   // shape, and gets a gradient.
   std::vector<at::Tensor> reset_to;
 };
-
-// For a step and the forward hooks inside it, which always see the whole batch: [batch], true for
-// the rows that have not reached their length. Outside any cell it is a single true.
-at::Tensor running_rows();
 
 template <>
 struct Flatten<SequenceOptions> {

@@ -1,0 +1,177 @@
+// Custom autograd::Functions in a step.
+#include <torch/torch.h>
+
+#include "tests/support/custom_functions.h"
+#include "tests/support/expect.h"
+#include "tests/support/plain_loop.h"
+#include "tests/support/scan_loop.h"
+
+namespace tenter::testing {
+namespace {
+
+using torch::Tensor;
+using torch::autograd::AutogradContext;
+
+// Gives `forward` of its arguments, and saves those and the result for `backward`.
+struct Lambdas : torch::autograd::Function<Lambdas> {
+  using Forward = std::function<Tensor(const Tensor& a, const Tensor& b)>;
+  using Backward = std::function<Tensors(const Tensor& gradient, const Tensors& saved)>;
+  struct Held : torch::CustomClassHolder {
+    explicit Held(Backward backward) : backward(std::move(backward)) {}
+    Backward backward;
+  };
+
+  static Tensor forward(AutogradContext* context, const Tensor& a, const Tensor& b,
+                        const Forward& forward, const Backward& backward) {
+    Tensor y = forward(a, b);
+    context->save_for_backward({a, b, y});
+    context->saved_data["backward"] =
+        c10::IValue::make_capsule(c10::make_intrusive<Held>(backward));
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const auto held =
+        c10::static_intrusive_pointer_cast<Held>(context->saved_data["backward"].toCapsule());
+    Tensors found = held->backward(gradients[0], context->get_saved_variables());
+    found.resize(4);
+    return found;
+  }
+};
+
+class CustomFunctions : public ::testing::Test {
+ protected:
+  using Body = std::function<Tensor(const Tensor&)>;
+
+  CustomFunctions() { torch::manual_seed(15); }
+
+  static Tensor leaf(at::IntArrayRef sizes) {
+    return torch::randn(sizes, torch::kDouble).requires_grad_();
+  }
+
+  ScanCase around(const Body& body, Fusion fusion = Fusion::kRequired) const {
+    const auto step = [body, this](const Tensors& state, const Tensors& x) -> Scanned {
+      const Tensor h = (body(state[0].mm(matrix) + x[0]) + x[0]).tanh();
+      return {{h}, {h}};
+    };
+    return {step, {leaf({4, 4})}, {leaf({4, 4, 4})}, {matrix, vector}, {.fusion = fusion}};
+  }
+
+  void expect_stepwise(const Body& body, const std::string& reason) const {
+    const ScanCase scanned = around(body, Fusion::kAuto);
+    EXPECT_THAT(explain(scanned.step, scanned.state, scanned.inputs).reason,
+                ::testing::HasSubstr(reason));
+    EXPECT_TRUE(scan_equals_loop(scanned)) << reason;
+  }
+
+  static Tensor product(const Tensor& a, const Tensor& b) { return a * b; }
+
+  Warnings warnings;
+  Tensor matrix = leaf({4, 4});
+  Tensor vector = leaf({4});
+};
+
+TEST_F(CustomFunctions, FuseWithTheirOwnBackward) {
+  const std::vector<Body> bodies{
+      [](const Tensor& z) { return SurrogateSpike::apply(z); },
+      [](const Tensor& z) { return RoundStraightThrough::apply(z); },
+      [](const Tensor& z) { return ClampedGradient::apply(z, 0.1); },
+      [](const Tensor& z) { return ClampedGradient::apply(SurrogateSpike::apply(z), 0.1) * z; },
+      [](const Tensor& z) {
+        return ClampedGradient::apply(z.view({-1, 2}).t(), 0.1).t().reshape({-1, 4});
+      },
+      [](const Tensor& z) { return GatedPair::apply(z, z.sin())[0]; },
+      [](const Tensor& z) { return GatedPair::apply(z, z)[1]; },
+      [](const Tensor& z) { return SurrogateSpike::apply(z), z; },
+      [](const Tensor& z) { return SurrogateSpike::apply(z).mul_(z); },
+      [](const Tensor& z) {
+        const Tensor rounded = RoundStraightThrough::apply(z);
+        return z.mul_(3) + rounded;
+      }};
+  for (size_t i = 0; i < bodies.size(); ++i) {
+    ScanCase scanned = around(bodies[i]);
+    EXPECT_TRUE(scan_equals_loop(scanned)) << i;
+    scanned.options.lengths = torch::tensor({4, 0, 1, 3});
+    scanned.options.segment_steps = 2;
+    EXPECT_TRUE(scan_equals_loop(scanned)) << i;
+  }
+}
+
+TEST_F(CustomFunctions, MayTakeAWeightAndMultiplyByOne) {
+  const Lambdas::Backward clipped = [&](const Tensor& g, const Tensors& saved) -> Tensors {
+    return {g.clone().clamp_(-0.2, 0.2).mm(matrix.detach()) * saved[2], g.tanh() * saved[0]};
+  };
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return Lambdas::apply(z, vector, product, clipped); })));
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return Lambdas::apply(z, vector.exp(), product, clipped); })));
+}
+
+TEST_F(CustomFunctions, MayGiveNoGradient) {
+  const Lambdas::Backward second_only = [](const Tensor& g, const Tensors&) -> Tensors {
+    return {Tensor(), g};
+  };
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return Lambdas::apply(z.cos(), z, product, second_only); })));
+}
+
+TEST_F(CustomFunctions, OnWeightsAloneFuseIfTheirBackwardIsLinear) {
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return z.mm(SurrogateSpike::apply(matrix * 2)); })));
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return z * RoundStraightThrough::apply(vector).exp(); })));
+  expect_stepwise([&](const Tensor& z) { return z * ClampedGradient::apply(vector, 0.1); },
+                  "may not be linear");
+  expect_stepwise(
+      [&](const Tensor& z) { return z * ClampedGradient::apply(vector * 2, 0.1).exp(); },
+      "may not be linear");
+}
+
+TEST_F(CustomFunctions, RunStepwiseIfTheirBackwardReadsDataMixesRowsOrHasEffects) {
+  const auto with = [&](const Lambdas::Backward& backward) {
+    return
+        [backward, this](const Tensor& z) { return Lambdas::apply(z, vector, product, backward); };
+  };
+  expect_stepwise(with([](const Tensor& g, const Tensors&) -> Tensors {
+                    return {g * *g.contiguous().data_ptr<double>()};
+                  }),
+                  "backward of a custom autograd::Function threw");
+  expect_stepwise(with([](const Tensor& g, const Tensors&) -> Tensors { return {g / g.norm()}; }),
+                  "along the batch");
+  const Tensor calls = torch::zeros({});
+  expect_stepwise(
+      with([&](const Tensor& g, const Tensors&) -> Tensors { return calls.add_(1), Tensors{g}; }),
+      "writes to a tensor that the step did not make");
+  Tensor last;
+  expect_stepwise(with([&](const Tensor& g, const Tensors&) -> Tensors { return {last = g * 2}; }),
+                  "keeps a tensor");
+  EXPECT_TRUE(last.has_storage());
+}
+
+TEST_F(CustomFunctions, HaveASecondDerivativeIfTheirBackwardIsLinear) {
+  const Lambdas::Forward exponential = [](const Tensor& a, const Tensor& b) {
+    return (a * b).sigmoid();
+  };
+  bool is_linear = true;
+  const Lambdas::Backward from_result = [&](const Tensor& g, const Tensors& saved) -> Tensors {
+    return {(is_linear ? g : g.tanh()) * saved[2] * saved[1], g * saved[0]};
+  };
+  const ScanCase scanned =
+      around([&](const Tensor& z) { return Lambdas::apply(z, vector, exponential, from_result); });
+  const auto second = [&](Fusion fusion) {
+    const Tensor loss = scan(scanned.step, scanned.state, scanned.inputs, {.fusion = fusion})
+                            .outputs[0]
+                            .square()
+                            .sum();
+    const Tensor g = torch::autograd::grad({loss}, scanned.inputs, {}, true, true)[0];
+    return torch::autograd::grad({g.square().sum()}, {matrix, vector});
+  };
+  const Tensors expected = second(Fusion::kOff);
+  for (size_t i = 0; const Tensor& actual : second(Fusion::kRequired))
+    EXPECT_TRUE(is_close(actual, expected[i++]));
+  is_linear = false;
+  EXPECT_THAT([&] { second(Fusion::kRequired); }, fails_with("not linear", "Fusion::kOff"));
+}
+
+}  // namespace
+}  // namespace tenter::testing
