@@ -7,6 +7,7 @@
 
 #include "cells/cpu/packed_weight.h"
 #include "cells/cpu/run.h"
+#include "cells/cpu/sums.h"
 #include "cells/cpu/tiling.h"
 
 namespace tenter::cpu {
@@ -15,12 +16,12 @@ template <class T>
 std::vector<PackedWeight<T>> pack_weights(const Program& program, const Tiling& tiling,
                                           const Arguments& arguments) {
   std::vector<bool> in_loop(program.weights.size());
-  for (const Stage& stage : program.stages(graph::Phase::kLoop)) {
+  for (const Stage& stage : program.stages(passes::Phase::kLoop)) {
     const Instruction& first = stage.instructions[0];
-    if (first.op == graph::Op::kProduct) in_loop[first.index] = true;
+    if (first.op == ir::Op::kProduct) in_loop[first.index] = true;
   }
   std::vector<PackedWeight<T>> weights;
-  for (const graph::Weight& weight : program.weights) {
+  for (const ir::Weight& weight : program.weights) {
     const int64_t rows = tiling.band_rows * (in_loop[weights.size()] ? 1 : tiling.chunk_steps);
     PackedWeight<T>& packed = weights.emplace_back(weight, rows);
     // Only threads that will read the weight pack it, which leaves it in their own caches.
@@ -39,11 +40,11 @@ class Worker {
          const Arguments& arguments);
 
   // Takes these rows through all steps. With lengths they come longest first, and without they are
-  // neighbours. Allocates nothing.
+  // neighbours. Only the gradient of a table allocates.
   void run(std::span<const int64_t> rows);
 
-  // This worker's share of the gradients that are summed over the batch.
-  const std::vector<PackedWeight<T>>& sums() const { return sums_; }
+  // Adds this worker's share of the gradients that are summed over the batch to their slots.
+  void deliver_sums(int threads);
 
  private:
   // The part of the sequence that is in scratch, where its rows lie step after step.
@@ -53,9 +54,16 @@ class Worker {
     std::span<const int64_t> rows;
   };
 
+  // The rows that a row-wise program has in hand, and which of a stage's threads has them.
+  struct Tile {
+    int64_t first_row;
+    int64_t rows;
+    int thread;
+  };
+
   std::array<int64_t, kScopes> scratch_rows() const;
   int64_t scratch_size() const;
-  int64_t turned_stride() const {
+  int64_t transposed_stride() const {
     return round_up(tiling_.band_rows * tiling_.chunk_steps, kColumnAlignment) | kColumnAlignment;
   }
 
@@ -63,17 +71,21 @@ class Worker {
     return arguments_.lengths.empty() ? arguments_.steps : arguments_.lengths[row];
   }
   // One row of the batch in a slot, step by step.
-  Matrix<T> steps_of(int slot, int64_t row) const;
+  Matrix<T> steps_of(int slot, int first_column, int64_t row) const;
+  // The same for a source or sink, from the chunk's first step on.
+  Matrix<T> chunk_of(const Instruction& instruction, int64_t row) const;
 
   void run_band(std::span<const int64_t> rows);
   void run_chunk();
   void clear_padding(std::span<const int64_t> rows);
-  void run_phase(graph::Phase phase, const Frame<T>& frame, int64_t rows);
+  void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
+  void access_slot(const Instruction& instruction, const Frame<T>& frame, Tile tile);
   void multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
-  void transfer(const Instruction& instruction, Matrix<T> scratch);
+  void transfer(const Instruction& instruction, Matrix<T> slot, Matrix<T> scratch, int64_t rows);
+  void transfer_chunk(const Instruction& instruction, Matrix<T> scratch);
 
   const Program& program_;
   const Tiling& tiling_;
@@ -81,10 +93,14 @@ class Worker {
   const Arguments& arguments_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Buffer<T> scratch_;
-  Buffer<T> turned_;  // One value of a chunk, transposed.
+  Buffer<T> transposed_;  // The left operand of a kAddOuter.
   Frame<T> frame_;
-  std::vector<PackedWeight<T>> sums_;
+  std::vector<PackedWeight<T>> weight_sums_;
+  // One of each for every thread of a stage, thread after thread.
+  std::vector<RowSum<T>> row_sums_;
+  std::vector<TableSum<T>> table_sums_;
   Chunk chunk_;
+  int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
 };

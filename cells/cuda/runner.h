@@ -5,9 +5,12 @@
 
 #include "cells/cuda/executable.h"
 #include "cells/cuda/target.h"
-#include "cells/slot_tensors.h"
+#include "cells/loops/slot_tensors.h"
 
 namespace tenter::cuda {
+
+// The places that indices name along an axis, as ir::Op::kGather defines them.
+at::Tensor places_along(const at::Tensor& indices, int64_t length);
 
 // Without `one_kernel`, the loop runs per step. If it `resumes`, the state comes from its last
 // slots. Call it on the slots' device, below autograd and autocast.

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "cells/fused/step_cache.h"
+#include "cells/runtime/step_cache.h"
 #include "tests/support/allocations.h"
 #include "tests/support/cells.h"
 #include "tests/support/peak_memory.h"
@@ -81,7 +81,7 @@ TEST(Memory, APackedSequenceOfUnevenRowsTakesLittleMoreThanInTheStockLayer) {
     EXPECT_TRUE(is_close(results[i], results[i % 2])) << i;
 }
 
-TEST(Memory, TheCacheOfPlansIsBoundedInBytes) {
+TEST(Memory, TheCacheOfCompiledStepsIsBoundedInBytes) {
   const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const size_t before = in_use();
   for (int length = 4000; length < 4030; ++length) {
@@ -93,7 +93,7 @@ TEST(Memory, TheCacheOfPlansIsBoundedInBytes) {
                   {.fusion = Fusion::kRequired});
     std::get<0>(rnn(torch::ones({1, 1, 2}))).sum().backward();
   }
-  EXPECT_LT(in_use(), before + fused::kStepCacheBytes);
+  EXPECT_LT(in_use(), before + runtime::kStepCacheBytes);
 }
 
 TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {

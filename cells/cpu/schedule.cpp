@@ -1,0 +1,115 @@
+#include "cells/cpu/schedule.h"
+
+#include <algorithm>
+
+#include "cells/cpu/kernel_choice.h"
+#include "cells/cpu/split.h"
+#include "cells/cpu/stages.h"
+#include "cells/passes/simplify.h"
+
+namespace tenter::cpu {
+namespace {
+
+using ir::Level;
+using ir::Op;
+using loops::Form;
+using loops::Load;
+using loops::Nest;
+using loops::NestId;
+using passes::Phase;
+
+// From here, a row takes long enough that nothing is gained by taking many at once.
+constexpr int kWideRow = 1024;
+
+void choose_storage(const Form& form, std::vector<ScheduledNest>& nests) {
+  for (NestId id = 0; id < form.size(); ++id) {
+    const Nest& nest = form[id];
+    if (is_sink(nest.op) || nest.op == Op::kVector) {
+      nests[id].storage = Storage::kNone;
+    } else if (nest.op == Op::kView && nest.loads[0].strides == loops::Ints{0} &&
+               (nest.level != Level::kUniform || nest.width > kShortRow)) {
+      nests[id].storage = Storage::kSplat;
+    }
+    for (const Load& load : reads_of(form, nest)) {
+      Storage& storage = nests[load.from].storage;
+      if (storage == Storage::kNone || !is_dense(nest)) storage = Storage::kWhole;
+    }
+  }
+}
+
+// A value that is no wider than a product's is kept for many rows beside that anyway.
+void find_wide_values(const Form& form, std::vector<ScheduledNest>& nests) {
+  int narrow = kWideRow - 1;
+  for (const ir::Weight& weight : form.weights)
+    narrow = std::max({narrow, weight.rows, weight.columns()});
+  for (NestId id = 0; id < form.size(); ++id) {
+    nests[id].is_wide = form[id].width > narrow && nests[id].storage == Storage::kWhole &&
+                        form[id].level != Level::kUniform;
+  }
+}
+
+// Returns whether anything moved.
+bool move_into_loop(Form& form, const std::vector<ScheduledNest>& nests) {
+  bool moved = false;
+  const auto settle = [&](Nest& nest) {
+    // Outside the loop, two threads might add different steps to one row.
+    const bool needs_loop = nest.op == Op::kAddOverSteps;
+    for (const Load& load : nest.loads) {
+      Phase& from = form.nests[load.from].phase;
+      const bool is_misplaced = from < nest.phase || (needs_loop && from != Phase::kLoop);
+      if (from > nest.phase || (nests[load.from].is_wide && is_misplaced)) {
+        from = nest.phase = Phase::kLoop;
+        moved = true;
+      }
+    }
+  };
+  // A move spreads both to readers and to inputs.
+  for (Nest& nest : form.nests) settle(nest);
+  for (NestId id = form.size() - 1; id >= 0; --id) settle(form.nests[id]);
+  return moved;
+}
+
+void find_per_band(const Form& form, std::vector<ScheduledNest>& nests) {
+  // After the loop, a value must have a row for each step.
+  std::vector<bool> is_read_after(form.size());
+  for (const Nest& nest : form.nests) {
+    if (nest.phase != Phase::kAfter) continue;
+    for (const Load& load : nest.loads) is_read_after[load.from] = true;
+  }
+  const auto stays = [&](const Load& load) {
+    return nests[load.from].per_band || form[load.from].phase == Phase::kSetup;
+  };
+  for (NestId id = 0; id < form.size(); ++id) {
+    const Nest& nest = form[id];
+    nests[id].per_band = nest.phase == Phase::kLoop && nest.level == Level::kHoisted &&
+                         nest.op != Op::kInput && !is_sink(nest.op) && !is_read_after[id] &&
+                         std::ranges::all_of(nest.loads, stays);
+  }
+}
+
+}  // namespace
+
+Schedule make_schedule(const ir::Graph& pass) {
+  Schedule schedule{.form = loops::make_form(passes::contract_gates(pass), takes_load)};
+  schedule.nests.resize(schedule.form.size());
+  choose_storage(schedule.form, schedule.nests);
+  find_wide_values(schedule.form, schedule.nests);
+  while (move_into_loop(schedule.form, schedule.nests)) {
+  }
+  schedule = split_wide_values(schedule);
+  find_per_band(schedule.form, schedule.nests);
+  schedule.groups = group_into_stages(schedule);
+  return schedule;
+}
+
+bool looks_up_table(const Form& form, const Nest& nest) {
+  return nest.op == Op::kGather && form[nest.loads[0].from].op == Op::kVector;
+}
+
+std::span<const Load> reads_of(const Form& form, const Nest& nest) {
+  const std::span<const Load> loads = nest.loads;
+  if (nest.op == Op::kNext) return loads.first(1);
+  return loads.subspan(looks_up_table(form, nest) ? 1 : 0);
+}
+
+}  // namespace tenter::cpu
