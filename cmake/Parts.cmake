@@ -10,7 +10,7 @@ target_compile_options(tenter_warnings INTERFACE -Wall -Wextra -Wno-missing-fiel
 # The same for tests, examples and the benchmark, which may include any header.
 add_library(tenter_options INTERFACE)
 target_link_libraries(tenter_options INTERFACE tenter_warnings)
-target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(tenter_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/hooks/include)
 
 # Begins a folder of the library, which may use those in BELOW. cmake/includes.py holds it to that.
 function(tenter_folder folder)
@@ -31,9 +31,11 @@ function(tenter_part name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_library(${name} OBJECT ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE tenter_warnings ${arg_LINK})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/hooks/include)  # For export.h.
   # A parent project that sets no build type still gets fast kernels.
   target_compile_options(${name} PRIVATE -fno-semantic-interposition $<$<CONFIG:>:-O3>)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(tenter PRIVATE $<BUILD_INTERFACE:${name}>)
 endfunction()
 

@@ -2,6 +2,8 @@
 // on dtype, instruction set, batch size or length.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <array>
 #include <cstdint>
 #include <string>
@@ -62,9 +64,9 @@ struct Program {
 };
 
 // `pass` has been through passes::keep_only_values().
-Program lower(const ir::Graph& pass);
+TENTER_API Program lower(const ir::Graph& pass);
 
 // The loops that lower() makes its instructions from, as text.
-std::string code_of(const ir::Graph& pass);
+TENTER_API std::string code_of(const ir::Graph& pass);
 
 }  // namespace tenter::cpu

@@ -1,6 +1,8 @@
 // A program and its compiled variants. Any thread may use it.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <map>
 #include <memory>
 #include <mutex>
@@ -46,7 +48,8 @@ class Executable {
 };
 
 // The schedule for all of `programs`: `wanted`, unless that is kAuto. Nothing if it does not fit.
-std::optional<Schedule> choose_schedule(std::span<const Program* const> programs, Schedule wanted,
-                                        Format product, const Properties& device, int64_t batch);
+TENTER_API std::optional<Schedule> choose_schedule(std::span<const Program* const> programs,
+                                                   Schedule wanted, Format product,
+                                                   const Properties& device, int64_t batch);
 
 }  // namespace tenter::cuda

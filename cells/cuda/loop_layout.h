@@ -1,6 +1,8 @@
 // Where a schedule keeps the loop's values and weights, and how it deals out the batch.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <map>
 #include <optional>
 #include <vector>
@@ -25,7 +27,7 @@ struct LoopLaunch {
   int tile_rows = 0;
 };
 
-class LoopLayout {
+class TENTER_API LoopLayout {
  public:
   LoopLayout(const Program& program, Schedule schedule, Format product, const Properties& device);
 

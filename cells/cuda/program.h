@@ -4,6 +4,8 @@
 // sources, the states, the results of products and the few values that storage.h picks.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <set>
 #include <vector>
 
@@ -100,6 +102,6 @@ struct Program {
 };
 
 // Throws TooLarge.
-Program lower(const ir::Graph& graph);
+TENTER_API Program lower(const ir::Graph& graph);
 
 }  // namespace tenter::cuda

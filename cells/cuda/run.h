@@ -2,6 +2,8 @@
 // Unavailable if there are no such kernels for the target's schedule.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <span>
 
 #include "cells/cuda/executable.h"
@@ -17,7 +19,7 @@ std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& targ
                                       std::span<const double> scalars);
 
 // On LibTorch's current stream.
-void run(Executable& executable, const Target& target, const SlotTensors& slots,
-         std::span<const double> scalars, Steps steps);
+TENTER_API void run(Executable& executable, const Target& target, const SlotTensors& slots,
+                    std::span<const double> scalars, Steps steps);
 
 }  // namespace tenter::cuda

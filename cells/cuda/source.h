@@ -4,13 +4,15 @@
 // enter, head, stage0..., turn and leave. Their views are the arrays, then the loop's weights.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <string>
 
 #include "cells/cuda/loop_layout.h"
 
 namespace tenter::cuda {
 
-std::string generate_source(const Program& program, const Variant& variant,
-                            const Properties& device);
+TENTER_API std::string generate_source(const Program& program, const Variant& variant,
+                                       const Properties& device);
 
 }  // namespace tenter::cuda

@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
+#include <tenter/export.h>
 
 #include <memory>
 
@@ -30,10 +31,10 @@ Target find_target(c10::Device device, at::ScalarType dtype, at::Float32Op op);
 bool allows_tf32(at::Float32Op op);
 
 Format format_of(at::ScalarType dtype);
-at::ScalarType dtype_of(Format format);
+TENTER_API at::ScalarType dtype_of(Format format);
 
 // While it lives, this thread's CPU tensors go to the given device: the tests' emulator.
-class StandIn {
+class TENTER_API StandIn {
  public:
   explicit StandIn(Target target);
   StandIn(const StandIn&) = delete;
@@ -46,6 +47,6 @@ class StandIn {
 };
 
 // The build provides it: from driver/ with the CUDA toolkit, and else from no_toolkit.cpp.
-std::shared_ptr<Device> open_gpu(int index);
+TENTER_API std::shared_ptr<Device> open_gpu(int index);
 
 }  // namespace tenter::cuda

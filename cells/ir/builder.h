@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
+#include <tenter/export.h>
 
 #include <initializer_list>
 #include <span>
@@ -25,7 +26,7 @@ struct Expr {
   int width() const { return node().width; }
 };
 
-class Builder {
+class TENTER_API Builder {
  public:
   Builder() = default;
   // Continues `graph`, whose nodes keep their numbers.
@@ -107,6 +108,6 @@ class Rewriter {
 };
 
 // Drops what no sink needs.
-Graph prune(const Graph& graph);
+TENTER_API Graph prune(const Graph& graph);
 
 }  // namespace tenter::ir

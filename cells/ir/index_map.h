@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/inlined_vector.h>
+#include <tenter/export.h>
 
 #include <optional>
 #include <span>
@@ -23,7 +24,7 @@ struct Axis {
 using Axes = absl::InlinedVector<Axis, 3>;
 
 // Equal maps have one form: no axis has size 1, and no two neighbours could be one.
-class IndexMap {
+class TENTER_API IndexMap {
  public:
   IndexMap() = default;
   // `axes` come outermost first.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tenter/export.h>
+
 #include <string>
 
 #include "cells/ir/graph.h"
@@ -8,10 +10,10 @@
 namespace tenter::ir {
 
 // A line for each node, such as `%4 [64] = Mul %2 %3`.
-std::string print(const Graph& graph);
+TENTER_API std::string print(const Graph& graph);
 // A line for each slot.
-std::string print(const Signature& signature);
+TENTER_API std::string print(const Signature& signature);
 // As `offset + size:stride ...`.
-std::string print(const IndexMap& map);
+TENTER_API std::string print(const IndexMap& map);
 
 }  // namespace tenter::ir

@@ -1,6 +1,7 @@
 // Errors for arguments that do not fit a cell.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/recurrent.h>
 
 #include "cells/record/sequence.h"
@@ -24,7 +25,8 @@ struct CellSequence {
 };
 
 // An empty state becomes zeros.
-CellSequence check_sequence(const Cell& cell, const RecurrentOptions& options, const at::Tensor& x,
-                            const State& state, const SequenceOptions& extra);
+TENTER_API CellSequence check_sequence(const Cell& cell, const RecurrentOptions& options,
+                                       const at::Tensor& x, const State& state,
+                                       const SequenceOptions& extra);
 
 }  // namespace tenter::detail

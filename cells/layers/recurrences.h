@@ -3,12 +3,13 @@
 #pragma once
 
 #include <tenter/cell.h>
+#include <tenter/export.h>
 
 #include "cells/record/recurrence.h"
 
 namespace tenter::detail {
 
-class CellRecurrence final : public record::Recurrence {
+class TENTER_API CellRecurrence final : public record::Recurrence {
  public:
   CellRecurrence(Cell& cell, Tensors constants) : cell_(cell), constants_(std::move(constants)) {}
 
@@ -24,7 +25,7 @@ class CellRecurrence final : public record::Recurrence {
   Tensors constants_;
 };
 
-class FunctionRecurrence final : public record::Recurrence {
+class TENTER_API FunctionRecurrence final : public record::Recurrence {
  public:
   explicit FunctionRecurrence(const ScanStep& step);
 

@@ -7,6 +7,7 @@
 
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
+#include <tenter/export.h>
 
 #include <string>
 #include <vector>
@@ -66,9 +67,9 @@ struct Form {
 using TakesLoad = absl::FunctionRef<bool(const Nest& nest, const Load& load, const Nest& from)>;
 
 // `graph` has been through passes::keep_only_values().
-Form make_form(const ir::Graph& graph, TakesLoad takes_load);
+TENTER_API Form make_form(const ir::Graph& graph, TakesLoad takes_load);
 
 // A line for each nest, phase by phase.
-std::string print(const Form& form);
+TENTER_API std::string print(const Form& form);
 
 }  // namespace tenter::loops

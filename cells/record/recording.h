@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/Generator.h>
+#include <tenter/export.h>
 
 #include <functional>
 #include <optional>
@@ -58,8 +59,8 @@ struct RecordOptions {
 
 // Runs no hook. Throws if the step has side effects or cannot take the sequence, whose batch must
 // not be empty.
-Recording record_step(Recurrence& recurrence, const Sequence& sequence,
-                      const RecordOptions& options);
+TENTER_API Recording record_step(Recurrence& recurrence, const Sequence& sequence,
+                                 const RecordOptions& options);
 
 struct Fit {
   std::optional<Obstacle> obstacle;

@@ -1,6 +1,8 @@
 // Decides whether and how one call is fused.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <optional>
 #include <vector>
 
@@ -32,7 +34,7 @@ struct Choice {
 
 // On a GPU, this compiles and checks the kernels of both passes. See record::RecordOptions for a
 // survey.
-Choice choose_path(record::Recurrence& recurrence, const record::Sequence& sequence,
-                   const Settings& settings, bool survey = false);
+TENTER_API Choice choose_path(record::Recurrence& recurrence, const record::Sequence& sequence,
+                              const Settings& settings, bool survey = false);
 
 }  // namespace tenter::runtime

@@ -1,6 +1,8 @@
 // The passes for one recorded graph. Each is built on first use and shared by all threads.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <atomic>
 #include <map>
 #include <memory>
@@ -15,7 +17,7 @@ namespace tenter::runtime {
 
 using passes::SlotSet;
 
-class CompiledStep {
+class TENTER_API CompiledStep {
  public:
   struct Forward {
     Pass pass;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tenter/export.h>
+
 #include <filesystem>
 #include <optional>
 #include <string_view>
@@ -13,7 +15,7 @@ namespace tenter::io {
 // The draft has no name until then, so a kill leaves nothing. Where the file system has no such
 // files, and just before the rename, it has a name that the next save to `path` tries first. Its
 // writer holds a lock on it, so one without a lock has been left behind, and is removed.
-class AtomicFile {
+class TENTER_API AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
   AtomicFile(const AtomicFile&) = delete;

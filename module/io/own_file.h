@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tenter/checkpoint.h>
+#include <tenter/export.h>
 
 #include "module/io/atomic_file.h"
 #include "module/io/formats/safetensors.h"
@@ -8,7 +9,7 @@
 namespace tenter::io {
 
 // What save() writes. The constructor finds everything that could keep a model from being saved.
-class OwnFile {
+class TENTER_API OwnFile {
  public:
   explicit OwnFile(const torch::nn::Module& root, const SaveOptions& options = {});
 

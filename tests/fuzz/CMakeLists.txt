@@ -8,7 +8,7 @@ include(../../module/io/formats/Sources.cmake)
 
 add_executable(read_files read_files.cpp)
 target_compile_features(read_files PRIVATE cxx_std_20)
-target_include_directories(read_files PRIVATE ../..)
+target_include_directories(read_files PRIVATE ../.. ../../hooks/include)
 target_link_libraries(read_files PRIVATE tenter_format_sources)
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(read_files PRIVATE ${sanitizers} -O1 -g1)

@@ -1,6 +1,8 @@
 // From generated source to what the driver loads. Every function throws Unavailable.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <string>
 
 namespace tenter::cuda {
@@ -11,7 +13,7 @@ struct Compiled {
   std::string log;  // For machine code, with each kernel's registers and spills.
 };
 
-Compiled compile(const std::string& source, int capability);
+TENTER_API Compiled compile(const std::string& source, int capability);
 
 // All that the result of compile() depends on.
 std::string compilation_key(const std::string& source, int capability);

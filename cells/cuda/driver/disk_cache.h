@@ -6,6 +6,7 @@
 #pragma once
 
 #include <absl/functional/function_ref.h>
+#include <tenter/export.h>
 
 #include <cstdint>
 #include <filesystem>
@@ -35,7 +36,7 @@ class LockedEntry {
   int descriptor_;
 };
 
-class DiskCache {
+class TENTER_API DiskCache {
  public:
   // With an empty folder, it keeps nothing.
   DiskCache(std::filesystem::path folder, uintmax_t max_bytes)

@@ -17,6 +17,7 @@
 // with inputs {x, state..., constants...} and outputs {output, next state...}.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/module.h>
 #include <tenter/state.h>
 
@@ -29,7 +30,7 @@ namespace tenter {
 // The shape of each state tensor, without the batch.
 using StateShapes = std::vector<std::vector<int64_t>>;
 
-class Cell : public Module<Step(const at::Tensor&, const State&)> {
+class TENTER_API Cell : public Module<Step(const at::Tensor&, const State&)> {
  public:
   explicit Cell(const std::vector<int64_t>& state_widths);
   // Without this, Cell({8}) could also mean eight widths.

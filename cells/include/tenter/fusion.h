@@ -1,6 +1,7 @@
 // Whether a sequence may run as one fused kernel, and whether it does.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/schedule.h>
 
 #include <cstdint>
@@ -17,7 +18,7 @@ enum class Fusion : uint8_t {
 };
 
 // The answer of explain().
-struct Plan {
+struct TENTER_API Plan {
   bool fused = false;
   // Why not: all that does not fuse, up to the first hook or read of data. Empty if fused.
   std::string reason;
@@ -29,6 +30,6 @@ struct Plan {
 };
 
 // Without the graph and the code.
-std::ostream& operator<<(std::ostream& stream, const Plan& plan);
+TENTER_API std::ostream& operator<<(std::ostream& stream, const Plan& plan);
 
 }  // namespace tenter

@@ -12,6 +12,7 @@
 
 #include <tenter/cell.h>
 #include <tenter/detail/sequence_holder.h>
+#include <tenter/export.h>
 #include <tenter/fusion.h>
 #include <tenter/stream.h>
 #include <torch/nn/modules/common.h>
@@ -44,7 +45,7 @@ std::shared_ptr<Cell> share_cell(const torch::nn::ModuleHolder<CellImpl>& cell) 
 
 }  // namespace detail
 
-struct RecurrentOptions {
+struct TENTER_API RecurrentOptions {
   Fusion fusion = Fusion::kAuto;
   // On a GPU. One that is asked for and does not fit is an error.
   Schedule schedule = Schedule::kAuto;
@@ -58,7 +59,7 @@ struct RecurrentOptions {
   int32_t segment_steps = 0;
 };
 
-class RecurrentImpl final : public Hookable {
+class TENTER_API RecurrentImpl final : public Hookable {
  public:
   // The outputs of all steps, stacked, and the state after the last.
   using Result = std::tuple<at::Tensor, State>;
@@ -115,7 +116,7 @@ class RecurrentImpl final : public Hookable {
   std::unique_ptr<std::atomic<bool>> warned_ = std::make_unique<std::atomic<bool>>(false);
 };
 
-class Recurrent : public detail::SequenceHolder<RecurrentImpl, State> {
+class TENTER_API Recurrent : public detail::SequenceHolder<RecurrentImpl, State> {
  public:
   using SequenceHolder::SequenceHolder;
 

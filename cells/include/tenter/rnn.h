@@ -9,6 +9,7 @@
 // names, order and initial values. They are arranged as Stacked is; see stacked.h.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hooked.h>
 #include <tenter/stacked.h>
 #include <torch/nn/modules/rnn.h>
@@ -28,7 +29,7 @@ struct Flatten<torch::nn::utils::rnn::PackedSequence> {
 namespace detail {
 
 template <class Stock>
-class DropIn final : public Layers {
+class TENTER_API DropIn final : public Layers {
   static constexpr bool kIsLstm = std::is_same_v<Stock, torch::nn::LSTMImpl>;
 
  public:

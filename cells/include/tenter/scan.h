@@ -14,6 +14,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <tenter/export.h>
 #include <tenter/fusion.h>
 #include <tenter/running_rows.h>
 
@@ -28,7 +29,7 @@ using Tensors = std::vector<at::Tensor>;
 
 // What a step returns, each [batch, ...]. From scan() it is the last state, and the outputs of all
 // steps as [steps, batch, ...].
-struct Scanned {
+struct TENTER_API Scanned {
   Tensors state;
   Tensors outputs;
 };
@@ -36,7 +37,7 @@ struct Scanned {
 // The state keeps its shapes from step to step.
 using ScanStep = std::function<Scanned(const Tensors& state, const Tensors& x)>;
 
-struct ScanOptions {
+struct TENTER_API ScanOptions {
   Fusion fusion = Fusion::kAuto;
   // Needed if there is no input.
   std::optional<int64_t> steps;
@@ -54,11 +55,11 @@ struct ScanOptions {
 };
 
 // `state` is [batch, ...] and `inputs` are [steps, batch, ...], each of any rank and dtype.
-Scanned scan(const ScanStep& step, const Tensors& state, const Tensors& inputs,
-             const ScanOptions& options = {});
+TENTER_API Scanned scan(const ScanStep& step, const Tensors& state, const Tensors& inputs,
+                        const ScanOptions& options = {});
 
 // What the same call of scan() would do now. Runs no hook.
-Plan explain(const ScanStep& step, const Tensors& state, const Tensors& inputs,
-             const ScanOptions& options = {});
+TENTER_API Plan explain(const ScanStep& step, const Tensors& state, const Tensors& inputs,
+                        const ScanOptions& options = {});
 
 }  // namespace tenter

@@ -1,6 +1,8 @@
 // How a fused sequence runs on a GPU. All give the same result, to rounding.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <cstdint>
 #include <iosfwd>
 
@@ -13,6 +15,6 @@ enum class Schedule : uint8_t {
   kGrid,      // One cooperative kernel, with the weights spread over all multiprocessors.
 };
 
-std::ostream& operator<<(std::ostream& stream, Schedule schedule);
+TENTER_API std::ostream& operator<<(std::ostream& stream, Schedule schedule);
 
 }  // namespace tenter

@@ -3,6 +3,7 @@
 //   rnn(x, state, {.lengths = lengths, .resets = done, .constants = {mask}});
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/flatten.h>
 #include <tenter/running_rows.h>
 
@@ -10,7 +11,7 @@
 
 namespace tenter {
 
-struct SequenceOptions {
+struct TENTER_API SequenceOptions {
   // [batch], integers. Each row gives what its first `length` steps would give alone, in either
   // direction. The padding may hold anything, and its output and gradient are 0.
   at::Tensor lengths;

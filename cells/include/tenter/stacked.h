@@ -9,6 +9,7 @@
 // a hook on "l1.cell" makes only that one run stepwise.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/recurrent.h>
 
 #include <functional>
@@ -19,7 +20,7 @@ namespace tenter {
 namespace detail {
 
 // What Stacked and the drop-in layers share.
-class Layers : public Hookable {
+class TENTER_API Layers : public Hookable {
  public:
   RecurrentImpl& layer(int64_t index, bool reverse = false) const;
 
@@ -63,7 +64,7 @@ class Layers : public Hookable {
 
 }  // namespace detail
 
-struct StackedOptions {
+struct TENTER_API StackedOptions {
   int64_t input_size = 0;
   int64_t hidden_size = 0;  // The width of each cell's output.
   int64_t num_layers = 1;
@@ -72,7 +73,7 @@ struct StackedOptions {
   double dropout = 0;  // Between layers, in training mode.
 };
 
-class StackedImpl final : public detail::Layers {
+class TENTER_API StackedImpl final : public detail::Layers {
  public:
   // `make_cell(in, hidden)` returns a new cell, in a holder or a shared_ptr. clone() calls it too.
   template <std::invocable<int64_t, int64_t> MakeCell>
@@ -107,7 +108,7 @@ class StackedImpl final : public detail::Layers {
   std::function<std::shared_ptr<Cell>(int64_t, int64_t)> make_cell_;
 };
 
-class Stacked : public detail::SequenceHolder<StackedImpl, State> {
+class TENTER_API Stacked : public detail::SequenceHolder<StackedImpl, State> {
  public:
   using SequenceHolder::SequenceHolder;
 

@@ -1,6 +1,7 @@
 // What a cell carries from one step to the next, and what a step returns.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/flatten.h>
 
 #include <initializer_list>
@@ -10,7 +11,7 @@
 namespace tenter {
 
 // One [batch, ...] tensor for each width or shape that the cell declares.
-class State {
+class TENTER_API State {
  public:
   State() = default;
   State(std::initializer_list<at::Tensor> tensors) : tensors_(tensors) {}
@@ -59,7 +60,7 @@ class State {
   std::vector<at::Tensor> constants_;
 };
 
-struct Step {
+struct TENTER_API Step {
   at::Tensor output;
   State state;
 };

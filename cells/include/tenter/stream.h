@@ -9,6 +9,7 @@
 // global one throws. It may outlive the layer. One thread at a time may use it.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/state.h>
 
 #include <cstdint>
@@ -20,7 +21,7 @@ namespace detail {
 class StreamEngine;
 }  // namespace detail
 
-struct StreamOptions {
+struct TENTER_API StreamOptions {
   int64_t batch = 1;
   // Sizes the working memory. A longer block is taken in pieces.
   int64_t max_steps = 512;
@@ -31,7 +32,7 @@ struct StreamOptions {
   std::vector<at::Tensor> constants;
 };
 
-class Stream {
+class TENTER_API Stream {
  public:
   explicit Stream(std::unique_ptr<detail::StreamEngine> engine);
   Stream(Stream&& other) noexcept;

@@ -13,6 +13,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <tenter/export.h>
 #include <torch/ordered_dict.h>
 
 #include <optional>
@@ -27,7 +28,7 @@ struct Flatten;
 
 namespace detail {
 // Tells a visitor that cares that this tensor may be left undefined.
-struct MayBeAbsent {};
+struct TENTER_API MayBeAbsent {};
 }  // namespace detail
 
 template <class T>

@@ -10,6 +10,7 @@
 // caller's to keep. Use it from one thread and stream at a time, and keep the model alive.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/guard.h>
 
 #include <functional>
@@ -20,7 +21,7 @@ namespace tenter {
 
 using TensorFunction = std::function<std::vector<at::Tensor>(at::TensorList inputs)>;
 
-struct RecordedGraph {
+struct TENTER_API RecordedGraph {
   std::vector<at::Tensor> outputs;
   // Fills `outputs` from what the recorded inputs hold now.
   std::function<void()> replay;
@@ -30,12 +31,12 @@ struct RecordedGraph {
 using GraphRecorder =
     std::function<RecordedGraph(const TensorFunction& function, at::TensorList inputs)>;
 
-struct GraphCacheOptions {
+struct TENTER_API GraphCacheOptions {
   // Each holds the memory of a whole call. The one that was used longest ago makes room.
   size_t max_graphs = 8;
 };
 
-class GraphCache {
+class TENTER_API GraphCache {
  public:
   template <std::derived_from<torch::nn::Module> Root>
   GraphCache(const Root& root, TensorFunction function, GraphRecorder recorder,

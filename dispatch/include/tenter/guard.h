@@ -12,6 +12,7 @@
 // guard keeps no module alive, and any thread may ask it.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hookable.h>
 
 #include <atomic>
@@ -22,7 +23,7 @@
 
 namespace tenter {
 
-struct GuardOptions {
+struct TENTER_API GuardOptions {
   // Called once. The guard also watches the tenter modules that it calls, registered or not.
   std::function<void()> example;
   // Called once if a valid guard falls: on the thread that made the change, after it, under no
@@ -30,7 +31,7 @@ struct GuardOptions {
   std::function<void()> on_fall;
 };
 
-class Guard {
+class TENTER_API Guard {
  public:
   // Watches `root` and the modules under it. Takes time in proportion to their number.
   template <std::derived_from<torch::nn::Module> Root>

@@ -9,6 +9,7 @@
 // call. A module may have several seals. A seal keeps no module alive, and may end on any thread.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hookable.h>
 
 #include <functional>
@@ -16,7 +17,7 @@
 
 namespace tenter {
 
-class [[nodiscard]] Seal {
+class [[nodiscard]] TENTER_API Seal {
  public:
   // Seals nothing. Assign one to end a seal early.
   Seal();
@@ -33,7 +34,7 @@ class [[nodiscard]] Seal {
 
 // Seals `root`, the modules under it, and those that `example` calls. Throws if any of them has a
 // hook, or if there is a global one.
-Seal seal(const torch::nn::Module& root, const std::function<void()>& example = {});
+TENTER_API Seal seal(const torch::nn::Module& root, const std::function<void()>& example = {});
 
 template <class Root>
 Seal seal(const torch::nn::ModuleHolder<Root>& root, const std::function<void()>& example = {}) {

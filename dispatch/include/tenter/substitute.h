@@ -12,6 +12,7 @@
 #pragma once
 
 #include <tenter/detail/hooked_call.h>
+#include <tenter/export.h>
 
 #include <memory>
 #include <string>
@@ -21,7 +22,7 @@ namespace tenter {
 
 // Keeps a substitute installed. Calls that are under way when it ends finish with the compiled
 // body.
-class [[nodiscard]] Substitution {
+class [[nodiscard]] TENTER_API Substitution {
  public:
   Substitution() = default;
 
@@ -39,8 +40,8 @@ class [[nodiscard]] Substitution {
 
 namespace detail {
 
-Substitution install(Hookable& module, std::shared_ptr<const void> body,
-                     const std::type_info& body_type, SubstituteOptions options);
+TENTER_API Substitution install(Hookable& module, std::shared_ptr<const void> body,
+                                const std::type_info& body_type, SubstituteOptions options);
 
 template <class Result, class... Args, class Body>
 Substitution install_as(Hookable& module, Body body, SubstituteOptions options) {

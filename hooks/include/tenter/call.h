@@ -10,6 +10,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
+#include <tenter/export.h>
 
 #include <cstdint>
 #include <functional>
@@ -23,14 +24,14 @@ class Hookable;
 namespace detail {
 class HookedCall;
 
-struct Argument {
+struct TENTER_API Argument {
   const std::type_info* type;
   const void* value;
   bool consumed;  // The body takes it by value, and it cannot be copied.
 };
 }  // namespace detail
 
-class Call {
+class TENTER_API Call {
  public:
   using Tensors = c10::SmallVector<at::Tensor, 4>;
 
@@ -70,7 +71,7 @@ class Call {
   bool failed_ = false;
 };
 
-class BackwardCall {
+class TENTER_API BackwardCall {
  public:
   BackwardCall(Hookable* module, uint64_t id) : module_(module), id_(id) {}
 
@@ -95,7 +96,7 @@ using BackwardHook = std::function<void(BackwardCall&)>;
 
 enum class HookKind : uint8_t { kForwardPre, kForward, kBackwardPre, kBackward };
 
-struct HookOptions {
+struct TENTER_API HookOptions {
   // Run before the hooks that are already in the same list.
   bool prepend = false;
   // For a forward hook: run even if the body or an earlier hook has thrown.
@@ -107,7 +108,7 @@ struct HookOptions {
 // Looks at calls without being a hook, so a fused or compiled body still runs, as one call.
 // `before` precedes the hooks. If it returns, `after` follows them, also when the call throws.
 // Neither may write to the tensors. Either may be empty.
-struct Observer {
+struct TENTER_API Observer {
   std::function<void(const Call&)> before;
   std::function<void(const Call&)> after;
 };

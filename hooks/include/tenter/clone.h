@@ -6,6 +6,7 @@
 // own, so it cannot keep a module shared, or point a hook at the copy of a parameter elsewhere.
 #pragma once
 
+#include <tenter/export.h>
 #include <torch/nn/module.h>
 
 #include <concepts>
@@ -19,7 +20,7 @@ namespace detail {
 // `build` returns a module of the same structure as `source`, which then gets its state. As part of
 // a larger clone, that happens when the whole is built, and a shared module is built once.
 // Without `is_whole`, the caller may be the clone() of a stock container around `source`.
-std::shared_ptr<torch::nn::Module> clone_with(
+TENTER_API std::shared_ptr<torch::nn::Module> clone_with(
     const torch::nn::Module& source, const std::optional<at::Device>& device,
     const std::function<std::shared_ptr<torch::nn::Module>()>& build, bool is_whole = false);
 

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/export.h>
 #include <tenter/hook_handle.h>
 
 #include <atomic>
@@ -20,20 +21,22 @@ namespace detail {
 using CallFlags = std::atomic<uint8_t>;
 // The bits, one for each HookKind, that say "this list is not empty".
 inline constexpr uint8_t kHookFlags = 0b1111;
-extern CallFlags global_call_flags;
+extern TENTER_API CallFlags global_call_flags;
 }  // namespace detail
 
-HookHandle register_module_forward_pre_hook(Hook hook, HookOptions options = {});
-HookHandle register_module_forward_hook(Hook hook, HookOptions options = {});
-HookHandle register_module_full_backward_pre_hook(BackwardHook hook, HookOptions options = {});
-HookHandle register_module_full_backward_hook(BackwardHook hook, HookOptions options = {});
+TENTER_API HookHandle register_module_forward_pre_hook(Hook hook, HookOptions options = {});
+TENTER_API HookHandle register_module_forward_hook(Hook hook, HookOptions options = {});
+TENTER_API HookHandle register_module_full_backward_pre_hook(BackwardHook hook,
+                                                             HookOptions options = {});
+TENTER_API HookHandle register_module_full_backward_hook(BackwardHook hook,
+                                                         HookOptions options = {});
 
 inline bool has_global_hooks() noexcept {
   return (detail::global_call_flags.load(std::memory_order_relaxed) & detail::kHookFlags) != 0;
 }
 
 // By kind, and within a kind in the order in which they run.
-std::vector<HookInfo> global_hooks();
-void remove_all_global_hooks();
+TENTER_API std::vector<HookInfo> global_hooks();
+TENTER_API void remove_all_global_hooks();
 
 }  // namespace tenter

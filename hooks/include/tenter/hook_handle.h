@@ -9,6 +9,7 @@
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/export.h>
 
 #include <memory>
 #include <typeinfo>
@@ -20,7 +21,7 @@ class HookSlot;
 class HookTable;
 }  // namespace detail
 
-class HookHandle {
+class TENTER_API HookHandle {
  public:
   HookHandle() = default;
 
@@ -42,7 +43,7 @@ class HookHandle {
 };
 
 // Calls remove() when it is destroyed or assigned to.
-class [[nodiscard]] ScopedHook {
+class [[nodiscard]] TENTER_API ScopedHook {
  public:
   ScopedHook() = default;
   ScopedHook(HookHandle handle) : handle_(std::move(handle)) {}
@@ -64,7 +65,7 @@ class [[nodiscard]] ScopedHook {
 };
 
 // One line of a listing of hooks.
-struct HookInfo {
+struct TENTER_API HookInfo {
   HookKind kind;
   HookOptions options;
   const std::type_info* type;  // Of the callable that was registered.

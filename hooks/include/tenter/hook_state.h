@@ -13,6 +13,7 @@
 #pragma once
 
 #include <tenter/call.h>
+#include <tenter/export.h>
 
 #include <concepts>
 #include <cstdint>
@@ -25,7 +26,7 @@
 
 namespace tenter {
 
-class HookState {
+class TENTER_API HookState {
  public:
   using Value = std::variant<bool, int64_t, uint64_t, double, std::string, at::Tensor>;
 
@@ -82,12 +83,12 @@ struct HookCodec {
   Function (*load)(const HookState& state) = nullptr;
 };
 
-struct HookCodecs {
+struct TENTER_API HookCodecs {
   HookCodec<Hook> forward;
   HookCodec<BackwardHook> backward;
 };
 
-bool register_hook_type(std::string name, const std::type_info& type, HookCodecs codecs);
+TENTER_API bool register_hook_type(std::string name, const std::type_info& type, HookCodecs codecs);
 
 template <class T>
 concept HasHookState = requires(T& hook, HookState& state) {

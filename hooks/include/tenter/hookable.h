@@ -13,6 +13,7 @@
 #include <tenter/detail/changing.h>
 #include <tenter/detail/hidden_forward.h>
 #include <tenter/detail/module_size.h>
+#include <tenter/export.h>
 #include <tenter/global_hooks.h>
 #include <tenter/hook_handle.h>
 #include <tenter/state_dict_call.h>
@@ -30,7 +31,7 @@ namespace tenter {
 
 class Substitution;
 
-struct SubstituteOptions {
+struct TENTER_API SubstituteOptions {
   // The compiled body has no backward pass, so the original runs while grad mode is on.
   bool inference_only = false;
   // It reads the module's own tensors at each call, and has no copy that a write would outdate.
@@ -44,7 +45,7 @@ struct Registered;
 inline const std::shared_ptr<HookTable>& table_of(const Hookable& module);
 }  // namespace detail
 
-class Hookable : public torch::nn::Module {
+class TENTER_API Hookable : public torch::nn::Module {
  public:
   Hookable();
   explicit Hookable(std::string name);
@@ -224,7 +225,7 @@ inline const std::shared_ptr<detail::HookTable>& detail::table_of(const Hookable
 
 // The module at a dotted path under `root`, which is itself at "". Throws if there is none, or if
 // a hook there could not run.
-Hookable& find(torch::nn::Module& root, std::string_view path);
+TENTER_API Hookable& find(torch::nn::Module& root, std::string_view path);
 
 // As module.as<Layer>(), but a converted layer matches too: the result is then the layer inside it.
 //

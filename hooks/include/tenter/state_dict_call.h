@@ -9,6 +9,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <tenter/export.h>
 
 #include <functional>
 #include <map>
@@ -21,11 +22,11 @@ class Hookable;
 
 using StateDict = std::map<std::string, at::Tensor>;
 
-struct IncompatibleKeys {
+struct TENTER_API IncompatibleKeys {
   std::vector<std::string> missing_keys, unexpected_keys;
 };
 
-struct StateDictCall {
+struct TENTER_API StateDictCall {
   Hookable& module;
   // What the module's keys start with: "encoder.fc.", or nothing for the root.
   const std::string& prefix;

@@ -9,6 +9,7 @@
 
 #include <tenter/detail/hidden_forward.h>
 #include <tenter/detail/module_size.h>
+#include <tenter/export.h>
 #include <torch/nn/modules/container/any.h>
 
 #include <concepts>
@@ -17,7 +18,7 @@
 
 namespace tenter::nn {
 
-class AnyLayer {
+class TENTER_API AnyLayer {
  public:
   template <std::derived_from<torch::nn::Module> M>
   AnyLayer(std::shared_ptr<M> module) : module_(module), typed_(module.get()) {

@@ -9,6 +9,7 @@
 // module that several paths lead to is hooked once. A thread sees only the calls that it made.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hookable.h>
 
 #include <memory>
@@ -17,7 +18,7 @@
 
 namespace tenter {
 
-struct CaptureOptions {
+struct TENTER_API CaptureOptions {
   bool inputs = false;
   bool gradients = false;
   // Keep the calls of every thread, each for that thread to read, and not just those of the one
@@ -26,13 +27,13 @@ struct CaptureOptions {
 };
 
 // Laid out as in Call and BackwardCall.
-struct CapturedCall {
+struct TENTER_API CapturedCall {
   std::vector<at::Tensor> inputs;
   std::vector<at::Tensor> outputs;
   std::vector<at::Tensor> grad_outputs;  // From the latest backward pass. Empty before the first.
 };
 
-class Capture {
+class TENTER_API Capture {
  public:
   // Each pattern is a path, or has the shell's wildcards: * (which also matches dots), ? and [...].
   // Throws if one matches no tenter module.

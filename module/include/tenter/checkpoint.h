@@ -10,6 +10,7 @@
 // hook savable; torch::save and torch::load carry such hooks too.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hook_state.h>
 #include <tenter/state_dict.h>
 
@@ -25,7 +26,7 @@ class Optimizer;
 
 namespace tenter {
 
-struct SaveOptions {
+struct TENTER_API SaveOptions {
   // One of LibTorch's. The state of the random generators is saved with it.
   const torch::optim::Optimizer* optimizer = nullptr;
   HookState values;  // Your own, such as the epoch.
@@ -33,10 +34,10 @@ struct SaveOptions {
 
 // Writes safetensors, and returns once they are on the disk. Throws before it writes if a hook is
 // neither of a registered type nor transient.
-void save(const torch::nn::Module& root, const std::filesystem::path& path,
-          const SaveOptions& options = {});
+TENTER_API void save(const torch::nn::Module& root, const std::filesystem::path& path,
+                     const SaveOptions& options = {});
 
-struct LoadOptions {
+struct TENTER_API LoadOptions {
   bool strict = true;  // As for load_state_dict().
   // Where the state dict is, as for Checkpoint::tensors(). By default, the one that fits the model.
   std::optional<std::string> key;
@@ -47,13 +48,13 @@ struct LoadOptions {
   std::optional<std::string> optimizer_key;
 };
 
-struct LoadedHook {
+struct TENTER_API LoadedHook {
   std::string path, type;  // The module's path, and the name that the type is registered under.
   HookKind kind;
   HookHandle handle;
 };
 
-struct LoadResult : IncompatibleKeys {
+struct TENTER_API LoadResult : IncompatibleKeys {
   std::vector<LoadedHook> hooks;
   HookState values;  // As Checkpoint::values().
 };
@@ -61,11 +62,11 @@ struct LoadResult : IncompatibleKeys {
 // As load_state_dict(), after dropping a prefix that all keys have. A file from save() also adds
 // its parametrizations, and on the modules that it has, its hooks replace those that it could have
 // saved. `path` may be the index of a checkpoint in shards, or their folder.
-LoadResult load(torch::nn::Module& root, const std::filesystem::path& path,
-                const LoadOptions& options = {});
+TENTER_API LoadResult load(torch::nn::Module& root, const std::filesystem::path& path,
+                           const LoadOptions& options = {});
 
 // A file's data, copied into memory on the CPU. Nested keys and list indices are joined with dots.
-class Checkpoint {
+class TENTER_API Checkpoint {
  public:
   // Everything under `key`, named from there on. Throws if that is nothing.
   StateDict tensors(const std::string& key = "") const;
@@ -84,6 +85,6 @@ class Checkpoint {
   std::shared_ptr<const Data> data_;
 };
 
-Checkpoint read_checkpoint(const std::filesystem::path& path);
+TENTER_API Checkpoint read_checkpoint(const std::filesystem::path& path);
 
 }  // namespace tenter

@@ -12,6 +12,7 @@
 
 #include <tenter/any_layer.h>
 #include <tenter/detail/holder.h>
+#include <tenter/export.h>
 #include <tenter/module.h>
 
 #include <initializer_list>
@@ -21,7 +22,7 @@
 namespace tenter {
 namespace detail {
 
-class LayerList : public Module<at::Tensor(const at::Tensor&)> {
+class TENTER_API LayerList : public Module<at::Tensor(const at::Tensor&)> {
  public:
   using Module::Module;
 
@@ -98,12 +99,12 @@ class LayerList : public Module<at::Tensor(const at::Tensor&)> {
 
 namespace nn {
 
-struct NamedLayer {
+struct TENTER_API NamedLayer {
   std::string name;
   AnyLayer layer;
 };
 
-class SequentialImpl : public detail::LayerList {
+class TENTER_API SequentialImpl : public detail::LayerList {
  public:
   template <std::convertible_to<AnyLayer>... Layers>
   explicit SequentialImpl(Layers&&... layers) {
@@ -121,7 +122,7 @@ class SequentialImpl : public detail::LayerList {
 };
 
 // What a Sequential holds. It adds calls with other inputs or another result than one tensor.
-class AnySequentialImpl final : public SequentialImpl {
+class TENTER_API AnySequentialImpl final : public SequentialImpl {
  public:
   using SequentialImpl::forward;
   using SequentialImpl::SequentialImpl;
@@ -137,7 +138,7 @@ class AnySequentialImpl final : public SequentialImpl {
   }
 };
 
-class Sequential : public detail::Holder<SequentialImpl, AnySequentialImpl> {
+class TENTER_API Sequential : public detail::Holder<SequentialImpl, AnySequentialImpl> {
  public:
   using Holder::Holder;
   Sequential() = default;
@@ -145,7 +146,7 @@ class Sequential : public detail::Holder<SequentialImpl, AnySequentialImpl> {
       : Holder(std::shared_ptr<SequentialImpl>(std::make_shared<AnySequentialImpl>(layers))) {}
 };
 
-class ModuleListImpl : public detail::LayerList {
+class TENTER_API ModuleListImpl : public detail::LayerList {
  public:
   template <std::convertible_to<AnyLayer>... Layers>
   explicit ModuleListImpl(Layers&&... layers) {
@@ -159,7 +160,7 @@ class ModuleListImpl : public detail::LayerList {
       const std::optional<at::Device>& device = std::nullopt) const override;
 };
 
-class ModuleList : public detail::Holder<ModuleListImpl, ModuleListImpl> {
+class TENTER_API ModuleList : public detail::Holder<ModuleListImpl, ModuleListImpl> {
  public:
   using Holder::Holder;
 };

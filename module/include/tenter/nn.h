@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tenter/containers.h>
+#include <tenter/export.h>
 #include <tenter/hooked.h>
 #include <torch/nn/modules.h>
 
@@ -18,12 +19,12 @@ namespace tenter::nn {
 
 // Gives a name to a value inside compute() or step(), so that it can be captured or replaced:
 // `h = hidden(h)`. Without hooks it does nothing, and a cell stays fused.
-class HookPointImpl final : public Module<at::Tensor(const at::Tensor&)> {
+class TENTER_API HookPointImpl final : public Module<at::Tensor(const at::Tensor&)> {
   at::Tensor compute(const at::Tensor& x) override { return x; }
   std::shared_ptr<Hookable> rebuild() const override { return std::make_shared<HookPointImpl>(); }
 };
 
-class HookPoint : public detail::AnnouncingHolder<HookPointImpl> {
+class TENTER_API HookPoint : public detail::AnnouncingHolder<HookPointImpl> {
  public:
   using Impl = HookPointImpl;
   using AnnouncingHolder::AnnouncingHolder;

@@ -10,6 +10,7 @@
 // calls of the thread that uses them.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hookable.h>
 
 #include <chrono>
@@ -22,20 +23,20 @@
 namespace tenter {
 
 // As Observer in call.h. A module that several paths lead to goes by the first.
-struct TreeObserver {
+struct TENTER_API TreeObserver {
   std::function<void(const std::string& path, const Call& call)> before;
   std::function<void(const std::string& path, const Call& call)> after;
 };
 
 // Observes until it is destroyed. A call that is under way then still gets its `after`.
-struct [[nodiscard]] Observation {
+struct [[nodiscard]] TENTER_API Observation {
   std::vector<ScopedHook> observers;
 };
 
 // Covers the tenter modules that are under `root` now. Throws if there is none.
-Observation observe(torch::nn::Module& root, TreeObserver observer);
+TENTER_API Observation observe(torch::nn::Module& root, TreeObserver observer);
 
-struct Summary {
+struct TENTER_API Summary {
   struct Row {
     std::string path, type;
     std::vector<std::vector<int64_t>> input_shapes, output_shapes;  // Of the first call.
@@ -49,10 +50,10 @@ struct Summary {
   int64_t parameters = 0;  // Of the whole model. A shared one counts once.
 };
 
-Summary summarize(torch::nn::Module& root, const std::function<void()>& run);
-std::ostream& operator<<(std::ostream& stream, const Summary& summary);
+TENTER_API Summary summarize(torch::nn::Module& root, const std::function<void()>& run);
+TENTER_API std::ostream& operator<<(std::ostream& stream, const Summary& summary);
 
-struct NanSource {
+struct TENTER_API NanSource {
   std::string path, type;
   int64_t call = 0;  // How often the module had been called before: in a loop, the step.
   // No module made it: it came from outside, and this is the first that received it.
@@ -60,7 +61,8 @@ struct NanSource {
 };
 
 // The first module that returns NaN without having received any.
-std::optional<NanSource> find_nan(torch::nn::Module& root, const std::function<void()>& run);
-std::ostream& operator<<(std::ostream& stream, const NanSource& source);
+TENTER_API std::optional<NanSource> find_nan(torch::nn::Module& root,
+                                             const std::function<void()>& run);
+TENTER_API std::ostream& operator<<(std::ostream& stream, const NanSource& source);
 
 }  // namespace tenter

@@ -11,6 +11,7 @@
 // model, adding or removing one must not overlap a call.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hook_state.h>
 #include <tenter/hookable.h>
 
@@ -22,7 +23,7 @@
 namespace tenter {
 
 // May have parameters, buffers and a mode of its own.
-class Parametrization : public torch::nn::Module {
+class TENTER_API Parametrization : public torch::nn::Module {
  public:
   using torch::nn::Module::Module;
 
@@ -44,9 +45,9 @@ class Parametrization : public torch::nn::Module {
 };
 
 namespace detail {
-bool register_parametrization_type(std::string name, const std::type_info& type,
-                                   std::shared_ptr<Parametrization> (*make)());
-std::shared_ptr<void> open_call_scope(Hookable& module);
+TENTER_API bool register_parametrization_type(std::string name, const std::type_info& type,
+                                              std::shared_ptr<Parametrization> (*make)());
+TENTER_API std::shared_ptr<void> open_call_scope(Hookable& module);
 }  // namespace detail
 
 // At namespace scope. Lets files hold a Parametrization, which needs a default constructor.
@@ -58,34 +59,35 @@ std::shared_ptr<void> open_call_scope(Hookable& module);
 
 // `path` leads from `root` to a parameter of a tenter module. A second parametrization of one
 // parameter applies after the first. The value must keep its shape and dtype.
-void parametrize(torch::nn::Module& root, std::string_view path,
-                 const std::shared_ptr<Parametrization>& parametrization);
+TENTER_API void parametrize(torch::nn::Module& root, std::string_view path,
+                            const std::shared_ptr<Parametrization>& parametrization);
 
 // g * v / |v|, with one norm for each index of `dim`. As in Python, -1 means one for all.
-void weight_norm(torch::nn::Module& root, std::string_view path = "weight", int64_t dim = 0);
+TENTER_API void weight_norm(torch::nn::Module& root, std::string_view path = "weight",
+                            int64_t dim = 0);
 
-struct SpectralNormOptions {
+struct TENTER_API SpectralNormOptions {
   int64_t n_power_iterations = 1;  // For each call in training mode.
   double eps = 1e-12;
   std::optional<int64_t> dim;  // Of the outputs. 1 for transposed convolutions, else 0.
 };
 
 // Divides by the largest singular value.
-void spectral_norm(torch::nn::Module& root, std::string_view path = "weight",
-                   const SpectralNormOptions& options = {});
+TENTER_API void spectral_norm(torch::nn::Module& root, std::string_view path = "weight",
+                              const SpectralNormOptions& options = {});
 
 // In training mode, zeroes each element with probability p and scales the rest by 1 / (1 - p).
-void drop_connect(torch::nn::Module& root, std::string_view path, double p);
+TENTER_API void drop_connect(torch::nn::Module& root, std::string_view path, double p);
 
 // Computes the value now, with its autograd history.
-at::Tensor parametrized_value(torch::nn::Module& root, std::string_view path);
+TENTER_API at::Tensor parametrized_value(torch::nn::Module& root, std::string_view path);
 
 // Makes it an ordinary parameter again, with the value that it has in eval mode.
-void remove_parametrizations(torch::nn::Module& root, std::string_view path = "weight");
+TENTER_API void remove_parametrizations(torch::nn::Module& root, std::string_view path = "weight");
 
 // Computes every parametrized value under `root` once, for all calls on this thread while it lives.
 // The modules must outlive it.
-class CachedParametrizations {
+class TENTER_API CachedParametrizations {
  public:
   explicit CachedParametrizations(torch::nn::Module& root);
   CachedParametrizations(const CachedParametrizations&) = delete;

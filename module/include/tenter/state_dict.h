@@ -8,16 +8,18 @@
 // Like an optimizer's step, a load must not overlap a call.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/hookable.h>
 
 namespace tenter {
 
 // The tensors have no history, and share their memory with the model's.
-StateDict state_dict(const torch::nn::Module& root);
+TENTER_API StateDict state_dict(const torch::nn::Module& root);
 
 // Copies into the model's own tensors, converting dtype and device, so optimizers and tied weights
 // keep working. Throws, with the model untouched, if a shape is wrong or, when strict, if a key is
 // missing or unexpected. The error lists all of those.
-IncompatibleKeys load_state_dict(torch::nn::Module& root, StateDict tensors, bool strict = true);
+TENTER_API IncompatibleKeys load_state_dict(torch::nn::Module& root, StateDict tensors,
+                                            bool strict = true);
 
 }  // namespace tenter

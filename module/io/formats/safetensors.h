@@ -2,6 +2,8 @@
 // tenter's own files keep checksums and hooks in the header's metadata.
 #pragma once
 
+#include <tenter/export.h>
+
 #include "module/io/formats/contents.h"
 
 namespace tenter::io {
@@ -18,7 +20,7 @@ struct HeaderEntry {
 
 // All that precedes the bytes of these tensors, in this order. Its size does not depend on their
 // checksums. `modules` is from encode_modules(), and `run` from encode_run().
-std::string make_header(const std::vector<HeaderEntry>& entries, const std::string& modules,
-                        const std::string& run);
+TENTER_API std::string make_header(const std::vector<HeaderEntry>& entries,
+                                   const std::string& modules, const std::string& run);
 
 }  // namespace tenter::io

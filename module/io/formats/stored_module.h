@@ -1,6 +1,8 @@
 // A module's hooks and parametrizations as a file describes them. docs/saving.md has the format.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <compare>
 #include <cstdint>
 #include <functional>
@@ -75,7 +77,7 @@ std::string name_under(const std::string& name, const std::string& path);
 StoredModules modules_under(const StoredModules& modules, const std::string& path);
 
 // As JSON.
-std::string encode_modules(const StoredModules& modules);
+TENTER_API std::string encode_modules(const StoredModules& modules);
 StoredModules decode_modules(std::string_view text);
 
 // Throws unless this release can read that version.

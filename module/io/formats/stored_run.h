@@ -1,6 +1,8 @@
 // What a file holds of a training run beside the model. docs/saving.md has the format.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <optional>
 
 #include "module/io/formats/stored_module.h"
@@ -25,7 +27,7 @@ struct StoredRun {
 };
 
 // As JSON.
-std::string encode_run(const StoredRun& run);
+TENTER_API std::string encode_run(const StoredRun& run);
 StoredRun decode_run(std::string_view text);
 
 }  // namespace tenter::io

@@ -1,6 +1,7 @@
 // The part of a call with hooks, observers or a substitute that does not depend on the signature.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/flatten.h>
 #include <tenter/hookable.h>
 
@@ -19,11 +20,11 @@ struct HookLists;
 
 // An argument that is one read-only tensor. It is not copied: once the call has begun, this points
 // into Call::inputs.
-struct LentTensor {
+struct TENTER_API LentTensor {
   const at::Tensor* tensor;
 };
 
-class HookedCall {
+class TENTER_API HookedCall {
  public:
   explicit HookedCall(Hookable& module) : call_(module), has_audience_(start()) {}
 
@@ -139,7 +140,7 @@ class HookedCall {
 };
 
 // Chooses between a module's compiled body and its original. Run the choice while this lives.
-class BodyChoice {
+class TENTER_API BodyChoice {
  public:
   BodyChoice(Substitute& substitute, const std::type_info& body_type);
   BodyChoice(const BodyChoice&) = delete;

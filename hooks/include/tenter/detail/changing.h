@@ -1,6 +1,8 @@
 // Announces a change of a module to the guards, seals and substitutes that watch it.
 #pragma once
 
+#include <tenter/export.h>
+
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -30,10 +32,10 @@ enum class Change : uint8_t {
 };
 
 // How many guards, seals and substitutes there have been.
-extern std::atomic<uint64_t> watchers_made;
+extern TENTER_API std::atomic<uint64_t> watchers_made;
 
 // Guards' callbacks. They run when this is destroyed, so declare it before taking a lock.
-class Deferred {
+class TENTER_API Deferred {
  public:
   Deferred() = default;
   Deferred(const Deferred&) = delete;
@@ -49,7 +51,7 @@ class Deferred {
 // Make the change while this lives. Guards fall at its start, and one that is made before its end
 // is never valid. Throws if a seal forbids the change. The first `unconcerned` watchers of the
 // process are not told.
-class Changing {
+class TENTER_API Changing {
  public:
   Changing(const Hookable& module, Change change, uint64_t unconcerned = 0);
   Changing(const Changing&) = delete;

@@ -2,6 +2,7 @@
 // and C++ has no sizeof for a dynamic type, so sizes are noted wherever tenter sees a static one.
 #pragma once
 
+#include <tenter/export.h>
 #include <torch/nn/module.h>
 
 #include <concepts>
@@ -12,14 +13,14 @@
 
 namespace tenter::detail {
 
-void note_module_size(const std::type_info& type, size_t size);
+TENTER_API void note_module_size(const std::type_info& type, size_t size);
 
 template <class T>
 void note_module_size() {
   note_module_size(typeid(T), sizeof(T));
 }
 
-std::optional<size_t> module_size(const std::type_info& type);
+TENTER_API std::optional<size_t> module_size(const std::type_info& type);
 
 }  // namespace tenter::detail
 

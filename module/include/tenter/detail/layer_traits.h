@@ -1,6 +1,7 @@
 // What Hooked has to find out about the layer that it wraps.
 #pragma once
 
+#include <tenter/export.h>
 #include <tenter/flatten.h>
 #include <torch/nn/module.h>
 
@@ -60,7 +61,7 @@ TENTER_MEMBER_ALIAS(OptionsAlias, options);
 #undef TENTER_MEMBER_ALIAS
 
 // A subclass may name its base's protected members, and pointers to them work on any such base.
-struct StockDefaults : torch::nn::Module {
+struct TENTER_API StockDefaults : torch::nn::Module {
   static constexpr auto kAny = &StockDefaults::_forward_has_default_args;
   static constexpr auto kRequired = &StockDefaults::_forward_num_required_args;
   static constexpr auto kPopulate = &StockDefaults::_forward_populate_default_args;
