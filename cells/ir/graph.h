@@ -81,6 +81,7 @@ struct Weight {
 
 struct CustomBackward;
 
+// NOLINTBEGIN(misc-no-recursion): a backward has no backwards.
 struct Graph {
   std::vector<Node> nodes;  // Inputs come before their users.
   std::vector<Weight> weights;
@@ -89,7 +90,6 @@ struct Graph {
   NodeId size() const { return static_cast<NodeId>(nodes.size()); }
   const Node& operator[](NodeId id) const { return nodes[id]; }
 
-  // NOLINTNEXTLINE(misc-no-recursion): a backward has no backwards.
   bool operator==(const Graph&) const;
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const Graph& graph) {
@@ -108,9 +108,11 @@ struct CustomBackward {
   // of a kStore is that of the input whose gradient it gets.
   Graph graph;
 
-  bool operator==(const CustomBackward&) const = default;  // NOLINT(misc-no-recursion)
+  bool operator==(const CustomBackward&) const = default;
 };
 
-inline bool Graph::operator==(const Graph&) const = default;  // NOLINT(misc-no-recursion)
+inline bool Graph::operator==(const Graph&) const = default;
+
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace tenter::ir

@@ -11,20 +11,32 @@ foreach(part tenter_graph tenter_cpu tenter_cuda tenter_cells)
 endforeach()
 list(REMOVE_DUPLICATES cells_sources)
 
-# Highway includes this file into itself, and its kernels need inlining.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/cells/cpu/kernels.cpp PROPERTIES
+# Highway includes these files into themselves, and their kernels need inlining.
+set(kernels ${cells_sources})
+list(FILTER kernels INCLUDE REGEX "/cpu/.*kernels\\.cpp$")
+set_source_files_properties(${kernels} PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "-O1;-march=native;-DHWY_COMPILE_ONLY_STATIC")
 
-set(address_tests changes denormals random_cells sequences trust)
-set(thread_tests random_cells sequences)
+# Names in anonymous namespaces differ only within a folder.
+foreach(source ${cells_sources})
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
+set(address_tests cells/changes cells/denormals cells/random_cells cells/sequences cells/trust
+                  scan/functions scan/random_scans)
+set(thread_tests cells/random_cells cells/sequences)
+set(address_support scan_loop step_listing random_operations random_scan random_step)
 foreach(sanitizer address thread)
   set(program tenter_${sanitizer}_cells)
-  list(TRANSFORM ${sanitizer}_tests REPLACE ".+" "../cells/\\0_test.cpp" OUTPUT_VARIABLE tests)
-  list(APPEND tests ../support/masked_loop.cpp ../support/plain_loop.cpp ../support/random_cell.cpp)
+  list(TRANSFORM ${sanitizer}_tests REPLACE ".+" "../\\0_test.cpp" OUTPUT_VARIABLE tests)
+  foreach(name masked_loop plain_loop random_cell ${${sanitizer}_support})
+    list(APPEND tests ../support/${name}.cpp)
+  endforeach()
   add_executable(${program} EXCLUDE_FROM_ALL ${cells_sources} ${tests})
   target_link_libraries(${program} PRIVATE tenter_${sanitizer}_library tenter_cells_headers
     absl::hash absl::str_format absl::strings hwy::hwy)
-  set_source_files_properties(${cells_sources} PROPERTIES UNITY_GROUP cells)
   set_source_files_properties(${tests} PROPERTIES UNITY_GROUP tests)
   set_target_properties(${program} PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)

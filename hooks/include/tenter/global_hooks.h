@@ -21,7 +21,7 @@ namespace detail {
 using CallFlags = std::atomic<uint8_t>;
 // The bits, one for each HookKind, that say "this list is not empty".
 inline constexpr uint8_t kHookFlags = 0b1111;
-extern TENTER_API CallFlags global_call_flags;
+TENTER_API extern CallFlags global_call_flags;
 }  // namespace detail
 
 TENTER_API HookHandle register_module_forward_pre_hook(Hook hook, HookOptions options = {});

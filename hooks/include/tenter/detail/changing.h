@@ -32,7 +32,7 @@ enum class Change : uint8_t {
 };
 
 // How many guards, seals and substitutes there have been.
-extern TENTER_API std::atomic<uint64_t> watchers_made;
+TENTER_API extern std::atomic<uint64_t> watchers_made;
 
 // Guards' callbacks. They run when this is destroyed, so declare it before taking a lock.
 class TENTER_API Deferred {
