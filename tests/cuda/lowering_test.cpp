@@ -111,9 +111,12 @@ TEST(CudaLowering, AWideStateIsReducedInTheLoopAndATableIsNeverCopied) {
   }
 
   const Tensor rows = torch::tensor({kTableRows - 1, 7});
-  const std::vector<Tensor> slots{
-      rows.to(at::kFloat).view({1, 2, 1}), torch::rand({2, kWidth}), torch::rand(2 * kTableRows),
-      torch::empty({2, kWidth}),           torch::empty({1, 2, 1}),  torch::empty({1, 2, 2})};
+  const std::vector<Tensor> slots{rows.to(at::kFloat).view({1, 2, 1}),
+                                  torch::rand({2, kWidth}),
+                                  torch::rand(int64_t{2} * kTableRows),
+                                  torch::empty({2, kWidth}),
+                                  torch::empty({1, 2, 1}),
+                                  torch::empty({1, 2, 2})};
   run_graph(builder.graph(), Schedule::kGrid, slots);
   const Tensor last = slots[1].view({2, -1, 2}) + slots[2].view({-1, 1, 2}).index_select(0, rows);
   EXPECT_TRUE(slots[3].equal(last.flatten(1)));
