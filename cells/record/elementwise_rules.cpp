@@ -278,7 +278,8 @@ void add_copies(Rules& rules) {
     const auto [x] = call.read(call["self"]);
     at::Tensor copy = call.converted(x, call.requested_dtype(call.promoted()));
     Symbols& symbols = call.tracer().symbols();
-    if (!call.self().is_contiguous() && !symbols.layout_is_known(call.self())) {
+    if (!call.is_direct() && !call.self().is_contiguous() &&
+        !symbols.layout_is_known(call.self())) {
       // This may be a reshape(), and a view in LibTorch.
       for (const at::Tensor& each : {copy, call.self()})
         symbols.forbid_writes(each, Symbols::kUnknownLayout);

@@ -23,6 +23,8 @@ class OperatorCall {
 
   const c10::OperatorHandle& op() const { return op_; }
   std::string_view name() const { return base_name(op_.schema()); }
+  // Whether the step itself has called this operator, and not one that is made of it.
+  bool is_direct() const { return caller_ == op_.schema().name(); }
   Tracer& tracer() const { return tracer_; }
   ir::Builder& builder() const { return tracer_.builder(); }
   ir::Expr number(double value) const { return builder().literal(value); }
