@@ -13,6 +13,9 @@ namespace {
 constexpr size_t kBytesPerGraph = 4096;
 constexpr size_t kBytesPerRecordedNode = 750;
 constexpr size_t kBytesPerPassNode = 500;
+// The CPU takes a wide value in parts, each with instructions of its own.
+constexpr int kWidestSplit = 1 << 16;
+constexpr int kColumnsPerByte = 5;
 
 }  // namespace
 
@@ -32,6 +35,8 @@ SlotSet CompiledStep::every_result() const {
 
 void CompiledStep::count_bytes(const ir::Graph& graph, size_t per_node) {
   bytes_ += kBytesPerGraph + (graph.nodes.size() * per_node);
+  for (const ir::Node& node : graph.nodes)
+    bytes_ += std::min(node.width, kWidestSplit) / kColumnsPerByte;
 }
 
 std::atomic<int64_t>& CompiledStep::agreements(const std::type_info& author) {

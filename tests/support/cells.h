@@ -105,9 +105,9 @@ struct LambdaCell : Cell {
   using Parameters = std::vector<Tensor>;
   using Body = std::function<Step(const Tensor& x, const State& state, const Parameters& p)>;
 
-  LambdaCell(std::vector<int64_t> widths, const std::vector<std::vector<int64_t>>& shapes,
+  LambdaCell(const std::vector<int64_t>& widths, const std::vector<std::vector<int64_t>>& shapes,
              Body body)
-      : Cell(std::move(widths)), body(std::move(body)) {
+      : Cell(widths), body(std::move(body)) {
     for (const auto& shape : shapes) {
       p.push_back(register_parameter("p" + std::to_string(p.size()), torch::randn(shape) * 0.4));
     }

@@ -86,7 +86,7 @@ class TENTER_API StackedImpl final : public detail::Layers {
     add_layers();
   }
 
-  // The state's tensors are [layers * directions, batch, width]. An empty one means zeros.
+  // The state's tensors are [layers * directions, batch, ...]. An empty one means zeros.
   RecurrentImpl::Result forward(const at::Tensor& x, const State& state = {},
                                 const SequenceOptions& extra = {});
 
