@@ -14,14 +14,14 @@ using loops::NestId;
 
 class HomeFinder {
  public:
-  explicit HomeFinder(const Schedule& schedule)
-      : form_(schedule.form),
-        nests_(schedule.nests),
+  explicit HomeFinder(const Timetable& timetable)
+      : form_(timetable.form),
+        nests_(timetable.nests),
         homes_(form_.size()),
         positions_(form_.size()),
         readers_(form_.size()),
         is_overwritten_(form_.size()) {
-    for (int position = 0; const Group& group : schedule.groups) {
+    for (int position = 0; const Group& group : timetable.groups) {
       for (const NestId id : group.nests) {
         positions_[id] = position++;
         for (const Load& load : reads_of(form_, form_[id])) readers_[load.from].push_back(id);
@@ -103,7 +103,7 @@ class HomeFinder {
   }
 
   const loops::Form& form_;
-  const std::vector<ScheduledNest>& nests_;
+  const std::vector<TimedNest>& nests_;
   std::vector<Home> homes_;
   std::vector<int> positions_;                // In running order.
   std::vector<std::vector<NestId>> readers_;  // Once for each load.
@@ -112,6 +112,6 @@ class HomeFinder {
 
 }  // namespace
 
-std::vector<Home> find_homes(const Schedule& schedule) { return HomeFinder(schedule).run(); }
+std::vector<Home> find_homes(const Timetable& timetable) { return HomeFinder(timetable).run(); }
 
 }  // namespace tenter::cpu

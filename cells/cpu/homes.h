@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cells/cpu/schedule.h"
+#include "cells/cpu/timetable.h"
 
 namespace tenter::cpu {
 
@@ -17,6 +17,6 @@ struct Home {
 };
 
 // By nest.
-std::vector<Home> find_homes(const Schedule& schedule);
+std::vector<Home> find_homes(const Timetable& timetable);
 
 }  // namespace tenter::cpu

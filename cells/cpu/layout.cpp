@@ -15,7 +15,7 @@ using loops::Load;
 using loops::Nest;
 using loops::NestId;
 
-// The stretch of the schedule in which an owner's columns are in use.
+// The stretch of the timetable in which an owner's columns are in use.
 struct Lifetime {
   const Group* first = nullptr;
   const Group* last = nullptr;
@@ -55,16 +55,16 @@ class Columns {
 
 class Allocator {
  public:
-  explicit Allocator(const Schedule& schedule)
-      : schedule_(schedule),
-        form_(schedule.form),
-        homes_(find_homes(schedule)),
+  explicit Allocator(const Timetable& timetable)
+      : timetable_(timetable),
+        form_(timetable.form),
+        homes_(find_homes(timetable)),
         lifetimes_(form_.size()),
         owned_(form_.size()),
         is_live_(form_.size()) {}
 
   Layout run() && {
-    for (const Group& group : schedule_.groups) {
+    for (const Group& group : timetable_.groups) {
       for (const NestId id : group.nests) {
         for (const NestId owner : owners_touched(id)) {
           Lifetime& life = lifetimes_[owner];
@@ -76,7 +76,7 @@ class Allocator {
     for (NestId id = 0; id < form_.size(); ++id) {
       if (homes_[id].owner == id && outlives_step(id)) take(id);
     }
-    for (const Group& group : schedule_.groups) {
+    for (const Group& group : timetable_.groups) {
       for (const NestId id : group.nests) allocate(id);
     }
 
@@ -90,14 +90,14 @@ class Allocator {
   }
 
  private:
-  bool is_stored(NestId id) const { return schedule_.nests[id].storage != Storage::kNone; }
-  bool is_splat(NestId id) const { return schedule_.nests[id].storage == Storage::kSplat; }
+  bool is_stored(NestId id) const { return timetable_.nests[id].storage != Storage::kNone; }
+  bool is_splat(NestId id) const { return timetable_.nests[id].storage == Storage::kSplat; }
   int64_t width_of(NestId owner) const {
     return is_splat(owner) ? kColumnAlignment : written_width(form_[owner]);
   }
   bool outlives_step(NestId owner) const {
     return form_[owner].op == Op::kState ||
-           (schedule_.nests[owner].per_band && !lifetimes_[owner].last->per_band);
+           (timetable_.nests[owner].per_band && !lifetimes_[owner].last->per_band);
   }
 
   // The owners whose columns a nest reads or writes.
@@ -152,7 +152,7 @@ class Allocator {
     for (const NestId owner : owners) release_if_dead(owner, id);
   }
 
-  const Schedule& schedule_;
+  const Timetable& timetable_;
   const loops::Form& form_;
   std::vector<Home> homes_;
   std::vector<Lifetime> lifetimes_;
@@ -163,6 +163,6 @@ class Allocator {
 
 }  // namespace
 
-Layout lay_out(const Schedule& schedule) { return Allocator(schedule).run(); }
+Layout lay_out(const Timetable& timetable) { return Allocator(timetable).run(); }
 
 }  // namespace tenter::cpu

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cells/cpu/instruction.h"
-#include "cells/cpu/schedule.h"
+#include "cells/cpu/timetable.h"
 
 namespace tenter::cpu {
 
@@ -16,6 +16,6 @@ struct Layout {
 
 // Where alignment allows, the pieces of a cat are computed in place, and so is a next state. A
 // value takes the columns of a dead one, if it can those of its own input.
-Layout lay_out(const Schedule& schedule);
+Layout lay_out(const Timetable& timetable);
 
 }  // namespace tenter::cpu

@@ -17,13 +17,13 @@ using loops::NestId;
 
 class Lowering {
  public:
-  explicit Lowering(const Schedule& schedule)
-      : schedule_(schedule), form_(schedule.form), layout_(lay_out(schedule)) {}
+  explicit Lowering(const Timetable& timetable)
+      : timetable_(timetable), form_(timetable.form), layout_(lay_out(timetable)) {}
 
   Program run() && {
     program_.columns = layout_.columns;
-    program_.has_wide_values = std::ranges::any_of(schedule_.nests, &ScheduledNest::is_wide);
-    for (const Group& group : schedule_.groups) {
+    program_.has_wide_values = std::ranges::any_of(timetable_.nests, &TimedNest::is_wide);
+    for (const Group& group : timetable_.groups) {
       for (const NestId id : group.nests) lower(id);
       Stage stage = std::exchange(stage_, {});
       if (stage.instructions.empty()) continue;
@@ -116,10 +116,10 @@ class Lowering {
   void lower(NestId id) {
     const Nest& nest = form_[id];
     const Place out = layout_.places[id];
-    const int first = schedule_.nests[id].part * nest.width;  // In a slot.
+    const int first = timetable_.nests[id].part * nest.width;  // In a slot.
     if (nest.op == Op::kCat) return lower_cat(nest, out);
     if (nest.op == Op::kNext) return lower_next(nest, out, first);
-    const bool is_table = nest.op == Op::kVector && schedule_.nests[id].storage == Storage::kNone;
+    const bool is_table = nest.op == Op::kVector && timetable_.nests[id].storage == Storage::kNone;
     if (nest.op == Op::kState || is_table) return;
 
     Instruction instruction{.op = nest.op,
@@ -139,7 +139,7 @@ class Lowering {
     emit(std::move(instruction));
   }
 
-  const Schedule& schedule_;
+  const Timetable& timetable_;
   const loops::Form& form_;
   Layout layout_;
   Program program_;
@@ -150,10 +150,10 @@ class Lowering {
 }  // namespace
 
 Program lower(const ir::Graph& pass) {
-  const Schedule schedule = make_schedule(pass);
-  return Lowering(schedule).run();
+  const Timetable timetable = make_timetable(pass);
+  return Lowering(timetable).run();
 }
 
-std::string code_of(const ir::Graph& pass) { return loops::print(make_schedule(pass).form); }
+std::string code_of(const ir::Graph& pass) { return loops::print(make_timetable(pass).form); }
 
 }  // namespace tenter::cpu

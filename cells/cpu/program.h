@@ -35,7 +35,7 @@ struct State {
   SlotColumns last;
 };
 
-// The target of a kAddAtIndex.
+// The destination of a kAddAtIndex.
 struct Table {
   int slot;
   ir::Along along;
@@ -47,7 +47,7 @@ struct Program {
   // step.
   std::vector<Stage> per_band;
   std::array<int64_t, kScopes> columns{};
-  bool has_wide_values = false;  // See schedule.h.
+  bool has_wide_values = false;  // See timetable.h.
   std::vector<State> states;
   std::vector<SlotColumns> stores;
 

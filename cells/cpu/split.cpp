@@ -78,28 +78,28 @@ bool reads_within(const Nest& nest, const Load& load, int first, int size) {
 
 class Splitter {
  public:
-  explicit Splitter(const Schedule& schedule)
-      : form_(schedule.form),
-        nests_(schedule.nests),
+  explicit Splitter(const Timetable& timetable)
+      : form_(timetable.form),
+        nests_(timetable.nests),
         leaders_(form_.size()),
         new_ids_(form_.size()) {}
 
-  Schedule run() && {
+  Timetable run() && {
     std::map<NestId, int> part_counts;
     for (const auto& [leader, members] : find_families())
       part_counts[leader] = count_parts(members);
     result_.form.weights = form_.weights;
     for (NestId id = 0; id < form_.size(); ++id) {
       const NestId leader = leader_of(id);
-      ScheduledNest scheduled = nests_[id];
-      scheduled.family = leader;
+      TimedNest timed = nests_[id];
+      timed.family = leader;
       if (part_counts[leader] > 0) {
-        add_parts(id, scheduled, part_counts[leader]);
+        add_parts(id, timed, part_counts[leader]);
       } else {
-        scheduled.family = id;
+        timed.family = id;
         Nest nest = form_[id];
         for (Load& load : nest.loads) load.from = new_ids_[load.from][0];
-        new_ids_[id] = {add(std::move(nest), scheduled)};
+        new_ids_[id] = {add(std::move(nest), timed)};
       }
     }
     return std::move(result_);
@@ -158,26 +158,26 @@ class Splitter {
     return 0;
   }
 
-  NestId add(Nest nest, ScheduledNest scheduled) {
+  NestId add(Nest nest, TimedNest timed) {
     result_.form.nests.push_back(std::move(nest));
-    result_.nests.push_back(scheduled);
+    result_.nests.push_back(timed);
     return result_.form.size() - 1;
   }
 
-  void add_parts(NestId id, ScheduledNest scheduled, int count) {
+  void add_parts(NestId id, TimedNest timed, int count) {
     const Nest& whole = form_[id];
     const int size = iterations(whole) / count;
     std::vector<NestId> parts;
-    for (scheduled.part = 0; scheduled.part < count; ++scheduled.part) {
-      Nest part = *part_of(whole, scheduled.part * size, size);
+    for (timed.part = 0; timed.part < count; ++timed.part) {
+      Nest part = *part_of(whole, timed.part * size, size);
       for (Load& load : part.loads) {
         const bool is_split = nests_[load.from].is_wide;
-        if (is_split) load.offset -= scheduled.part * (form_[load.from].width / count);
-        load.from = new_ids_[load.from][is_split ? scheduled.part : 0];
+        if (is_split) load.offset -= timed.part * (form_[load.from].width / count);
+        load.from = new_ids_[load.from][is_split ? timed.part : 0];
       }
-      parts.push_back(add(std::move(part), scheduled));
+      parts.push_back(add(std::move(part), timed));
     }
-    new_ids_[id] = scheduled.is_wide || is_sink(whole.op) ? parts : std::vector{join(whole, parts)};
+    new_ids_[id] = timed.is_wide || is_sink(whole.op) ? parts : std::vector{join(whole, parts)};
   }
 
   // A result that is not wide, from its parts.
@@ -211,14 +211,14 @@ class Splitter {
   }
 
   const loops::Form& form_;
-  const std::vector<ScheduledNest>& nests_;
+  const std::vector<TimedNest>& nests_;
   std::vector<NestId> leaders_;
   std::vector<std::vector<NestId>> new_ids_;  // One for each part of a value.
-  Schedule result_;
+  Timetable result_;
 };
 
 }  // namespace
 
-Schedule split_wide_values(const Schedule& schedule) { return Splitter(schedule).run(); }
+Timetable split_wide_values(const Timetable& timetable) { return Splitter(timetable).run(); }
 
 }  // namespace tenter::cpu

@@ -2,12 +2,12 @@
 // before the next one starts.
 #pragma once
 
-#include "cells/cpu/schedule.h"
+#include "cells/cpu/timetable.h"
 
 namespace tenter::cpu {
 
 // Nests that pass wide values to each other are split together, and only if each part of one reads
-// just the same part of the others. `schedule` has no groups yet.
-Schedule split_wide_values(const Schedule& schedule);
+// just the same part of the others. `timetable` has no groups yet.
+Timetable split_wide_values(const Timetable& timetable);
 
 }  // namespace tenter::cpu

@@ -17,8 +17,8 @@ using passes::Phase;
 
 // The kNext of a wide state may overwrite it, so it takes the highest rank among the state's
 // readers.
-void rank_after_readers(const Schedule& schedule, std::vector<int>& ranks) {
-  const loops::Form& form = schedule.form;
+void rank_after_readers(const Timetable& timetable, std::vector<int>& ranks) {
+  const loops::Form& form = timetable.form;
   std::vector<int> highest(form.size());
   for (NestId id = 0; id < form.size(); ++id) {
     for (const Load& load : form[id].loads)
@@ -27,28 +27,28 @@ void rank_after_readers(const Schedule& schedule, std::vector<int>& ranks) {
   for (NestId id = 0; id < form.size(); ++id) {
     if (form[id].op != Op::kNext) continue;
     const NestId state = form[id].loads[1].from;
-    if (schedule.nests[state].is_wide) ranks[id] = highest[state];
+    if (timetable.nests[state].is_wide) ranks[id] = highest[state];
   }
 }
 
 // The order of the form, but a family goes part by part, and a wide value that needs no state comes
 // just before its first reader.
-std::vector<NestId> order_by_demand(const Schedule& schedule) {
-  const loops::Form& form = schedule.form;
+std::vector<NestId> order_by_demand(const Timetable& timetable) {
+  const loops::Form& form = timetable.form;
   std::vector<int> families(form.size());
-  std::ranges::transform(schedule.nests, families.begin(), &ScheduledNest::family);
-  rank_after_readers(schedule, families);
+  std::ranges::transform(timetable.nests, families.begin(), &TimedNest::family);
+  rank_after_readers(timetable, families);
   std::vector<NestId> roots(form.size());
   std::iota(roots.begin(), roots.end(), 0);
   std::ranges::stable_sort(roots, {}, [&](NestId id) {
-    return std::tuple(families[id], schedule.nests[id].part, form[id].op == Op::kNext);
+    return std::tuple(families[id], timetable.nests[id].part, form[id].op == Op::kNext);
   });
 
   std::vector<NestId> order;
   std::vector<bool> is_ordered(form.size());
   const auto is_waiting = [&](const Load& load) { return !is_ordered[load.from]; };
   for (const NestId root : roots) {
-    const bool is_lazy = schedule.nests[root].is_wide && form[root].level == ir::Level::kHoisted;
+    const bool is_lazy = timetable.nests[root].is_wide && form[root].level == ir::Level::kHoisted;
     if (is_lazy || is_ordered[root]) continue;
     for (std::vector<NestId> path{root}; !path.empty();) {
       const auto& loads = form[path.back()].loads;
@@ -65,51 +65,51 @@ std::vector<NestId> order_by_demand(const Schedule& schedule) {
 }
 
 // Outside the loop, a source or sink takes a whole chunk at once, unless its value is wide.
-bool is_row_wise(const Schedule& schedule, NestId id) {
-  const Nest& nest = schedule.form[id];
+bool is_row_wise(const Timetable& timetable, NestId id) {
+  const Nest& nest = timetable.form[id];
   if (has(nest.op, ir::kHasWeight) || nest.op == Op::kState) return false;
   if (!has(nest.op, ir::kSource | ir::kSink) || nest.op == Op::kIota) return true;
   return nest.phase == Phase::kLoop ||
-         schedule.nests[is_sink(nest.op) ? nest.loads[0].from : id].is_wide;
+         timetable.nests[is_sink(nest.op) ? nest.loads[0].from : id].is_wide;
 }
 
 // What runs once for each band counts as a phase of its own, before the loop's.
-std::pair<Phase, bool> phase_of(const Schedule& schedule, NestId id) {
-  return {schedule.form[id].phase, !schedule.nests[id].per_band};
+std::pair<Phase, bool> phase_of(const Timetable& timetable, NestId id) {
+  return {timetable.form[id].phase, !timetable.nests[id].per_band};
 }
 
 // For each nest, the most products on a path to it from the start of its phase.
-std::vector<int> find_depths(const Schedule& schedule) {
-  std::vector<int> depths(schedule.form.size());
-  for (NestId id = 0; id < schedule.form.size(); ++id) {
-    const Nest& nest = schedule.form[id];
+std::vector<int> find_depths(const Timetable& timetable) {
+  std::vector<int> depths(timetable.form.size());
+  for (NestId id = 0; id < timetable.form.size(); ++id) {
+    const Nest& nest = timetable.form[id];
     for (const Load& load : nest.loads) {
-      if (phase_of(schedule, load.from) != phase_of(schedule, id)) continue;
+      if (phase_of(timetable, load.from) != phase_of(timetable, id)) continue;
       depths[id] = std::max(depths[id], depths[load.from]);
     }
     if (nest.op == Op::kProduct) ++depths[id];
-    if (is_sink(nest.op) && !is_row_wise(schedule, id))
+    if (is_sink(nest.op) && !is_row_wise(timetable, id))
       depths[id] = std::numeric_limits<int>::max();
   }
-  rank_after_readers(schedule, depths);
+  rank_after_readers(timetable, depths);
   return depths;
 }
 
 }  // namespace
 
-std::vector<Group> group_into_stages(const Schedule& schedule) {
-  const std::vector<int> depths = find_depths(schedule);
-  std::vector<NestId> order = order_by_demand(schedule);
+std::vector<Group> group_into_stages(const Timetable& timetable) {
+  const std::vector<int> depths = find_depths(timetable);
+  std::vector<NestId> order = order_by_demand(timetable);
   std::ranges::stable_sort(order, {}, [&](NestId id) {
-    return std::tuple(phase_of(schedule, id), depths[id], is_row_wise(schedule, id));
+    return std::tuple(phase_of(timetable, id), depths[id], is_row_wise(timetable, id));
   });
   std::vector<Group> groups;
   for (const NestId id : order) {
-    const bool row_wise = is_row_wise(schedule, id);
+    const bool row_wise = is_row_wise(timetable, id);
     const bool continues = row_wise && !groups.empty() && groups.back().row_wise &&
-                           phase_of(schedule, groups.back().nests[0]) == phase_of(schedule, id);
+                           phase_of(timetable, groups.back().nests[0]) == phase_of(timetable, id);
     if (!continues)
-      groups.push_back({schedule.form[id].phase, schedule.nests[id].per_band, row_wise, {}});
+      groups.push_back({timetable.form[id].phase, timetable.nests[id].per_band, row_wise, {}});
     groups.back().nests.push_back(id);
   }
   return groups;

@@ -17,22 +17,24 @@ namespace tenter::cpu {
 template <class T>
 class RowSum {
  public:
-  explicit RowSum(const SlotColumns& target)
-      : target_(target), padded_(round_up(target.width, kColumnAlignment)), sums_(2 * padded_) {
+  explicit RowSum(const SlotColumns& destination)
+      : destination_(destination),
+        padded_(round_up(destination.width, kColumnAlignment)),
+        sums_(2 * padded_) {
     std::fill_n(recent(), padded_, T{0});
   }
 
   void add(const Kernels<T>& kernels, Matrix<T> rows, int64_t count) {
-    kernels.add_rows(rows, count, target_.width, recent());
+    kernels.add_rows(rows, count, destination_.width, recent());
     if (++terms_ % kRecentTerms != 0) return;
     (terms_ == kRecentTerms ? kernels.copy : kernels.add)({earlier()}, {recent()}, 1, padded_);
     std::fill_n(recent(), padded_, T{0});
   }
 
   void add_to(const Kernels<T>& kernels, std::span<const loops::Strided> slots) const {
-    const Matrix<T> slot = matrix_in<T>(slots[target_.slot]).at(0, target_.first);
-    kernels.add(slot, {recent()}, 1, target_.width);
-    if (terms_ >= kRecentTerms) kernels.add(slot, {earlier()}, 1, target_.width);
+    const Matrix<T> slot = matrix_in<T>(slots[destination_.slot]).at(0, destination_.first);
+    kernels.add(slot, {recent()}, 1, destination_.width);
+    if (terms_ >= kRecentTerms) kernels.add(slot, {earlier()}, 1, destination_.width);
   }
 
  private:
@@ -41,7 +43,7 @@ class RowSum {
   T* recent() const { return sums_.data(); }
   T* earlier() const { return sums_.data() + padded_; }
 
-  SlotColumns target_;
+  SlotColumns destination_;
   int64_t padded_;
   Buffer<T> sums_;
   int64_t terms_ = 0;

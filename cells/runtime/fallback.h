@@ -10,7 +10,7 @@
 namespace tenter::runtime {
 
 struct Fallback {
-  std::string trouble;  // Why the call does not run as planned. Empty if it does.
+  std::string trouble;  // Why the call does not run as chosen. Empty if it does.
   bool stepwise = false;
 };
 

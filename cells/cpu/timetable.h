@@ -20,7 +20,7 @@ enum class Storage : uint8_t {
   kNone,   // A sink, or a table that is read where the caller has it.
 };
 
-struct ScheduledNest {
+struct TimedNest {
   Storage storage = Storage::kWhole;
   bool is_wide = false;   // Or a part of a wide value.
   bool per_band = false;  // It is in the loop, but the same at every step.
@@ -37,13 +37,13 @@ struct Group {
   std::vector<loops::NestId> nests;
 };
 
-struct Schedule {
+struct Timetable {
   loops::Form form;
-  std::vector<ScheduledNest> nests;
+  std::vector<TimedNest> nests;
   std::vector<Group> groups;  // In running order.
 };
 
-Schedule make_schedule(const ir::Graph& pass);
+Timetable make_timetable(const ir::Graph& pass);
 
 // Whether it is a kGather that reads a slot, so that a large table is never copied.
 bool looks_up_table(const loops::Form& form, const loops::Nest& nest);

@@ -1,4 +1,4 @@
-#include "cells/cpu/schedule.h"
+#include "cells/cpu/timetable.h"
 
 #include <algorithm>
 
@@ -21,7 +21,7 @@ using passes::Phase;
 // From here, a row takes long enough that nothing is gained by taking many at once.
 constexpr int kWideRow = 1024;
 
-void choose_storage(const Form& form, std::vector<ScheduledNest>& nests) {
+void choose_storage(const Form& form, std::vector<TimedNest>& nests) {
   for (NestId id = 0; id < form.size(); ++id) {
     const Nest& nest = form[id];
     if (is_sink(nest.op) || nest.op == Op::kVector) {
@@ -38,7 +38,7 @@ void choose_storage(const Form& form, std::vector<ScheduledNest>& nests) {
 }
 
 // A value that is no wider than a product's is kept for many rows beside that anyway.
-void find_wide_values(const Form& form, std::vector<ScheduledNest>& nests) {
+void find_wide_values(const Form& form, std::vector<TimedNest>& nests) {
   int narrow = kWideRow - 1;
   for (const ir::Weight& weight : form.weights)
     narrow = std::max({narrow, weight.rows, weight.columns()});
@@ -49,7 +49,7 @@ void find_wide_values(const Form& form, std::vector<ScheduledNest>& nests) {
 }
 
 // Returns whether anything moved.
-bool move_into_loop(Form& form, const std::vector<ScheduledNest>& nests) {
+bool move_into_loop(Form& form, const std::vector<TimedNest>& nests) {
   bool moved = false;
   const auto settle = [&](Nest& nest) {
     // Outside the loop, two threads might add different steps to one row.
@@ -69,7 +69,7 @@ bool move_into_loop(Form& form, const std::vector<ScheduledNest>& nests) {
   return moved;
 }
 
-void find_per_band(const Form& form, std::vector<ScheduledNest>& nests) {
+void find_per_band(const Form& form, std::vector<TimedNest>& nests) {
   // After the loop, a value must have a row for each step.
   std::vector<bool> is_read_after(form.size());
   for (const Nest& nest : form.nests) {
@@ -89,17 +89,17 @@ void find_per_band(const Form& form, std::vector<ScheduledNest>& nests) {
 
 }  // namespace
 
-Schedule make_schedule(const ir::Graph& pass) {
-  Schedule schedule{.form = loops::make_form(passes::contract_gates(pass), takes_load)};
-  schedule.nests.resize(schedule.form.size());
-  choose_storage(schedule.form, schedule.nests);
-  find_wide_values(schedule.form, schedule.nests);
-  while (move_into_loop(schedule.form, schedule.nests)) {
+Timetable make_timetable(const ir::Graph& pass) {
+  Timetable timetable{.form = loops::make_form(passes::contract_gates(pass), takes_load)};
+  timetable.nests.resize(timetable.form.size());
+  choose_storage(timetable.form, timetable.nests);
+  find_wide_values(timetable.form, timetable.nests);
+  while (move_into_loop(timetable.form, timetable.nests)) {
   }
-  schedule = split_wide_values(schedule);
-  find_per_band(schedule.form, schedule.nests);
-  schedule.groups = group_into_stages(schedule);
-  return schedule;
+  timetable = split_wide_values(timetable);
+  find_per_band(timetable.form, timetable.nests);
+  timetable.groups = group_into_stages(timetable);
+  return timetable;
 }
 
 bool looks_up_table(const Form& form, const Nest& nest) {
