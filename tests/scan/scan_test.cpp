@@ -227,6 +227,15 @@ TEST_F(Scan, ViewsSeeWritesAndWritesSeeViews) {
   }
 }
 
+// Backward finds the largest term by comparing, so both must come from one computation.
+TEST_F(Scan, AMaximumThatIsTheNextStateHasItsGradient) {
+  const Tensor w = leaf({4, 4});
+  const auto step = [&](const Tensors& state, const Tensors& x) -> Scanned {
+    return {{(state[0].unsqueeze(2) * w + x[0].unsqueeze(1)).amax(1)}, {}};
+  };
+  EXPECT_TRUE(scan_equals_loop({step, {leaf({4, 4})}, {leaf({9, 4, 4})}, {w}}));
+}
+
 TEST_F(Scan, TakesAnyWorkOnWeightsAlone) {
   const Tensor w = leaf({3, 3});
   const auto step = [&](const Tensors& state, const Tensors& x) -> Scanned {
