@@ -99,8 +99,9 @@ IValue padded(OperatorCall& call, const auto& edge) {
     const int64_t after = counts[i + 1];
     if (before == 0 && after == 0) continue;
     const int64_t cut = std::max<int64_t>(-before, 0);
-    Tensors pieces{x.narrow(dim, cut, x.size(dim) - cut + std::min<int64_t>(after, 0))};
-    if (before > 0) pieces.insert(pieces.begin(), edge(x, dim, before, /*is_after=*/false));
+    Tensors pieces;
+    if (before > 0) pieces.push_back(edge(x, dim, before, /*is_after=*/false));
+    pieces.push_back(x.narrow(dim, cut, x.size(dim) - cut + std::min<int64_t>(after, 0)));
     if (after > 0) pieces.push_back(edge(x, dim, after, /*is_after=*/true));
     x = at::cat(pieces, dim);
   }
