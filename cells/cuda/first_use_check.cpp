@@ -40,6 +40,21 @@ int64_t trial_batch(const ir::Graph& graph) {
   return std::clamp(kMaxTrialNumbers / columns, fewest, kTrialBatch);
 }
 
+// Where ties leave no number with a bound, they are mostly between copies of one value, which a
+// right kernel breaks as the reference does. Returns whether any number is finite.
+bool assume_ties_break_alike(std::vector<Sample>& samples, Format product) {
+  const double tolerance = real_format(product) == product ? 0x1p-12 : 0x1p-5;
+  bool any_finite = false;
+  for (Sample& sample : samples) {
+    for (auto& [slot, result] : sample.expected) {
+      const at::Tensor largest = result.value.nan_to_num(0, 0, 0).abs().max();
+      result.error = (largest.clamp_min(0x1p-10) * tolerance).expand_as(result.value);
+      any_finite |= is_known(result).any().item<bool>();
+    }
+  }
+  return any_finite;
+}
+
 // One range after the other, as long as some result is mostly NaN.
 std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
                                  std::span<const at::ScalarType> dtypes,
@@ -60,6 +75,7 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
     const auto is_covered = [](const auto& item) { return item.second >= 0.9; };
     if (any_known && std::ranges::all_of(best_share, is_covered)) break;
   }
+  if (!any_known) any_known = assume_ties_break_alike(samples, product);
   if (!any_known && !best_share.empty()) {
     throw Unavailable("its kernels cannot be checked, because made-up data gives only NaN");
   }

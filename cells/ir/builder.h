@@ -61,6 +61,11 @@ class TENTER_API Builder {
   int intern(const Weight& weight);
   Expr operator[](NodeId id) { return {this, id}; }
   const Graph& graph() const { return graph_; }
+  Graph release() && { return std::move(graph_); }
+  void reserve(int nodes) {
+    graph_.nodes.reserve(nodes);
+    known_.reserve(nodes);
+  }
 
  private:
   Expr append(Node node);

@@ -23,6 +23,8 @@ enum class Role : uint8_t {
 struct Port {
   Role role{};
   int width = 0;
+  // The graph sees the transpose of this weight, which spares each call a view of it.
+  bool transposed = false;
 
   bool is_argument() const { return !is_result(); }
   bool is_result() const {
@@ -33,7 +35,7 @@ struct Port {
   bool operator==(const Port&) const = default;
   template <class Hash>
   friend Hash AbslHashValue(Hash hash, const Port& port) {
-    return Hash::combine(std::move(hash), port.role, port.width);
+    return Hash::combine(std::move(hash), port.role, port.width, port.transposed);
   }
 };
 

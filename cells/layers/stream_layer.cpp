@@ -111,6 +111,7 @@ StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarTyp
   for (int slot = 0; slot < signature.size(); ++slot) {
     if (recording.captured[slot].defined()) {
       slots_[slot] = strided(captured_.emplace_back(snapshot(recording.captured[slot])));
+      if (signature[slot].transposed) slots_[slot] = strided(captured_.back().t());
     } else if (signature[slot].role == ir::Role::kFaults) {
       slots_[slot] = strided(faults_ = at::zeros({options.batch, signature[slot].width}, dtype));
     }

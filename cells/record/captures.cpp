@@ -8,7 +8,7 @@
 
 namespace tenter::record {
 
-int Tracer::capture(const at::Tensor& real, ir::Role role) {
+int Tracer::capture(const at::Tensor& real, ir::Role role, bool transposed) {
   const Unrecorded unrecorded;
   if (!is_plain(real) || real.device() != device_) {
     refuse(c10::str("the step uses a tensor that is not a plain strided one on ", device_,
@@ -20,7 +20,8 @@ int Tracer::capture(const at::Tensor& real, ir::Role role) {
   const bool copy =
       !real.requires_grad() &&
       (is_borrowed(real) || (role != ir::Role::kWeight && real_tensors_.is_temporary(real)));
-  const int slot = recording_.signature.add({role, static_cast<int>(real.size(-1))});
+  const int slot = recording_.signature.add(
+      {role, static_cast<int>(real.size(transposed ? 0 : -1)), transposed});
   recording_.captured.resize(slot);
   recording_.captured.push_back(copy ? real.clone() : real);
   return slot;
@@ -34,6 +35,9 @@ ir::Expr Tracer::table(const at::Tensor& real) {
 }
 
 ir::Expr Tracer::read_real(const at::Tensor& real, const Shape& shape) {
+  const bool is_bias =
+      real.dim() == 1 && shape.batch.dim < shape.rank() - 1 && real.size(0) == shape.width();
+  if (is_bias) return table(real);
   const Unrecorded unrecorded;
   // LibTorch lets such a number meet tensors on any device.
   if (real.dim() == 0 && real.is_cpu() && !real.requires_grad() && is_plain(real)) {
@@ -69,15 +73,16 @@ ir::Expr Tracer::scalar(double value) {
   return builder_.source(ir::Op::kScalar, 1, static_cast<int>(recording_.scalars.size()) - 1);
 }
 
-int Tracer::weight(const at::Tensor& matrix) {
+int Tracer::weight(const at::Tensor& matrix, bool transposed) {
   checked_width(matrix.size(0));
   checked_width(matrix.size(1));
-  if (!is_plain(matrix) || is_borrowed(matrix)) return capture(matrix, ir::Role::kWeight);
-  const RealTensors::Identity identity = real_tensors_.identity_of(matrix);
+  if (!is_plain(matrix) || is_borrowed(matrix))
+    return capture(matrix, ir::Role::kWeight, transposed);
+  const std::pair identity(real_tensors_.identity_of(matrix), transposed);
   if (const auto known = weight_slots_.find(identity); known != weight_slots_.end()) {
     return known->second;
   }
-  const int slot = capture(matrix, ir::Role::kWeight);
+  const int slot = capture(matrix, ir::Role::kWeight, transposed);
   return weight_slots_[identity] = slot;
 }
 

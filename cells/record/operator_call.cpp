@@ -145,6 +145,12 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
 // LibTorch gives the result the order of its operands' axes. Where they agree, that is plain.
 void OperatorCall::infer_layout(std::initializer_list<const c10::IValue*> operands,
                                 at::IntArrayRef sizes) {
+  const auto is_plain_order = [](const c10::IValue* operand) {
+    return !operand->isTensor() || operand->toTensor().dim() < 2 ||
+           (operand->toTensor().dim() == 2 && operand->toTensor().layout() == at::kStrided &&
+            operand->toTensor().stride(0) > operand->toTensor().stride(1));
+  };
+  if (std::ranges::all_of(operands, is_plain_order)) return;
   const auto format = (*this)["memory_format"].toOptional<at::MemoryFormat>();
   if (format && format != at::MemoryFormat::Preserve) {
     layout_is_known_ = format == at::MemoryFormat::Contiguous;

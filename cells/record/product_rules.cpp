@@ -50,10 +50,33 @@ at::Tensor with_bias(OperatorCall& call, const at::Tensor& product) {
   return product + bias;
 }
 
+// What contract() and with_bias() would give for a plain layer, in half the time. Else undefined.
+at::Tensor dense_layer(OperatorCall& call, const at::Tensor& x, const at::Tensor& weight) {
+  Tracer& tracer = call.tracer();
+  const at::Tensor bias = call.tensor("bias");
+  const auto is_real = [&](const at::Tensor& each, int64_t rank) {
+    return !tracer.is_symbol(each) && each.dim() == rank && each.size(0) == weight.size(0) &&
+           each.dtype() == x.dtype();
+  };
+  if (!is_real(weight, 2) || (bias.defined() && !is_real(bias, 1)) || !tracer.is_symbol(x) ||
+      !x.is_floating_point() || !tracer.multiplies(x.scalar_type())) {
+    return {};
+  }
+  const Shape& shape = tracer.shape_of(x);
+  if (shape.batch.dim == x.dim() - 1 || shape.width() != x.size(-1)) return {};
+  const ir::Weight::Block whole{tracer.weight(weight, /*transposed=*/true), 0,
+                                static_cast<int>(weight.size(0))};
+  ir::Expr value = call.builder().product(
+      tracer.read(x), {.rows = static_cast<int>(x.size(-1)), .blocks = {whole}});
+  if (bias.defined()) value = value + tracer.table(bias);
+  return tracer.make(value, shape.resized(x.dim() - 1, whole.columns), x.scalar_type());
+}
+
 IValue linear(OperatorCall& call) {
   const at::Tensor& x = call.self();
   const at::Tensor weight = call.tensor("weight");
   expect_depth(call, x, -1, weight, -1);
+  if (at::Tensor y = dense_layer(call, x, weight); y.defined()) return y;
   if (weight.dim() != 2) return with_bias(call, matmul(call, x, weight.t()));
   return with_bias(call, contract(call, x, leading(x.dim() - 1, {kDepth}), weight,
                                   {kColumn, kDepth}, leading(x.dim() - 1, {kColumn})));

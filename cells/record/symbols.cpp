@@ -109,10 +109,30 @@ at::Tensor Symbols::view(const at::Tensor& symbol, const at::Tensor& geometry) {
   if (!place) return {};
   tracer_.checked_width(place->shape.width());
   if (!has_transpose(place->map())) return {};
-  return add({make_symbolic_tensor(geometry.sizes(), geometry.strides(), geometry.storage_offset(),
-                                   symbol.scalar_type(), tracer_.device()),
-              base.storage, *std::move(place), base.detached || tracer_.grad_is_paused(),
-              tracer_.grad_is_paused() ? size() : base.alias});
+  return add_view(
+      base,
+      make_symbolic_tensor(geometry.sizes(), geometry.strides(), geometry.storage_offset(),
+                           symbol.scalar_type(), tracer_.device()),
+      *std::move(place));
+}
+
+at::Tensor Symbols::narrow(const at::Tensor& symbol, int64_t dim, int64_t first, int64_t length) {
+  const Symbol& base = find(symbol);
+  at::DimVector sizes(symbol.sizes());
+  Placement place = base.place;
+  sizes[dim] = place.shape.sizes[dim] = length;
+  place.offset += first * place.strides[dim];
+  return add_view(base,
+                  make_symbolic_tensor(sizes, symbol.strides(),
+                                       symbol.storage_offset() + (first * symbol.stride(dim)),
+                                       symbol.scalar_type(), tracer_.device()),
+                  std::move(place));
+}
+
+at::Tensor Symbols::add_view(const Symbol& base, at::Tensor tensor, Placement place) {
+  const bool is_paused = tracer_.grad_is_paused();
+  return add({std::move(tensor), base.storage, std::move(place), base.detached || is_paused,
+              is_paused ? size() : base.alias});
 }
 
 at::Tensor Symbols::detach(const c10::TensorImpl* symbol) {

@@ -22,7 +22,11 @@ class Symbols {
       "of einsum; "
       "write to its clone(MemoryFormat::Contiguous)";
 
-  explicit Symbols(Tracer& tracer) : tracer_(tracer) {}
+  explicit Symbols(Tracer& tracer) : tracer_(tracer) {
+    constexpr int kUsualSymbols = 28;
+    storages_.reserve(kUsualSymbols);
+    numbers_.reserve(kUsualSymbols);
+  }
 
   bool contains(const at::Tensor& tensor) const {
     return numbers_.contains(tensor.unsafeGetTensorImpl());
@@ -45,6 +49,8 @@ class Symbols {
   at::Tensor geometry_of(const at::Tensor& symbol);
   // The same view of the symbol. Undefined if it does not keep the rows of the batch apart.
   at::Tensor view(const at::Tensor& symbol, const at::Tensor& geometry);
+  // As Tensor::narrow(), along an axis that is not the batch's.
+  at::Tensor narrow(const at::Tensor& symbol, int64_t dim, int64_t first, int64_t length);
   at::Tensor detach(const c10::TensorImpl* symbol);
 
   void write(const at::Tensor& target, ir::Expr value);
@@ -95,6 +101,7 @@ class Symbols {
   Symbol& find(const at::Tensor& symbol) { return find(symbol.unsafeGetTensorImpl()); }
   Storage& storage_of(const at::Tensor& symbol) { return storages_[find(symbol).storage]; }
   at::Tensor add(Symbol symbol);
+  at::Tensor add_view(const Symbol& base, at::Tensor tensor, Placement place);
   bool has_other_views(const Symbol& symbol) const;
   void reattach(const Symbol& written);
   ir::Expr overwritten(ir::Expr old, const Symbol& symbol, ir::Expr value);

@@ -19,6 +19,9 @@ using ir::Expr;
 using ir::Op;
 using ir::Role;
 
+// Every call records, so its containers had better not grow step by step.
+constexpr int kUsualNodes = 48;
+
 std::pair<double, double> range_of(at::ScalarType integer) {
   return AT_DISPATCH_INTEGRAL_TYPES(integer, "range_of", [] {
     using Limits = std::numeric_limits<scalar_t>;
@@ -39,7 +42,10 @@ Tracer::Tracer(int64_t batch, at::Device device, RecordOptions options)
       device_(device),
       options_(std::move(options)),
       graph_task_(torch::autograd::get_current_graph_task_id()),
-      recording_{.dtype = options_.dtype} {}
+      recording_{.dtype = options_.dtype} {
+  builder_.reserve(kUsualNodes);
+  recording_.captured.reserve(kUsualNodes);
+}
 
 void Tracer::note(Obstacle obstacle) {
   std::optional<Obstacle>& first = recording_.obstacle;
@@ -267,7 +273,7 @@ bool Tracer::any_symbol_kept() {
 
 Recording Tracer::recording() && {
   if (recording_.obstacle) return {.obstacle = std::move(recording_.obstacle)};
-  recording_.graph = builder_.graph();
+  recording_.graph = std::move(builder_).release();
   recording_.captured.resize(recording_.signature.size());
   for (at::Tensor& tensor : recording_.captured) {
     if (!tensor.defined() || tensor.scalar_type() == recording_.dtype) continue;

@@ -91,7 +91,7 @@ class Tracer {
   ir::Expr scalar(double value);
   ir::Expr noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator);
   // The slot of a real matrix. One that the step uses again gets the same.
-  int weight(const at::Tensor& matrix);
+  int weight(const at::Tensor& matrix, bool transposed = false);
 
   // `value` has the shape's width, or width 1.
   at::Tensor make(ir::Expr value, const Shape& shape, at::ScalarType dtype,
@@ -108,7 +108,7 @@ class Tracer {
   void note_real_tensor(const at::Tensor& tensor);
 
  private:
-  int capture(const at::Tensor& real, ir::Role role);
+  int capture(const at::Tensor& real, ir::Role role, bool transposed = false);
   ir::Expr read_real(const at::Tensor& real, const Shape& shape);
   at::Tensor argument(ir::Expr row, const RowType& type);
   ir::Expr row_of(const at::Tensor& tensor, const RowType& type);
@@ -130,7 +130,7 @@ class Tracer {
   RealTensors real_tensors_;
   Symbols symbols_{*this};
   CustomFunctions functions_{*this};
-  absl::flat_hash_map<RealTensors::Identity, int> weight_slots_;
+  absl::flat_hash_map<std::pair<RealTensors::Identity, bool>, int> weight_slots_;
 };
 
 }  // namespace tenter::record

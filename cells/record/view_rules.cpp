@@ -32,6 +32,24 @@ c10::IValue any_view(OperatorCall& call) {
   return pieces;
 }
 
+// Nearly every gated cell calls this, and the way through LibTorch takes three times as long.
+c10::IValue chunk(OperatorCall& call) {
+  const at::Tensor& self = call.self();
+  const int64_t count = call["chunks"].toInt();
+  if (self.dim() == 0 || count < 1) call.refuse("with these arguments");
+  const int64_t dim = at::maybe_wrap_dim(call["dim"].toInt(), self.dim());
+  const int64_t size = self.size(dim);
+  const int64_t length = (size + count - 1) / count;
+  if (dim == call.shape_of(self).batch.dim) return self.split(length, dim);
+  c10::List<at::Tensor> pieces;
+  pieces.reserve(std::min(count, size));
+  for (int64_t first = 0; first < size; first += length) {
+    pieces.push_back(
+        call.tracer().symbols().narrow(self, dim, first, std::min(length, size - first)));
+  }
+  return pieces;
+}
+
 }  // namespace
 
 void add_view_rules(Rules& rules) {
@@ -40,6 +58,7 @@ void add_view_rules(Rules& rules) {
             "expand", "select", "slice", "squeeze", "unsqueeze", "split", "unsafe_split",
             "split_with_sizes", "unsafe_split_with_sizes", "unbind", "diagonal", "unfold"},
            any_view);
+  rules["chunk"] = chunk;
   rules["detach"] = [](OperatorCall& call) {
     return call.tracer().symbols().detach(call.self().unsafeGetTensorImpl());
   };

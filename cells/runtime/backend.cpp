@@ -9,15 +9,26 @@
 namespace tenter::runtime {
 namespace {
 
+// The weights that the graph sees transposed, and their gradients.
+void for_each_transposed(const ir::Signature& signature, const auto& visit) {
+  for (int slot = 0; slot < signature.size(); ++slot) {
+    if (!signature[slot].transposed) continue;
+    visit(slot);
+    visit(signature.gradient(slot));
+  }
+}
+
 class CpuBackend final : public Backend {
  public:
   void prepare(const Launch& /*launch*/, const Pass& pass) const override { pass.on_cpu(); }
 
-  void run(const Launch& launch, const Pass& pass, SlotTensors& slots, Steps steps,
+  void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
            const at::Tensor& lengths) const override {
     std::vector<loops::Strided> views;
     views.reserve(slots.tensors.size());
     for (const at::Tensor& tensor : slots.tensors) views.push_back(strided(tensor, steps));
+    for_each_transposed(launch.signature(),
+                        [&](int slot) { std::swap(views[slot].row, views[slot].column); });
     cpu::Arguments arguments{
         .steps = steps.count(), .batch = slots.batch, .slots = views, .scalars = launch.scalars};
     arguments.flush_denormals =
@@ -38,12 +49,16 @@ class CudaBackend final : public Backend {
  public:
   void prepare(const Launch& launch, const Pass& pass) const override { load(launch, pass); }
 
-  void run(const Launch& launch, const Pass& pass, SlotTensors& slots, Steps steps,
+  void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
            const at::Tensor& lengths) const override {
+    SlotTensors own = slots;
+    for_each_transposed(launch.signature(), [&](int slot) {
+      if (own.tensors[slot].defined()) own.tensors[slot] = own.tensors[slot].t();
+    });
     if (lengths.defined()) {
-      slots.tensors[launch.signature().valid()] = valid_steps(lengths, steps.end).to(launch.dtype);
+      own.tensors[launch.signature().valid()] = valid_steps(lengths, steps.end).to(launch.dtype);
     }
-    cuda::run(pass.on_gpu(lengths.defined()), *launch.gpu, slots, launch.scalars, steps);
+    cuda::run(pass.on_gpu(lengths.defined()), *launch.gpu, own, launch.scalars, steps);
   }
 
   std::string code(const Launch& launch, const Pass& pass) const override {

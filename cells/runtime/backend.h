@@ -15,7 +15,7 @@ class Backend {
   // Does now whatever could fail when the pass first runs.
   virtual void prepare(const Launch& launch, const Pass& pass) const = 0;
   // `lengths` count from step 0 of the slots, and may be undefined.
-  virtual void run(const Launch& launch, const Pass& pass, SlotTensors& slots, Steps steps,
+  virtual void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
                    const at::Tensor& lengths) const = 0;
   // For people to read.
   virtual std::string code(const Launch& launch, const Pass& pass) const = 0;

@@ -169,6 +169,7 @@ Tensors replay_backward(const Launch& launch, const Tensors& arguments, const Te
   for (const int slot : launch.signature().arguments()) {
     const at::Tensor alias = arguments[slot].view_as(arguments[slot]);
     aliases[slot] = alias.to(launch.real_dtype());
+    if (launch.signature()[slot].transposed) aliases[slot] = aliases[slot].t();
     if (!alias.requires_grad()) continue;
     sources.push_back(alias);
     wanted.push_back(slot);
