@@ -10,14 +10,21 @@ namespace {
 using c10::IValue;
 
 // LibTorch gives views here, and these are copies.
-constexpr const char* kWritesAPart = "the step writes in place to a complex tensor or its parts";
+constexpr const char* kWritesAPart =
+    "the step writes in place to a part of a complex tensor, or after taking one";
+
+at::Tensor as_view(OperatorCall& call, const at::Tensor& copy) {
+  for (const at::Tensor& each : {copy, call.self()})
+    call.tracer().symbols().forbid_writes(each, kWritesAPart);
+  return copy;
+}
 
 at::Tensor part_of(OperatorCall& call, const at::Tensor& z, bool imaginary) {
   Tracer& tracer = call.tracer();
   const Shape& shape = tracer.shape_of(z);
   at::Tensor part = tracer.make(tracer.symbols().read(z, shape, imaginary), shape,
                                 c10::toRealValueType(z.scalar_type()));
-  tracer.symbols().forbid_writes(part, kWritesAPart);
+  if (call.is_direct()) as_view(call, part);
   return part;
 }
 
@@ -139,14 +146,19 @@ void add_parts(Rules& rules) {
   };
   rules["imag"] = [](OperatorCall& call) { return part_of(call, call.self(), /*imaginary=*/true); };
   rules["view_as_real"] = [](OperatorCall& call) {
-    at::Tensor pairs = at::stack({at::real(call.self()), at::imag(call.self())}, -1);
-    call.tracer().symbols().forbid_writes(pairs, kWritesAPart);
-    return pairs;
+    return as_view(call, at::stack({at::real(call.self()), at::imag(call.self())}, -1));
   };
   add_rule(rules, {"_conj", "conj_physical", "_conj_physical"}, [](OperatorCall& call) {
-    return at::complex(at::real(call.self()), -at::imag(call.self()));
+    const at::Tensor conjugate = at::complex(at::real(call.self()), -at::imag(call.self()));
+    return call.name() == "_conj" ? as_view(call, conjugate) : conjugate;
   });
   rules["_to_copy"] = converted;
+  // `1 - z` and `1 / z` begin with this.
+  rules["fill"] = [](OperatorCall& call) {
+    if (!call["value"].isScalar()) call.refuse("on complex numbers with a tensor");
+    const at::Tensor never = at::zeros_like(at::real(call.self()), at::kBool);
+    return at::where(never, call.self(), call["value"].toScalar());
+  };
   rules["abs"] = [](OperatorCall& call) { return off_zero(call.self(), at::hypot); };
   rules["angle"] = [](OperatorCall& call) { return off_zero(call.self(), at::atan2); };
   add_rule(rules, {"zeros_like", "empty_like", "ones_like"}, [](OperatorCall& call) {
@@ -205,8 +217,7 @@ void add_rules_that_make_complex_numbers(Rules& rules) {
   };
   rules["view_as_complex"] = [](OperatorCall& call) {
     if (call.self().size(-1) != 2) call.refuse("on other than pairs");
-    call.tracer().symbols().forbid_writes(call.self(), kWritesAPart);
-    return at::complex(call.self().select(-1, 0), call.self().select(-1, 1));
+    return as_view(call, at::complex(call.self().select(-1, 0), call.self().select(-1, 1)));
   };
 }
 

@@ -174,7 +174,8 @@ at::Tensor contract(OperatorCall& call, at::Tensor a, Labels a_labels, at::Tenso
   if (tracer.is_symbol(first.tensor)) product = with_weight(call, first, second, result);
   if (!product.defined()) product = multiplied_and_summed(first, second, result);
   // As LibTorch's products are, whatever their operands.
-  const bool is_settled = !tracer.is_symbol(product) || tracer.symbols().layout_is_known(product);
+  const bool is_settled =
+      !tracer.is_symbol(product) || tracer.symbols().layout_of(product) == Layout::kKnown;
   if (product.is_contiguous() && is_settled) return product;
   if (!tracer.is_symbol(product)) return product.contiguous();
   return tracer.make(tracer.read(product), tracer.shape_of(product), product.scalar_type());

@@ -60,6 +60,7 @@ at::IntArrayRef sizes_of(const torch::autograd::InputMetadata& metadata) {
 
 // As one row, so that it may do anything with its gradient's axes.
 bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
+  const at::NoGradGuard no_grad;
   Tracer tracer(1, outer.device(), {.dtype = outer.so_far().dtype});
   const Interception interception(tracer);
   variable_list gradients(node.num_inputs());
@@ -101,9 +102,6 @@ void CustomFunctions::join_graph() {
       symbols.rebind(symbol, tracer_.read(known->second.symbol));
       symbol.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
     }
-  }
-  if (!fresh.empty() && storages_before_backward_ > 0) {
-    tracer_.refuse("the backward of a custom autograd::Function applies another");
   }
   for (const auto& [order, results] : fresh) join(NodePointer(results[0].grad_fn()), results);
 }
@@ -161,15 +159,22 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
   }
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i].defined() && !node->input_metadata(i).was_default_constructed()) {
-      tracer_.refuse("a result of a custom autograd::Function depends on neither input nor state");
+      tracer_.refuse(
+          "a custom autograd::Function gives one result twice, or one that depends on neither "
+          "input nor state");
     }
   }
 
   const size_t draws = tracer_.so_far().noise.size();
   const size_t expectations = tracer_.expectation_count();
+  const bool had_obstacle = tracer_.so_far().obstacle.has_value();
   std::vector<Expr> outgoing;
   try {
-    const variable_list found = (*node)(std::exchange(gradients, {}));
+    variable_list found;
+    {
+      const at::NoGradGuard no_grad;
+      found = (*node)(std::exchange(gradients, {}));
+    }
     join_graph();
     for (size_t i = 0; i < found.size() && i < node->num_outputs(); ++i) {
       if (!node->next_edge(i).is_valid()) continue;
@@ -180,8 +185,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
           found[i].defined() && tracer_.is_symbol(found[i]) ? found[i] : argument;
       if (!tracer_.is_symbol(model) || !at::is_expandable_to(argument.sizes(), model.sizes()) ||
           (found[i].defined() && found[i].sizes() != model.sizes())) {
-        tracer_.refuse(
-            "the backward of a custom autograd::Function gives no gradient for each row");
+        tracer_.refuse("a gradient is not one for each row");
       }
       // Autograd sums a gradient that is wider than its argument, as the derivative of this read
       // does.
@@ -197,6 +201,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     }
   } catch (const Tracer::Stop&) {
     symbols.excuse_from(first_of_backward);
+    if (!had_obstacle) tracer_.blame("in the backward of a custom autograd::Function, ");
     throw;
   } catch (const std::exception& error) {
     symbols.excuse_from(first_of_backward);

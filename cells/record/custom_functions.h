@@ -36,6 +36,7 @@ class CustomFunctions {
   // steps' gradients. Refuses unless that is the same.
   void check_those_on_weights();
 
+  bool is_in_backward() const { return storages_before_backward_ > 0; }
   // Whether a backward is being recorded, and has not made this storage itself.
   bool is_in_backward_of(int storage) const { return storage < storages_before_backward_; }
   // Drops its hold on tensors.

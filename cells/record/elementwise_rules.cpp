@@ -277,13 +277,8 @@ void add_copies(Rules& rules) {
   add_rule(rules, {"clone", "_to_copy"}, [](OperatorCall& call) {
     const auto [x] = call.read(call["self"]);
     at::Tensor copy = call.converted(x, call.requested_dtype(call.promoted()));
-    Symbols& symbols = call.tracer().symbols();
-    if (!call.is_direct() && !call.self().is_contiguous() &&
-        !symbols.layout_is_known(call.self())) {
-      // This may be a reshape(), and a view in LibTorch.
-      for (const at::Tensor& each : {copy, call.self()})
-        symbols.forbid_writes(each, Symbols::kUnknownLayout);
-    }
+    if (!call.is_direct() && !call.self().is_contiguous())
+      call.tracer().symbols().note_possible_view(copy, call.self());
     return copy;
   });
   add_rule(rules, {"copy", "fill"}, [](OperatorCall& call) {

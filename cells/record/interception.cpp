@@ -63,6 +63,9 @@ class Intercepted {
   }
 
   void run() {
+    // A custom backward sees the grad mode off, as it would. A second derivative needs its history.
+    const at::AutoGradMode grad_mode(at::GradMode::is_enabled() ||
+                                     tracer_.functions().is_in_backward());
     if (at::GradMode::is_enabled() && !tracer_.grad_mode())
       refuse("runs with gradients switched on");
     if (torch::autograd::get_current_graph_task_id() != tracer_.graph_task()) {
@@ -162,9 +165,15 @@ class Intercepted {
     }
     const Shape& shape = call.shape_of(result);
     if (!tracer_.is_symbol(target)) tracer_.symbols().turn_into_symbol(target, shape);
-    const ir::Expr value = tracer_.read(result, tracer_.shape_of(target));
-    tracer_.symbols().write(target,
-                            cast(tracer_, value, result.scalar_type(), target.scalar_type()));
+    Symbols& symbols = tracer_.symbols();
+    const auto part = [&](bool imaginary) {
+      if (imaginary && !result.is_complex()) return tracer_.builder().literal(0);
+      return cast(tracer_, symbols.read(result, tracer_.shape_of(target), imaginary),
+                  c10::toRealValueType(result.scalar_type()),
+                  c10::toRealValueType(target.scalar_type()));
+    };
+    const ir::Expr value = part(/*imaginary=*/false);
+    symbols.write(target, value, target.is_complex() ? part(/*imaginary=*/true) : ir::Expr());
     return target;
   }
 

@@ -13,18 +13,6 @@ namespace {
 
 using ir::Expr;
 
-// Whether its strides fall from each of these axes to the next, as far as it moves along them.
-bool lies_in_order(const at::Tensor& tensor, at::IntArrayRef order) {
-  int64_t last_stride = INT64_MAX;
-  for (int64_t dim : order) {
-    dim -= std::ssize(order) - tensor.dim();
-    if (dim < 0 || tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
-    if (tensor.stride(dim) >= last_stride) return false;
-    last_stride = tensor.stride(dim);
-  }
-  return true;
-}
-
 }  // namespace
 
 bool is_in_place(const c10::FunctionSchema& schema) {
@@ -111,7 +99,7 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
     types = at::native::update_result_type_state(tensor, types);
     if (tracer_.is_symbol(tensor)) {
       symbolic = &tracer_.shape_of(tensor);
-      layout_is_known_ &= tracer_.symbols().layout_is_known(tensor);
+      layout_ = std::max(layout_, tracer_.symbols().layout_of(tensor));
     }
     if (tensor.dim() > std::ssize(sizes))
       sizes.insert(sizes.begin(), tensor.dim() - sizes.size(), 1);
@@ -145,17 +133,18 @@ void OperatorCall::broadcast(std::initializer_list<const c10::IValue*> operands)
 // LibTorch gives the result the order of its operands' axes. Where they agree, that is plain.
 void OperatorCall::infer_layout(std::initializer_list<const c10::IValue*> operands,
                                 at::IntArrayRef sizes) {
+  const bool has_format = op_.schema().arguments().back().name() == "memory_format";
+  const auto format = has_format ? arguments_.back().toOptional<at::MemoryFormat>() : std::nullopt;
+  if (format && format != at::MemoryFormat::Preserve) {
+    layout_ = format == at::MemoryFormat::Contiguous ? Layout::kKnown : Layout::kUnknown;
+    return;
+  }
   const auto is_plain_order = [](const c10::IValue* operand) {
     return !operand->isTensor() || operand->toTensor().dim() < 2 ||
            (operand->toTensor().dim() == 2 && operand->toTensor().layout() == at::kStrided &&
             operand->toTensor().stride(0) > operand->toTensor().stride(1));
   };
   if (std::ranges::all_of(operands, is_plain_order)) return;
-  const auto format = (*this)["memory_format"].toOptional<at::MemoryFormat>();
-  if (format && format != at::MemoryFormat::Preserve) {
-    layout_is_known_ = format == at::MemoryFormat::Contiguous;
-    return;
-  }
   at::DimVector order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   const auto agrees = [&](const c10::IValue* operand) {
@@ -171,7 +160,7 @@ void OperatorCall::infer_layout(std::initializer_list<const c10::IValue*> operan
   });
   const bool follows_operands = (op_.hasTag(at::Tag::pointwise) && name() != "masked_fill") ||
                                 name().ends_with("_like") || name() == "_to_copy";
-  if (whole != operands.end() && follows_operands && layout_is_known_) {
+  if (whole != operands.end() && follows_operands && layout_ != Layout::kUnknown) {
     std::ranges::stable_sort(order, std::greater(),
                              [&](int64_t dim) { return (*whole)->toTensor().stride(dim); });
     if (std::ranges::all_of(operands, agrees)) {
@@ -179,7 +168,7 @@ void OperatorCall::infer_layout(std::initializer_list<const c10::IValue*> operan
       return;
     }
   }
-  layout_is_known_ = false;
+  layout_ = Layout::kUnknown;
 }
 
 Expr OperatorCall::read_one(const c10::IValue& operand) {
@@ -213,11 +202,13 @@ Expr OperatorCall::scaled(Expr value, const c10::IValue& factor) const {
 
 at::Tensor OperatorCall::typed(Expr value, at::ScalarType dtype) {
   at::Tensor result = tracer_.make(value, shape_, dtype);
-  if (!layout_is_known_) tracer_.symbols().doubt_layout(result);
-  if (order_.empty()) return result;
-  at::DimVector axes(order_.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return result.permute(order_).clone(at::MemoryFormat::Contiguous).movedim(axes, order_);
+  if (!order_.empty()) {
+    at::DimVector axes(order_.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    result = result.permute(order_).clone(at::MemoryFormat::Contiguous).movedim(axes, order_);
+  }
+  if (layout_ != Layout::kKnown) tracer_.symbols().doubt_layout(result, layout_);
+  return result;
 }
 
 at::Tensor OperatorCall::numbers(Expr value) {

@@ -79,7 +79,7 @@ class OperatorCall {
   std::string_view caller_;
   Shape shape_;
   at::ScalarType promoted_ = at::ScalarType::Undefined;
-  bool layout_is_known_ = true;
+  Layout layout_ = Layout::kKnown;
   at::DimVector
       order_;  // Of the result's axes in memory, the outermost first. Empty if as they come.
 };

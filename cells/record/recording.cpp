@@ -46,6 +46,7 @@ void trace(Tracer& tracer, Recurrence& recurrence, const Sequence& sequence,
   recurrence.watch(record, [&](Obstacle obstacle) { tracer.stop(std::move(obstacle)); });
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): once, in float64.
 Recording record_once(Recurrence& recurrence, const Sequence& sequence, const Dtypes& state_dtypes,
                       const RecordOptions& options) {
   Tracer tracer(sequence.batch, sequence.device, options);
@@ -60,7 +61,9 @@ Recording record_once(Recurrence& recurrence, const Sequence& sequence, const Dt
         false, "tenter: ", recurrence.name(), " ", tracer.input_error(),
         shapes.empty() ? "" : "; the input has shape [steps, batch, features] = ", shapes, ".");
   }
-  return std::move(tracer).recording();
+  if (!tracer.has_widened() || tracer.so_far().obstacle) return std::move(tracer).recording();
+  return record_once(recurrence, sequence, state_dtypes,
+                     {at::kDouble, options.survey, options.on_draw});
 }
 
 }  // namespace

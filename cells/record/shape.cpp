@@ -3,6 +3,7 @@
 #include <c10/util/strides.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace tenter::record {
 
@@ -61,6 +62,24 @@ ir::IndexMap Placement::map(at::IntArrayRef sizes) const {
     ++own;
   }
   return {static_cast<int>(offset), axes};
+}
+
+bool lies_in_order(const at::Tensor& tensor, at::IntArrayRef order) {
+  int64_t last_stride = INT64_MAX;
+  for (int64_t dim : order) {
+    dim -= std::ssize(order) - tensor.dim();
+    if (dim < 0 || tensor.size(dim) == 1 || tensor.stride(dim) == 0) continue;
+    if (tensor.stride(dim) >= last_stride) return false;
+    last_stride = tensor.stride(dim);
+  }
+  return true;
+}
+
+bool lies_in_order_from(const at::Tensor& tensor, int64_t first) {
+  at::DimVector order(tensor.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::fill_n(order.begin(), first, -1);
+  return lies_in_order(tensor, order);
 }
 
 // An axis stays inside a row's inner part, or steps over whole batches, or is the batch's own.

@@ -1,7 +1,7 @@
 // What a symbol's shape means for one row of the batch.
 #pragma once
 
-#include <ATen/core/DimVector.h>
+#include <ATen/core/Tensor.h>
 #include <c10/util/ArrayRef.h>
 #include <c10/util/accumulate.h>
 
@@ -56,6 +56,12 @@ struct Placement {
   ir::IndexMap map(at::IntArrayRef sizes) const;
   ir::IndexMap map() const { return map(shape.sizes); }
 };
+
+// Whether its strides fall from each of these axes to the next, as far as it moves along them. The
+// axes are those of a shape that it broadcasts to.
+bool lies_in_order(const at::Tensor& tensor, at::IntArrayRef order);
+// The same for its own axes from `first` on.
+bool lies_in_order_from(const at::Tensor& tensor, int64_t first);
 
 // For a view with ATen's strides, of a storage that is a contiguous [outer, batch, inner]. Nothing
 // if the view splits, cuts or mixes the rows of the batch.

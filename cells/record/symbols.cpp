@@ -196,24 +196,30 @@ void Symbols::reattach(const Symbol& written) {
   }
   Storage& storage = storages_[written.storage];
   storage.value = tracer_.builder().detach(storage.value);
+  if (storage.imaginary) storage.imaginary = tracer_.builder().detach(storage.imaginary);
 }
 
-void Symbols::write(const at::Tensor& target, ir::Expr value) {
+void Symbols::write(const at::Tensor& target, ir::Expr value, ir::Expr imaginary) {
   Symbol& written = find(target);
   Storage& storage = storages_[written.storage];
   if (storage.write_refusal != nullptr) tracer_.refuse(storage.write_refusal);
-  if (storage.imaginary) tracer_.refuse("the step writes in place to a complex tensor");
-  if (!storage.layout_is_known &&
-      (target.use_count() > kHandlesOfASoleTarget || has_other_views(written))) {
-    tracer_.refuse(kUnknownLayout);
+  if (storage.layout != Layout::kKnown &&
+      (storage.may_be_shared || target.use_count() > kHandlesOfASoleTarget ||
+       has_other_views(written))) {
+    if (storage.layout == Layout::kUnknown) tracer_.refuse(kUnknownLayout);
+    relies_on_arguments_ = true;
   }
   if (tracer_.grad_is_paused()) {
-    if (storage.has_history) tracer_.refuse("the step writes in place under NoGradGuard");
+    if (storage.has_history)
+      tracer_.refuse(
+          "the step writes in place under NoGradGuard, or a custom autograd::Function to its "
+          "argument");
   } else {
     if (written.detached) reattach(written);
     storage.has_history = true;
   }
   storage.value = overwritten(storage.value, written, value);
+  if (imaginary) storage.imaginary = overwritten(storage.imaginary, written, imaginary);
   tracer_.checked_width(storage.value.width());
   set_requires_grad(written);
 }
@@ -227,10 +233,17 @@ void Symbols::rebind(const at::Tensor& symbol, ir::Expr value) {
   found.detached = false;
   storages_.push_back({.value = value,
                        .inner = inner_of(found.place.shape),
-                       .layout_is_known = old.layout_is_known && symbol.is_contiguous(),
+                       .layout = symbol.is_contiguous() ? old.layout : Layout::kUnknown,
                        .write_refusal = old.write_refusal});
   const at::DimVector sizes(symbol.sizes());
   symbol.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::contiguous_strides(sizes), 0);
+}
+
+void Symbols::note_possible_view(const at::Tensor& copy, const at::Tensor& source) {
+  Storage& original = storage_of(source);
+  Storage& other = storage_of(copy);
+  other.layout = std::max(other.layout, original.layout);
+  other.may_be_shared = original.may_be_shared = true;
 }
 
 void Symbols::forbid_writes(const at::Tensor& symbol, const char* reason) {

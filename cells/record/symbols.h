@@ -15,12 +15,20 @@ namespace tenter::record {
 
 class Tracer;
 
+// Whether LibTorch lays a tensor out as its symbol is. If not, reshape() or contiguous() could copy
+// there and not here, or the reverse, which a later write would show.
+enum class Layout : uint8_t {
+  kKnown,
+  kAsArguments,  // It does if the input and state lie in the order of their axes.
+  kUnknown,
+};
+
 class Symbols {
  public:
   static constexpr const char* kUnknownLayout =
-      "the step writes in place to a shared tensor whose layout is not certain, such as a result "
-      "of einsum; "
-      "write to its clone(MemoryFormat::Contiguous)";
+      "the step writes in place to a shared tensor whose layout is not certain, as after einsum or "
+      "with "
+      "a transposed input or state; write to its clone(MemoryFormat::Contiguous)";
 
   explicit Symbols(Tracer& tracer) : tracer_(tracer) {
     constexpr int kUsualSymbols = 28;
@@ -53,17 +61,21 @@ class Symbols {
   at::Tensor narrow(const at::Tensor& symbol, int64_t dim, int64_t first, int64_t length);
   at::Tensor detach(const c10::TensorImpl* symbol);
 
-  void write(const at::Tensor& target, ir::Expr value);
+  void write(const at::Tensor& target, ir::Expr value, ir::Expr imaginary = {});
   // For `sum = torch::zeros(...); sum += h`. The tensor and its views lose their data.
   void turn_into_symbol(const at::Tensor& real, const Shape& shape);
   // Gives it a contiguous storage of its own, with this value. Its views do not follow.
   void rebind(const at::Tensor& symbol, ir::Expr value);
   // `reason` is what a write to its storage would then be refused with.
   void forbid_writes(const at::Tensor& symbol, const char* reason);
-  // LibTorch may lay this result out otherwise. Then reshape() or contiguous() could copy there and
-  // not here, or the reverse, which a later write would show.
-  void doubt_layout(const at::Tensor& symbol) { storage_of(symbol).layout_is_known = false; }
-  bool layout_is_known(const at::Tensor& symbol) { return storage_of(symbol).layout_is_known; }
+  Layout layout_of(const at::Tensor& symbol) { return storage_of(symbol).layout; }
+  void doubt_layout(const at::Tensor& symbol, Layout layout = Layout::kUnknown) {
+    storage_of(symbol).layout = layout;
+  }
+  // `copy` may be the result of a reshape() that is a view in LibTorch.
+  void note_possible_view(const at::Tensor& copy, const at::Tensor& source);
+  // Whether a write would mean something else if the input or state had its axes in another order.
+  bool relies_on_layout_of_arguments() const { return relies_on_arguments_; }
 
   // Whether something else that is still held shares its storage.
   bool is_aliased(const at::Tensor& symbol) { return has_other_views(find(symbol)); }
@@ -83,7 +95,8 @@ class Symbols {
     ir::Expr value, imaginary;
     int64_t inner = 0;  // As in place_view().
     bool has_history = true;
-    bool layout_is_known = true;
+    Layout layout = Layout::kKnown;
+    bool may_be_shared = false;
     const char* write_refusal = nullptr;
   };
 
@@ -108,6 +121,7 @@ class Symbols {
   void set_requires_grad(const Symbol& symbol) const;
 
   Tracer& tracer_;
+  bool relies_on_arguments_ = false;
   std::vector<Storage> storages_;
   std::deque<Symbol> symbols_;
   absl::flat_hash_map<const c10::TensorImpl*, size_t> numbers_;

@@ -101,6 +101,7 @@ bool Tracer::holds(at::ScalarType dtype) {
       return true;
     case at::kDouble:
     case at::kComplexDouble:
+      has_widened_ |= products == at::kFloat;
       if (!c10::isReducedFloatingType(products)) products = at::kDouble;
       return products == at::kDouble;
     default:
@@ -124,6 +125,10 @@ at::Tensor Tracer::make(Expr value, const Shape& shape, at::ScalarType dtype, Ex
   const bool has_history = !grad_is_paused();
   const auto stored = [&](Expr part) {
     if (!part) return part;
+    // Else a float64 tensor elsewhere in the step could change what this one rounds or compares to.
+    const bool is_narrower =
+        recording_.dtype == at::kDouble && c10::toRealValueType(dtype) == at::kFloat;
+    if (is_narrower && part.node().op != Op::kToFloat) part = ToFloat(part);
     const bool is_constant = !has_history || c10::isIntegralType(dtype, /*includeBool=*/false);
     return builder_.broadcast(is_constant ? builder_.detach(part) : part, width);
   };
@@ -160,6 +165,7 @@ at::Tensor Tracer::argument(Expr row, const RowType& type) {
       c10::isComplexType(type.dtype)
           ? make(builder_.slice(row, 0, half), shape, type.dtype, builder_.slice(row, half, half))
           : make(row, shape, type.dtype);
+  symbols_.doubt_layout(symbol, Layout::kAsArguments);
   symbols_.forbid_writes(symbol, "the step writes in place to its input or state");
   return symbol;
 }
@@ -182,10 +188,12 @@ std::pair<Tensors, Tensors> Tracer::begin(const Sequence& sequence,
   Tensors inputs;
   for (const at::Tensor& x : sequence.inputs) {
     const RowType type = row_type(x, 2);
+    arguments_lie_in_order_ &= lies_in_order_from(x, 1);
     inputs.push_back(argument(source(Op::kInput, Role::kInput, type), type));
   }
   for (const at::Tensor& first : sequence.state) {
     const RowType type = row_type(first, 1);
+    arguments_lie_in_order_ &= lies_in_order_from(first, 0);
     states_.emplace_back(source(Op::kState, Role::kFirstState, type), type);
   }
   Expr reset;
@@ -234,6 +242,14 @@ void Tracer::end(const Scanned& step) {
       refuse("the step makes a real state complex, or the reverse");
     const Expr row = result(step.state[i], type);
     builder_.sink(Op::kNext, {row, state}, signature.add({Role::kLastState, row.width()}));
+  }
+  const auto keeps_order = [&](const at::Tensor& next) {
+    return lies_in_order_from(next, 0) &&
+           (!is_symbol(next) || symbols_.layout_of(next) != Layout::kUnknown);
+  };
+  if (symbols_.relies_on_layout_of_arguments() &&
+      !(arguments_lie_in_order_ && std::ranges::all_of(step.state, keeps_order))) {
+    refuse(Symbols::kUnknownLayout);
   }
   if (recording_.dtype == at::ScalarType::Undefined) recording_.dtype = at::kDouble;
   count_faults();

@@ -65,6 +65,8 @@ class Tracer {
   void note(Obstacle obstacle);
   [[noreturn]] void stop(Obstacle obstacle);
   [[noreturn]] void refuse(std::string reason) { stop({std::move(reason)}); }
+  // Puts these words before the reason.
+  void blame(const char* context) { recording_.obstacle->reason.insert(0, context); }
   // For input that no way of running the step could take.
   [[noreturn]] void reject_input(std::string error);
   [[noreturn]] void reject_width(int64_t expected, int64_t width, const char* consumer);
@@ -74,6 +76,8 @@ class Tracer {
 
   // Whether a symbol can have this dtype. Asking for float64 makes the whole step compute in it.
   bool holds(at::ScalarType dtype);
+  // Whether that has happened after it began in float32.
+  bool has_widened() const { return has_widened_; }
   // Whether a product can take it.
   bool multiplies(at::ScalarType dtype);
 
@@ -124,6 +128,8 @@ class Tracer {
   Recording recording_;
   std::string input_error_;
   int64_t shortfall_ = 0;
+  bool has_widened_ = false;
+  bool arguments_lie_in_order_ = true;
   std::vector<std::pair<ir::Expr, RowType>> states_;
   std::array<std::vector<ir::Expr>, kFaults> expectations_;
   std::vector<std::pair<ir::Expr, at::ScalarType>> integers_;

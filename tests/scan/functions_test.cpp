@@ -115,6 +115,14 @@ TEST_F(CustomFunctions, MayGiveNoGradient) {
       around([&](const Tensor& z) { return Lambdas::apply(z.cos(), z, product, second_only); })));
 }
 
+TEST_F(CustomFunctions, SeeTheGradModeOffInBackward) {
+  const Lambdas::Backward asks = [](const Tensor& g, const Tensors&) -> Tensors {
+    return {g * (at::GradMode::is_enabled() ? 2 : 1)};
+  };
+  EXPECT_TRUE(scan_equals_loop(
+      around([&](const Tensor& z) { return Lambdas::apply(z, z, product, asks); })));
+}
+
 TEST_F(CustomFunctions, OnWeightsAloneFuseIfTheirBackwardIsLinear) {
   EXPECT_TRUE(scan_equals_loop(
       around([&](const Tensor& z) { return z.mm(SurrogateSpike::apply(matrix * 2)); })));

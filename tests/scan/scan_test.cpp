@@ -227,6 +227,48 @@ TEST_F(Scan, ViewsSeeWritesAndWritesSeeViews) {
   }
 }
 
+TEST_F(Scan, AWriteThatDependsOnTheLayoutOfAnArgumentEqualsTheLoop) {
+  for (const bool turns_state : {false, true}) {
+    for (const bool turns_input : {false, true}) {
+      const auto step = [&](const Tensors& state, const Tensors& x) -> Scanned {
+        const Tensor sum = state[0] * 0.5;
+        const Tensor doubled = x[0] * 2;
+        sum.reshape({-1, 4}).add_(1);
+        doubled.contiguous().add_(1);
+        return {{turns_state ? sum.transpose(1, 2) : sum}, {doubled}};
+      };
+      const Tensor x = torch::randn({3, 2, 2, 2});
+      const Tensors state{torch::zeros({2, 2, 2})};
+      const Tensors inputs{turns_input ? x.transpose(2, 3) : x};
+      EXPECT_EQ(explain(step, state, inputs).fused, !turns_state && !turns_input);
+      const Scanned actual = scan(step, state, inputs);
+      const Scanned expected = scan(step, state, inputs, {.fusion = Fusion::kOff});
+      EXPECT_TRUE(is_close(actual.state[0], expected.state[0]));
+      EXPECT_TRUE(is_close(actual.outputs[0], expected.outputs[0]));
+    }
+  }
+}
+
+TEST_F(Scan, Float32RoundsAsItselfBesideFloat64) {
+  const auto step = [](const Tensors& state, const Tensors& x) -> Scanned {
+    return {state, {(x[0] * 10).to(torch::kLong), x[0].to(torch::kDouble)}};
+  };
+  for (const torch::Dtype dtype : {torch::kFloat, torch::kDouble}) {
+    const Scanned scanned =
+        scan(step, {torch::zeros({2}, dtype)}, {torch::tensor({{0.7F, 0.9F}})}, required);
+    EXPECT_TRUE(scanned.outputs[0].equal(torch::tensor({{7, 9}})));
+  }
+}
+
+TEST_F(Scan, WritesInPlaceToAComplexTemporary) {
+  const auto step = [](const Tensors& state, const Tensors& x) -> Scanned {
+    Tensor z = 1 - torch::complex(state[0], x[0]);
+    z *= 1 / (z + 5);
+    return {{torch::real(z)}, {z}};
+  };
+  EXPECT_TRUE(scan_equals_loop({step, {leaf({2, 3})}, {leaf({4, 2, 3})}}));
+}
+
 // Backward finds the largest term by comparing, so both must come from one computation.
 TEST_F(Scan, AMaximumThatIsTheNextStateHasItsGradient) {
   const Tensor w = leaf({4, 4});

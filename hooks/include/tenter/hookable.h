@@ -200,7 +200,7 @@ class TENTER_API Hookable : public torch::nn::Module {
 
 // A temporary of the statement that reaches into a Hooked's layer. At the end of that statement,
 // the wrapper follows what it did to the layer's parameters, buffers and children.
-class detail::LayerAccess {
+class TENTER_API detail::LayerAccess {
  public:
   LayerAccess() = default;
   LayerAccess(const LayerAccess&) = delete;
