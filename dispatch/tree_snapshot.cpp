@@ -119,6 +119,7 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
   for (const WatchedTree::Node& node : tree.nodes()) {
     if (modules.emplace_back(node.pin())) add_computed_members(*modules.back(), computed);
   }
+  std::set<const torch::nn::Module*> attached;  // These are tenter's own, and users assign to none.
   states_.reserve(modules.size());
   for (size_t label = 0; label < modules.size(); ++label) {
     if (!modules[label]) continue;
@@ -127,7 +128,10 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
     const torch::nn::Module& body = body_of(module);
     if (&body != &module) state.layer_registry.emplace(*(state.layer = &body));
 
-    if (module.as<Attachment>() != nullptr) continue;
+    if (module.as<Attachment>() != nullptr) {
+      for (const auto& child : StockMembers::children(module)) attached.insert(child->get());
+      continue;
+    }
     state.listed = listed_modules(body);
     const auto members = user_members(body);
     if (!members) {
@@ -139,7 +143,7 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
 
     const auto* const hookable = body.as<Hookable>();
     if ((hookable != nullptr && !Access::has_user_members(*hookable)) ||
-        StockMembers::children(body).is_empty() ||
+        StockMembers::children(body).is_empty() || attached.contains(&body) ||
         (*members)[0].size() + (*members)[1].size() <= sizeof(void*)) {
       continue;
     }

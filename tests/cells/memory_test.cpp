@@ -39,8 +39,10 @@ TEST(Memory, AWeightThatAStepUsesOftenIsPackedOnce) {
     cell->register_module("layer", layer);
     const Tensor x = torch::randn({1, 1, 256});
     expect_fused_equals_plain_loop(cell, x);
+    const auto train = [&] { std::get<0>(Recurrent(cell)(x)).sum().backward(); };
+    train();  // Compiles the passes, which does grow with the uses.
     const int64_t before = allocated_bytes();
-    std::get<0>(Recurrent(cell)(x)).sum().backward();
+    train();
     return allocated_bytes() - before;
   };
   EXPECT_LT(working_bytes(40), 2 * working_bytes(1));

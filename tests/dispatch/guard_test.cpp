@@ -272,7 +272,8 @@ TEST_F(Substitutes, AHookOnAnAssignedMemberRunsWhicheverCameFirst) {
 }
 
 TEST_F(Substitutes, AHookOnAnUnregisteredModuleRuns) {
-  Borrower model;
+  const auto held = std::make_shared<Borrower>();
+  Borrower& model = *held;
   const Substitution installed = model.substitute([&](const auto& x) {
     log.add("compiled");
     return x * model.borrowed->weight;

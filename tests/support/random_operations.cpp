@@ -191,11 +191,8 @@ at::Tensor RandomStep::view_of_all_axes() {
 
 at::Tensor RandomStep::write_into_a_slice() {
   const Tensor value = of_rank(1);
-  // The layout of other values may be unknown, and then so is whether contiguous() has copied them.
-  const bool keeps_layout =
-      std::ranges::any_of(std::span(reals_).first(real_arguments_),
-                          [&](const Tensor& argument) { return argument.is_same(value); });
-  const auto format = keeps_layout ? std::nullopt : std::optional(at::MemoryFormat::Contiguous);
+  // The layout of a value may be unknown, and then so is whether contiguous() has copied it.
+  const auto format = at::MemoryFormat::Contiguous;
   return along_an_axis(value, [&](const Tensor& a, int64_t axis) {
     const bool is_fresh = dice_.one_in(2);
     const auto fresh = [&] {

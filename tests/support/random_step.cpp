@@ -29,7 +29,6 @@ RandomStep::RandomStep(RandomStepMemory& memory, const Tensors& state, const Ten
     : memory_(memory), state_(state), dice_(memory.seed) {
   for (const Tensor& value : x) keep(value);
   for (const Tensor& value : state) keep(value);
-  real_arguments_ = reals_.size();
 }
 
 Scanned RandomStep::run() {

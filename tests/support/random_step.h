@@ -83,7 +83,6 @@ class RandomStep {
   const Tensors& state_;
   Dice dice_;
   Tensors reals_, integers_, masks_, complexes_;
-  size_t real_arguments_;  // The first of reals_.
   size_t next_captured_ = 0;
   size_t next_bound_ = 0;
 };
