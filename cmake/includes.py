@@ -59,10 +59,16 @@ def faults() -> list[str]:
         if own is None:
             found.append(f"{path}: is in no folder that cmake/includes.py knows")
             continue
-        for name in re.findall(r'^#\s*include [<"](.+?)[>"]', file.read_text(), re.MULTILINE):
-            other = None if name == "tenter/export.h" else folder_of(public.get(name, name))
+        for name in re.findall(
+            r'^#\s*include [<"](.+?)[>"]', file.read_text(), re.MULTILINE
+        ):
+            other = (
+                None if name == "tenter/export.h" else folder_of(public.get(name, name))
+            )
             if other is not None and not may_include(own, other):
-                found.append(f"{path}: {own} may not include {name}, which belongs to {other}")
+                found.append(
+                    f"{path}: {own} may not include {name}, which belongs to {other}"
+                )
     return found
 
 
