@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <ranges>
 
 namespace tenter::ir {
 namespace {
@@ -17,10 +18,10 @@ struct Placed {
 std::vector<Placed> moving_axes(const IndexMap& map) {
   std::vector<Placed> axes;
   int own_stride = 1;
-  for (auto axis = map.axes().rbegin(); axis != map.axes().rend(); ++axis) {
-    if (axis->stride == 0) continue;
-    axes.push_back({*axis, own_stride});
-    own_stride *= axis->size;
+  for (const Axis& axis : std::views::reverse(map.axes())) {
+    if (axis.stride == 0) continue;
+    axes.push_back({axis, own_stride});
+    own_stride *= axis.size;
   }
   std::ranges::stable_sort(axes, {}, [](const Placed& each) { return std::abs(each.axis.stride); });
   return axes;
@@ -70,11 +71,11 @@ bool has_transpose(const IndexMap& map) {
 Expr transpose_view(Expr value, const IndexMap& map) {
   Builder& builder = *value.builder;
   int inner = 1;
-  for (auto axis = map.axes().rbegin(); axis != map.axes().rend(); ++axis) {
-    if (axis->stride == 0) {
-      value = builder.sum(value, {axis->size, inner});
+  for (const Axis& axis : std::views::reverse(map.axes())) {
+    if (axis.stride == 0) {
+      value = builder.sum(value, {axis.size, inner});
     } else {
-      inner *= axis->size;
+      inner *= axis.size;
     }
   }
 

@@ -38,6 +38,7 @@ class TENTER_API Builder {
   Expr product(Expr rows, const Weight& weight, Expr addend = {});
   Expr iota(int width);
   Expr view(Expr value, const IndexMap& map);
+  // NOLINTNEXTLINE(misc-no-recursion): as view().
   Expr slice(Expr value, int first, int width) { return view(value, {first, {{width, 1}}}); }
   // From width 1, unless it has that width already.
   Expr broadcast(Expr value, int width);

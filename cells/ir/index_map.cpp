@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <ranges>
 
 namespace tenter::ir {
 namespace {
@@ -57,9 +58,9 @@ std::optional<IndexMap> IndexMap::through(const IndexMap& inner) const {
   }
 
   Axes axes;  // The innermost first.
-  for (auto axis = axes_.rbegin(); axis != axes_.rend(); ++axis) {
-    if (axis->stride == 0) axes.push_back(*axis);
-    for (Axis rest = *axis; rest.size > 1 && rest.stride != 0;) {
+  for (const Axis& axis : std::views::reverse(axes_)) {
+    if (axis.stride == 0) axes.push_back(axis);
+    for (Axis rest = axis; rest.size > 1 && rest.stride != 0;) {
       Digit& digit = *std::ranges::find_if(digits, [&](const Digit& each) {
         return std::abs(rest.stride) < each.unit * each.axis.size;
       });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "cells/ir/builder.h"
@@ -21,8 +22,8 @@ using Cuts = std::set<int>;
 
 void add_cuts(const IndexMap& map, Cuts& cuts) {
   int inside = 1;
-  for (auto axis = map.axes().rbegin(); axis != map.axes().rend(); ++axis) {
-    cuts.insert(inside *= axis->size);
+  for (const ir::Axis& axis : std::views::reverse(map.axes())) {
+    cuts.insert(inside *= axis.size);
   }
 }
 
@@ -33,9 +34,9 @@ bool are_nested(const Cuts& cuts) {
 
 // Of the axis that has so many columns inside it.
 int stride_at(const IndexMap& map, int inside) {
-  for (auto axis = map.axes().rbegin(); axis != map.axes().rend(); ++axis) {
-    if (inside < axis->size) return inside * axis->stride;
-    inside /= axis->size;
+  for (const ir::Axis& axis : std::views::reverse(map.axes())) {
+    if (inside < axis.size) return inside * axis.stride;
+    inside /= axis.size;
   }
   return 1;
 }

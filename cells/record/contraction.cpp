@@ -78,7 +78,8 @@ at::Tensor with_weight(OperatorCall& call, const Factor& x, const Factor& weight
   Labels depth;
   Labels columns;
   for (const int label : x.labels) {
-    (!has(weight.labels, label) ? vectors : has(result, label) ? heads : depth).push_back(label);
+    Labels& shared = has(result, label) ? heads : depth;
+    (has(weight.labels, label) ? shared : vectors).push_back(label);
   }
   std::ranges::copy_if(weight.labels, std::back_inserter(columns),
                        [&](int label) { return !has(x.labels, label); });
@@ -139,6 +140,7 @@ at::Tensor multiplied_and_summed(const Factor& a, const Factor& b, const Labels&
 // NOLINTNEXTLINE(misc-no-recursion): once, for the real parts.
 at::Tensor complex_product(OperatorCall& call, const Factor& a, const Factor& b,
                            const Labels& result) {
+  // NOLINTNEXTLINE(misc-no-recursion)
   const auto part = [&](const at::Tensor& x, const at::Tensor& y) {
     return contract(call, x, a.labels, y, b.labels, result);
   };

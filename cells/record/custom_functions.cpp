@@ -126,6 +126,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
   Symbols& symbols = tracer_.symbols();
   ir::Builder& builder = tracer_.builder();
   std::vector<Expr> values;
+  values.reserve(results.size());
   for (const at::Tensor& result : results)
     values.push_back(tracer_.read(result, tracer_.shape_of(result)));
   std::vector<Expr> inputs{builder.cat(values)};

@@ -92,8 +92,9 @@ IValue logical(OperatorCall& call, Op op) {
 // The remainder with the sign of the divisor.
 Expr floor_remainder(Expr a, Expr b) {
   const Expr zero = a.builder->literal(0);
-  const Expr rest = Fmod(a, b);
-  return Where(Ne(rest, zero) * Ne(Lt(b, zero), Lt(rest, zero)), rest + b, rest);
+  const Expr left_over = Fmod(a, b);
+  return Where(Ne(left_over, zero) * Ne(Lt(b, zero), Lt(left_over, zero)), left_over + b,
+               left_over);
 }
 
 // From the remainder, which is exact where a / b may round to the next whole number.
@@ -101,9 +102,9 @@ IValue rounded_quotient(OperatorCall& call, bool downwards) {
   const auto [a, b] = call.read(call["self"], call["other"]);
   const Expr zero = call.number(0);
   if (!downwards && !call.is_integral()) return call.numbers(Trunc(a / b));
-  const Expr rest = Fmod(a, b);
-  Expr whole = Round((a - rest) / b);
-  if (downwards) whole = whole - Ne(rest, zero) * Ne(Lt(b, zero), Lt(rest, zero));
+  const Expr left_over = Fmod(a, b);
+  Expr whole = Round((a - left_over) / b);
+  if (downwards) whole = whole - Ne(left_over, zero) * Ne(Lt(b, zero), Lt(left_over, zero));
   const Expr value = detach(Where(Eq(b, zero), a / b, whole));
   // Autograd gives both a gradient of 0.
   return call.numbers(Where(zero, a + b, value));

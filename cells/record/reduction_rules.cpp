@@ -124,9 +124,8 @@ Expr with_flat_zero(Expr x) {
 IValue spread_of(OperatorCall& call) {
   const Reduction r(call);
   r.require_floats();
-  const double correction = call["correction"].isNone()
-                                ? (call["unbiased"].toOptional<bool>().value_or(true) ? 1 : 0)
-                                : call["correction"].toScalar().toDouble();
+  const double usual = call["unbiased"].toOptional<bool>().value_or(true) ? 1 : 0;
+  const double correction = call["correction"].toOptional<at::Scalar>().value_or(usual).toDouble();
   Expr value = centred(r);
   if (call.name().starts_with("var")) {
     value = r.mean(value * value, correction);

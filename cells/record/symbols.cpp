@@ -60,7 +60,7 @@ Symbols::Symbol& Symbols::find(const c10::TensorImpl* impl) {
 
 // True of more tensors than in a plain loop, so that a custom autograd function or a gradient hook
 // that any step would use shows up in this one.
-void Symbols::set_requires_grad(const Symbol& symbol) const {
+void Symbols::set_requires_grad(const Symbol& symbol) {
   const at::Tensor& tensor = symbol.tensor;
   if (at::GradMode::is_enabled() && !symbol.detached &&
       (tensor.is_floating_point() || tensor.is_complex())) {

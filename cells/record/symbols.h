@@ -118,7 +118,7 @@ class Symbols {
   bool has_other_views(const Symbol& symbol) const;
   void reattach(const Symbol& written);
   ir::Expr overwritten(ir::Expr old, const Symbol& symbol, ir::Expr value);
-  void set_requires_grad(const Symbol& symbol) const;
+  static void set_requires_grad(const Symbol& symbol);
 
   Tracer& tracer_;
   bool relies_on_arguments_ = false;

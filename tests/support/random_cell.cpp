@@ -13,7 +13,7 @@ using torch::Tensor;
 // Makes the same choices at each step, because it starts from the same seed.
 class RandomCell : public Cell {
  public:
-  RandomCell(std::vector<int64_t> widths, unsigned seed) : Cell(std::move(widths)), seed_(seed) {}
+  RandomCell(const std::vector<int64_t>& widths, unsigned seed) : Cell(widths), seed_(seed) {}
 
   // The first step creates the parameters.
   Step step(const Tensor& x, const State& state) override {
