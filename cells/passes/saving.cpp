@@ -15,6 +15,12 @@ bool is_costly(const Graph& graph, const Node& node) {
   return node.op == Op::kProduct && graph[node.inputs[0]].width > kCheapProductDepth;
 }
 
+// Or a view of one, which its gradient may share.
+bool is_maximum(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::kView) id = graph[id].inputs[0];
+  return graph[id].op == Op::kMax;
+}
+
 // What it takes to recompute a node.
 std::span<const NodeId> operands(const Node& node) {
   return std::span(node.inputs).first(node.op == Op::kCustom ? 1 : node.inputs.size());
@@ -71,7 +77,8 @@ std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& der
     in_history[node.inputs[1]] = true;
     // A maximum is recomputed, because it must equal one of its recomputed terms to the last bit.
     const Node& next = forward[node.inputs[0]];
-    if (next.level != Level::kUniform && next.op != Op::kMax) in_history[node.inputs[0]] = true;
+    if (next.level != Level::kUniform && !is_maximum(forward, node.inputs[0]))
+      in_history[node.inputs[0]] = true;
   }
   std::vector<bool> needed = read_by_gradient(forward, derivative.graph);
   const std::vector<bool> cut = cheapest_cut(forward, needed, in_history);
@@ -117,7 +124,7 @@ Graph backward_from_saved(const Derivative& derivative, const Signature& signatu
   std::vector<int> slot_of(derivative.graph.size(), -1);
   for (int i = 0; i < std::ssize(saved); ++i) {
     const bool is_recomputed =
-        saved[i].state != kNoNode && derivative.graph[saved[i].node].op == Op::kMax;
+        saved[i].state != kNoNode && is_maximum(derivative.graph, saved[i].node);
     if (!is_recomputed) slot_of[saved[i].node] = signature.saved(i);
     if (saved[i].state != kNoNode) slot_of[saved[i].state] = signature.saved_before(i);
   }

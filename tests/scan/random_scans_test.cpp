@@ -20,6 +20,11 @@ void expect_random_scans_equal_the_loop(Fusion fusion, unsigned share) {
   }
 }
 
+// Its next state is an expanded maximum.
+TEST(RandomScans, OneThatOnceGaveNaN) {
+  EXPECT_TRUE(random_scan_equals_loop(73673, Fusion::kRequired));
+}
+
 TEST(RandomScans, FuseAndEqualTheLoop) { expect_random_scans_equal_the_loop(Fusion::kRequired, 1); }
 
 TEST(RandomScans, EqualItStepwiseToo) { expect_random_scans_equal_the_loop(Fusion::kOff, 4); }
