@@ -2,6 +2,8 @@
 
 #include <ATen/ops/_unsafe_view.h>
 
+#include "cells/runtime/window.h"
+
 namespace tenter::runtime {
 
 void UnreadWeights::add(const at::Tensor& argument) {
@@ -28,7 +30,7 @@ UnreadWeights protect_arguments(const Launch& launch, Tensors& arguments) {
     const bool is_ours = argument.use_count() == 1;
     if (is_ours && argument.storage().use_count() == 1) continue;
     if (argument.is_inference() || needs_copy) {
-      argument = argument.clone();
+      argument = allocate_like(argument).copy_(argument);
     } else if (!is_read) {
       unread.add(argument);
       argument = at::_unsafe_view(argument, argument.sizes());  // With a version of its own.
