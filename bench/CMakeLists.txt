@@ -3,7 +3,7 @@ find_package(benchmark REQUIRED)
 add_executable(tenter_bench
   calls.cpp files.cpp guards.cpp resnet.cpp
   cells.cpp chart.cpp contest.cpp gpu.cpp jobs.cpp layers.cpp main.cpp peak.cpp peers.cpp report.cpp
-  scans.cpp ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp)
+  scans.cpp cell_hooks.cpp ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp)
 target_link_libraries(tenter_bench PRIVATE
   tenter tenter_options absl::str_format absl::strings benchmark::benchmark hwy::hwy ${CMAKE_DL_LIBS})
 target_precompile_headers(tenter_bench PRIVATE <torch/nn/modules.h>)

@@ -28,6 +28,7 @@ std::vector<Comparison> register_guard_benchmarks();
 std::vector<Comparison> register_resnet_benchmarks();
 std::vector<Comparison> register_file_benchmarks();
 std::vector<Comparison> register_cell_benchmarks();
+std::vector<Comparison> register_cell_hook_benchmarks();
 std::vector<Comparison> register_scan_benchmarks();
 std::vector<Comparison> register_layer_benchmarks();
 std::vector<Comparison> register_gpu_benchmarks();

@@ -62,8 +62,8 @@ int run(std::vector<std::string> arguments) {
   std::vector<Comparison> comparisons;
   for (const auto register_some :
        {register_call_benchmarks, register_guard_benchmarks, register_resnet_benchmarks,
-        register_file_benchmarks, register_cell_benchmarks, register_scan_benchmarks,
-        register_layer_benchmarks, register_gpu_benchmarks}) {
+        register_file_benchmarks, register_cell_benchmarks, register_cell_hook_benchmarks,
+        register_scan_benchmarks, register_layer_benchmarks, register_gpu_benchmarks}) {
     std::ranges::copy(register_some(), std::back_inserter(comparisons));
   }
   Medians reporter;

@@ -14,7 +14,8 @@ tenter_part(tenter_cells
   SOURCES ir/evaluate.cpp loops/plain_tensors.cpp
           record/activation_rules.cpp record/captures.cpp record/comparison.cpp
           record/complex_rules.cpp record/contraction.cpp record/custom_functions.cpp
-          record/elementwise_rules.cpp record/index_rules.cpp record/interception.cpp
+          record/elementwise_rules.cpp record/gradient_hooks.cpp record/index_rules.cpp
+          record/interception.cpp record/taps.cpp
           record/layer_rules.cpp record/normalization_rules.cpp record/operator_call.cpp
           record/product_rules.cpp record/random_rules.cpp record/real_tensors.cpp
           record/recording.cpp record/reduction_rules.cpp record/rows.cpp record/rules.cpp
@@ -25,7 +26,8 @@ tenter_part(tenter_cells
           runtime/faults.cpp runtime/kept_arguments.cpp runtime/launch.cpp
           runtime/launch_backward.cpp runtime/padding.cpp runtime/replay.cpp runtime/scan.cpp
           runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/trust.cpp
-          runtime/window.cpp layers/built_in.cpp layers/cell.cpp layers/checks.cpp
+          runtime/backward_plan.cpp runtime/taps.cpp layers/recording_barrier.cpp
+          layers/stream_hooks.cpp runtime/window.cpp layers/built_in.cpp layers/cell.cpp layers/checks.cpp
           layers/drop_in.cpp layers/layers.cpp layers/module_bytes.cpp layers/packed.cpp
           layers/recurrences.cpp layers/recurrent.cpp layers/scan.cpp layers/stacked.cpp
           layers/stream_engine.cpp layers/stream_layer.cpp

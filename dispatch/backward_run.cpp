@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "dispatch/hook_barrier.h"
+
 namespace tenter::detail {
 namespace {
 
@@ -33,7 +35,7 @@ std::string BackwardRun::Form::describe() const {
   return c10::str(dtype, at::IntArrayRef(sizes), " on ", device);
 }
 
-BackwardRun::BackwardRun(const Call& call, HookList hooks)
+BackwardRun::BackwardRun(const Call& call, HookList hooks, HookBarrier* barrier)
     : name_(call.module().name()),
       id_(call.id()),
       module_(&call.module()),
@@ -41,6 +43,7 @@ BackwardRun::BackwardRun(const Call& call, HookList hooks)
       has_owner_(!owner_.expired()),
       table_(table_of(call.module())),
       hooks_(hooks.begin(), hooks.end()),
+      barrier_(barrier),
       kept_hooks_(std::move(hooks)) {}
 
 BackwardRun::Gradients BackwardRun::at_outputs(const Gradients& gradients) {
@@ -102,7 +105,10 @@ void BackwardRun::run(Role role, Call::Tensors& grad_inputs, Call::Tensors& grad
     BackwardCall call(alive ? module_ : nullptr, id_);
     call.grad_inputs = grad_inputs;
     call.grad_outputs = grad_outputs;
-    if (const HookEntry::Use use(*entry); use) std::get<BackwardHook>(use.action())(call);
+    const auto hook_itself = [&] {
+      if (const HookEntry::Use use(*entry); use) std::get<BackwardHook>(use.action())(call);
+    };
+    barrier_ != nullptr ? barrier_->trace(*module_, *entry, hook_itself) : hook_itself();
     check(call.grad_inputs, grad_inputs, is_pre ? nullptr : &inputs, "grad_inputs");
     check(call.grad_outputs, grad_outputs, is_pre ? &outputs : nullptr, "grad_outputs");
     grad_inputs = std::move(call.grad_inputs);

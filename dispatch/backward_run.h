@@ -14,6 +14,8 @@
 
 namespace tenter::detail {
 
+class HookBarrier;
+
 class BackwardRun : public std::enable_shared_from_this<BackwardRun> {
  public:
   using Gradients = std::vector<at::Tensor>;
@@ -31,16 +33,19 @@ class BackwardRun : public std::enable_shared_from_this<BackwardRun> {
   // One for each of a call's tensors. Empty for those that need no gradient and so pass no gate.
   using Forms = std::vector<std::optional<Form>>;
 
-  BackwardRun(const Call& call, HookList hooks);
+  // With a barrier, the hooks are traced.
+  BackwardRun(const Call& call, HookList hooks, HookBarrier* barrier = nullptr);
 
   // Each takes and returns the gradients of the tensors that passed its gate.
   Gradients at_outputs(const Gradients& gradients);
   Gradients at_inputs(const Gradients& gradients);
 
+  // The hooks of one role, in order.
+  void run(Role role, Call::Tensors& grad_inputs, Call::Tensors& grad_outputs);
+
   Forms inputs, outputs;
 
  private:
-  void run(Role role, Call::Tensors& grad_inputs, Call::Tensors& grad_outputs);
   void check(const Call::Tensors& left, const Call::Tensors& given, const Forms* forms,
              const char* name) const;
 
@@ -52,6 +57,7 @@ class BackwardRun : public std::enable_shared_from_this<BackwardRun> {
   const bool has_owner_;
   const std::weak_ptr<HookTable> table_;
   const std::vector<std::weak_ptr<HookEntry>> hooks_;
+  HookBarrier* const barrier_;
 
   std::mutex mutex_;
   // Dropped when backward frees the graph, because a hook may hold a tensor of that graph.

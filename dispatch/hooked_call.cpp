@@ -5,6 +5,7 @@
 #include "dispatch/backward_hooks.h"
 #include "dispatch/hook_barrier.h"
 #include "dispatch/trace.h"
+#include "dispatch/traced_backward.h"
 #include "hooks/access.h"
 #include "hooks/hook_table.h"
 
@@ -35,11 +36,18 @@ void for_each_entry(const Lists& lists, Role role, const Visitor& visit) {
   visit_all(lists[kOwn]);
 }
 
-void tell(HookEntry& observer, std::function<void(const Call&)> Observer::* side,
-          const Call& call) {
+void tell(HookEntry& observer, std::function<void(const Call&)> Observer::* side, const Call& call,
+          const HookBarrier* barrier) {
+  if (barrier != nullptr && !(observer.options.traced && barrier->shows_observers())) return;
   const HookEntry::Use use(observer);
   if (!use) return;
   if (const auto& callback = std::get<Observer>(use.action()).*side) callback(call);
+}
+
+void stop_unless_traced(HookBarrier& barrier, const Hookable& module, const auto& lists) {
+  for (const auto& list : lists) {
+    if (list && list->has_untraced_hooks()) barrier.stop_at(module);
+  }
 }
 
 template <class Function>
@@ -66,21 +74,34 @@ HookedCall::Extras::~Extras() = default;
 bool HookedCall::start() {
   const Hookable& module = call_.module();
   const uint8_t global = global_call_flags.load(std::memory_order_relaxed);
-  const uint8_t own = Access::own_flags(module);
   if ((global & kTracingFlag) != 0) Trace::report(module);
-  const bool hooked = ((global | own) & kHookFlags) != 0;
-  if (hooked) HookBarrier::report(module);
-  const bool has_audience =
-      hooked || ((own & flag_of(Role::kObserver)) != 0 && !HookBarrier::active());
+  if (HookBarrier* barrier = HookBarrier::current()) return start_recorded(*barrier);
+  const uint8_t own = Access::own_flags(module);
+  const bool has_audience = (((global | own) & kHookFlags) | (own & flag_of(Role::kObserver))) != 0;
   if (has_audience) table_of(module)->settle_name(module);
   if ((((global & kHookFlags) | own) & ~kForwardFlag) != 0) {
-    open_extras((global & kHookFlags) != 0, own != 0);
+    open_extras(read_lists(module, (global & kHookFlags) != 0, own != 0));
   }
   return has_audience;
 }
 
-C10_NOINLINE void HookedCall::open_extras(bool global, bool own) {
-  const auto& lists = extras_.emplace(read_lists(call_.module(), global, own)).lists[kOwn];
+C10_NOINLINE bool HookedCall::start_recorded(HookBarrier& barrier) {
+  const Hookable& module = call_.module();
+  Lists lists = read_lists(module, has_global_hooks(), /*own=*/true);
+  stop_unless_traced(barrier, module, lists);
+  bool has_audience = false;
+  for (const Role role :
+       {Role::kForwardPre, Role::kForward, Role::kBackwardPre, Role::kBackward, Role::kObserver}) {
+    for_each_entry(lists, role, [&](const auto& entry) { has_audience |= entry->options.traced; });
+  }
+  if (has_audience) table_of(module)->settle_name(module);
+  open_extras(std::move(lists));
+  extras_->barrier = &barrier;
+  return has_audience;
+}
+
+C10_NOINLINE void HookedCall::open_extras(Lists all) {
+  const auto& lists = extras_.emplace(std::move(all)).lists[kOwn];
   if (!lists) return;
   if (const HookList& substitutes = (*lists)[Role::kSubstitute]; !substitutes.empty()) {
     extras_->substitute = substitutes.back()->get<std::shared_ptr<Substitute>>().get();
@@ -93,32 +114,48 @@ C10_NOINLINE void HookedCall::open_extras(bool global, bool own) {
 bool HookedCall::run_early_entries() {
   const Lists& lists = extras_->lists;
   for_each_entry(lists, Role::kObserver, [&](const std::shared_ptr<HookEntry>& entry) {
-    tell(*entry, &Observer::before, call_);
+    tell(*entry, &Observer::before, call_, extras_->barrier);
     ++extras_->observers_open;
   });
   bool replaced = false;
   for_each_entry(lists, Role::kForwardPre, [&](const std::shared_ptr<HookEntry>& entry) {
     replaced = true;
-    run(*entry);
+    run_or_trace(*entry);
   });
   HookList backward_hooks;
   for (const Role role : {Role::kBackwardPre, Role::kBackward}) {
     for_each_entry(lists, role, [&](const auto& entry) { backward_hooks.push_back(entry); });
   }
-  if (!backward_hooks.empty() && at::GradMode::is_enabled()) {
+  if (backward_hooks.empty() || !at::GradMode::is_enabled()) return replaced;
+  if (HookBarrier* barrier = extras_->barrier) {
+    extras_->traced_backward = std::make_unique<TracedBackward>(*barrier, call_, backward_hooks);
+  } else {
     extras_->backward = std::make_unique<BackwardSetup>(call_, std::move(backward_hooks));
-    replaced = true;
   }
-  return replaced;
+  return true;
 }
 
 // Flattened, because GCC would otherwise call out for each reference count.
 [[gnu::flatten]] void HookedCall::run_after_body() {
+  if (extras_ && extras_->barrier != nullptr) return run_after_recorded_body();
   const Lists lists = read_forward_lists(call_.module());
   run_forward_hooks(lists);
   if (!extras_) return;
   if (extras_->backward) extras_->backward->finish(call_);
   while (extras_->observers_open != 0) finish_an_observer();
+}
+
+C10_NOINLINE void HookedCall::run_after_recorded_body() {
+  const Lists lists = read_forward_lists(call_.module());
+  stop_unless_traced(*extras_->barrier, call_.module(), lists);
+  for_each_entry(lists, Role::kForward, [&](const auto& entry) { run_or_trace(*entry); });
+  if (extras_->traced_backward) extras_->traced_backward->finish(call_);
+  while (extras_->observers_open != 0) finish_an_observer();
+}
+
+void HookedCall::run_or_trace(HookEntry& entry) {
+  if (extras_->barrier == nullptr) return run(entry);
+  extras_->barrier->trace(call_.module(), entry, [&] { run(entry); });
 }
 
 void HookedCall::run_forward_hooks(const Lists& lists) {
@@ -170,10 +207,13 @@ C10_NOINLINE void HookedCall::check(const Call::Tensors& tensors, size_t first_p
 
 C10_NOINLINE void HookedCall::finish_an_observer() {
   const HookList& observers = (*extras_->lists[kOwn])[Role::kObserver];
-  tell(**std::next(observers.begin(), --extras_->observers_open), &Observer::after, call_);
+  tell(**std::next(observers.begin(), --extras_->observers_open), &Observer::after, call_,
+       extras_->barrier);
 }
 
 void HookedCall::unwind() {
+  // A recording that ends early is no failure of the call, which runs stepwise next.
+  if (extras_ && extras_->barrier != nullptr) return;
   call_.failed_ = true;
   if (!forward_hooks_ran_) run_always_call_hooks(read_forward_lists(call_.module()), 0);
   while (extras_ && extras_->observers_open != 0) {

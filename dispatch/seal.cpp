@@ -7,11 +7,24 @@ namespace tenter {
 
 class Seal::State final : public detail::Watcher {
  public:
+  explicit State(detail::SealFor holder) : holder_(holder) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() override {  // NOLINT(bugprone-exception-escape): only if memory runs out.
+    std::vector tables{detail::global_table()};
+    for (const detail::WatchedTree::Node& node : tree->nodes()) {
+      if (node.table) tables.push_back(node.table);
+    }
+    tree.reset();
+    for (const auto& table : tables) table->remove_due_hooks();
+  }
+
   bool seals() const override { return true; }
+  bool streams() const override { return holder_ == detail::SealFor::kStream; }
 
   void permit(detail::Change change, size_t label) const override {
     const auto refuse = [&](const char* what, size_t module) {
-      TORCH_CHECK(false, "tenter: cannot ", what, " while ", tree.describe(module),
+      TORCH_CHECK(false, "tenter: cannot ", what, " while ", tree->describe(module),
                   " is sealed. Destroy the Seal, or the stream that holds it, first.");
     };
     if (label == detail::WatchedTree::kGlobal) refuse("register a global hook", 0);
@@ -21,7 +34,10 @@ class Seal::State final : public detail::Watcher {
     if (change == detail::Change::kAssignment) refuse("assign to it", label);
   }
 
-  detail::WatchedTree tree{*this};
+  std::optional<detail::WatchedTree> tree{std::in_place, *this};
+
+ private:
+  detail::SealFor holder_;
 };
 
 Seal::Seal() = default;
@@ -29,24 +45,32 @@ Seal::Seal(Seal&& other) noexcept = default;
 Seal& Seal::operator=(Seal&& other) noexcept = default;
 Seal::~Seal() = default;
 
-Seal seal(const torch::nn::Module& root, const std::function<void()>& example) {
+Seal detail::seal(SealFor holder, const torch::nn::Module& root,
+                  const std::function<void()>& example) {
   Seal result;
-  result.state_ = std::make_unique<Seal::State>();
-  detail::WatchedTree& tree = result.state_->tree;
-  const auto admit = [&](const detail::HookTable& table, size_t label) {
-    TORCH_CHECK(!table.has_hooks(), "tenter::seal: expected no hooks, but ",
-                label == detail::WatchedTree::kGlobal
-                    ? "a global one would run on " + tree.describe(0)
-                    : tree.describe(label) + " has some",
-                ". Remove them first.");
+  result.state_ = std::make_unique<Seal::State>(holder);
+  WatchedTree& tree = *result.state_->tree;
+  const auto admit = [&](const HookTable& table, size_t label) {
+    const auto where = [&] {
+      return label == WatchedTree::kGlobal ? "a global hook would run on " + tree.describe(0)
+                                           : tree.describe(label) + " has hooks";
+    };
+    TORCH_CHECK(holder == SealFor::kStream || !table.has_hooks(),
+                "tenter::seal: expected no hooks, but ", where(), ". Remove them first.");
+    TORCH_CHECK(!table.has_untraced_hooks(), "tenter: a stream runs only traced hooks, but ",
+                where(), ". Remove them, or register them with {.traced = true}.");
   };
   tree.add(root, admit);
   tree.add_global_hooks(admit);
   if (example) {
-    const detail::Trace trace([&](const Hookable& module) { tree.add(module, admit); });
+    const Trace trace([&](const Hookable& module) { tree.add(module, admit); });
     example();
   }
   return result;
+}
+
+Seal seal(const torch::nn::Module& root, const std::function<void()>& example) {
+  return detail::seal(detail::SealFor::kUser, root, example);
 }
 
 }  // namespace tenter

@@ -73,6 +73,19 @@ void HookHandle::remove() const {
   }
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if memory runs out.
+void HookHandle::remove_when_possible() const noexcept {
+  const auto table = table_.lock();
+  if (!table) return;
+  for (const auto& occupant : slot_->occupants()) {
+    const auto entry = occupant.entry.lock();
+    if (entry && !table->remove_unless_streamed(*entry)) {
+      TORCH_WARN("tenter: a ScopedHook has ended, but a stream has taken its hook in. The hook ",
+                 "stays until that stream is destroyed.");
+    }
+  }
+}
+
 void HookHandle::remove_and_wait() const {
   if (!slot_) return;
   auto occupants = slot_->occupants();

@@ -133,6 +133,8 @@ class HookEntry : public std::enable_shared_from_this<HookEntry> {
   const std::shared_ptr<HookSlot> slot;
   // In its table's current lists, if it is there. Guarded by the edit mutex.
   std::optional<HookList::iterator> position;
+  // Its ScopedHook has ended while a stream held it.
+  std::atomic<bool> removal_is_due{false};
 
  private:
   static constexpr uint32_t kRetired = 1U << 31U;

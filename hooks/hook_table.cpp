@@ -53,14 +53,47 @@ bool succeed_in_place(HookList& list, const HookList& added) {
   return next == added.end();
 }
 
+struct HookIsStreamed : c10::Error {
+  using c10::Error::Error;
+};
+
 }  // namespace
 
-void HookTable::edit(Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change) {
+bool HookLists::has_untraced_hooks() const {
+  const auto is_untraced = [](const auto& entry) { return !entry->options.traced; };
+  return std::ranges::any_of(by_role, [&](const HookList& list) {
+    return !list.empty() && is_hook(list.front()->role) && std::ranges::any_of(list, is_untraced);
+  });
+}
+
+bool HookTable::has_untraced_hooks() const {
+  if (!has_hooks()) return false;
+  const auto all = lists();
+  return all && all->has_untraced_hooks();
+}
+
+void HookTable::refuse_if_streamed(Filter removes) const {
+  if (!lists_ || !watchers.any_stream()) return;
+  for (const HookList& list : lists_->by_role) {
+    for (const auto& entry : list) {
+      if (!is_hook(entry->role) || !entry->options.traced || !removes(*entry)) continue;
+      throw HookIsStreamed(
+          {__func__, __FILE__, __LINE__},
+          c10::str("tenter: cannot remove a traced hook",
+                   owner_ != nullptr ? " of " + owner_->name() : "",
+                   " while it is sealed into a stream. Destroy the stream first."));
+    }
+  }
+}
+
+void HookTable::edit(Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change,
+                     Filter removes) {
   // These outlive the lock: callbacks and the destructors of hooks may edit hooks.
   Deferred callbacks;
   std::shared_ptr<HookLists> before;
   std::shared_ptr<HookLists> after;
   const std::scoped_lock lock(edit_mutex());
+  refuse_if_streamed(removes);
   if (adds_hook) watchers.announce(Change::kHook, callbacks);
 
   before = lists_;
@@ -112,18 +145,38 @@ HookHandle HookTable::add(Role role, Action action, HookOptions options) {
 
 void HookTable::remove(HookEntry& entry) {
   HookList removed;
-  edit(Extent::kOneEntry, /*adds_hook=*/false, [&](HookLists& lists) {
+  const auto take_out = [&](HookLists& lists) {
     if (entry.position) removed.splice(removed.end(), lists[entry.role], *entry.position);
     entry.position.reset();
-  });
+  };
+  edit(Extent::kOneEntry, /*adds_hook=*/false, take_out,
+       [&](const HookEntry& other) { return &other == &entry; });
+}
+
+bool HookTable::remove_unless_streamed(HookEntry& entry) try {
+  entry.removal_is_due = true;  // First, in case the stream ends meanwhile.
+  remove(entry);
+  return true;
+} catch (const HookIsStreamed&) {
+  return false;
+}
+
+void HookTable::remove_due_hooks() {
+  const auto all = lists();
+  for (size_t role = 0; all && role < kRoles; ++role) {
+    for (const auto& entry : all->by_role[role]) {
+      if (entry->removal_is_due) remove_unless_streamed(*entry);
+    }
+  }
 }
 
 void HookTable::remove_hooks() {
-  edit(Extent::kAny, /*adds_hook=*/false, [](HookLists& lists) {
+  const auto take_out = [](HookLists& lists) {
     for (HookList& list : lists.by_role) {
       std::erase_if(list, [](const auto& entry) { return is_hook(entry->role); });
     }
-  });
+  };
+  edit(Extent::kAny, /*adds_hook=*/false, take_out, [](const HookEntry& /*any*/) { return true; });
 }
 
 std::vector<HookHandle> HookTable::replace(Filter goes, std::vector<NewHook> hooks) {
@@ -140,7 +193,7 @@ std::vector<HookHandle> HookTable::replace(Filter goes, std::vector<NewHook> hoo
     handles.push_back(handle_of(entry));
   }
   if (hooks.empty() && !has_hooks()) return handles;
-  edit(Extent::kAny, !hooks.empty(), [&](HookLists& lists) {
+  const auto exchange = [&](HookLists& lists) {
     for (size_t role = 0; role < kRoles; ++role) {
       HookList& list = lists.by_role[role];
       const bool placed = succeed_in_place(list, added.by_role[role]);
@@ -151,7 +204,8 @@ std::vector<HookHandle> HookTable::replace(Filter goes, std::vector<NewHook> hoo
           std::ranges::find_if(list, [](const auto& entry) { return !entry->options.prepend; });
       list.insert(place, added.by_role[role].begin(), added.by_role[role].end());
     }
-  });
+  };
+  edit(Extent::kAny, !hooks.empty(), exchange, goes);
   return handles;
 }
 

@@ -20,6 +20,8 @@ struct HookLists {
   HookList& operator[](Role role) { return by_role[static_cast<size_t>(role)]; }
   const HookList& operator[](Role role) const { return by_role[static_cast<size_t>(role)]; }
 
+  bool has_untraced_hooks() const;
+
   std::array<HookList, kRoles> by_role;
 };
 
@@ -38,9 +40,13 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   HookTable(Hookable* owner, CallFlags* flags) : owner_(owner), flags_(flags) {}
 
   HookHandle add(Role role, Action action, HookOptions options);
+  using Filter = absl::FunctionRef<bool(const HookEntry&)>;
+  // These two and replace() throw rather than remove a hook that a stream has taken in.
   void remove(HookEntry& entry);
   void remove_hooks();
-  using Filter = absl::FunctionRef<bool(const HookEntry&)>;
+  // If it returns false, remove_due_hooks() does it once the last stream is gone.
+  bool remove_unless_streamed(HookEntry& entry);
+  void remove_due_hooks();
   // In one edit. The new ones keep their order. They stand where their predecessors did if that
   // allows it, and else behind what was prepended and before the rest.
   std::vector<HookHandle> replace(Filter goes, std::vector<NewHook> hooks);
@@ -61,6 +67,7 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   std::vector<HookInfo> list_hooks();
 
   bool has_hooks() const { return (roles_.load() & kHookFlags) != 0; }
+  bool has_untraced_hooks() const;
   // Null once the module is gone. Needs the edit mutex.
   Hookable* owner() const { return owner_; }
 
@@ -88,7 +95,10 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   enum class Extent : uint8_t { kOneEntry, kAny };
 
   // The only code that changes a list, and it derives the flags before it unlocks.
-  void edit(Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change);
+  void edit(
+      Extent extent, bool adds_hook, absl::FunctionRef<void(HookLists&)> change,
+      Filter removes = [](const HookEntry& /*entry*/) { return false; });
+  void refuse_if_streamed(Filter removes) const;
   void publish_flags();
   void settle_name_once(const Hookable& module);
   HookHandle handle_of(const std::shared_ptr<HookEntry>& entry);

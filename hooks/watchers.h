@@ -4,6 +4,7 @@
 #include <tenter/detail/changing.h>
 #include <torch/nn/module.h>
 
+#include <algorithm>
 #include <atomic>
 #include <list>
 #include <mutex>
@@ -27,6 +28,8 @@ class Watcher {
   virtual void permit(Change /*change*/, size_t /*label*/) const {}
   virtual void changing(Change /*change*/, size_t /*label*/, Deferred& /*callbacks*/) {}
   virtual bool seals() const { return false; }
+  // Whether it has taken the traced hooks in, so that they have to stay.
+  virtual bool streams() const { return false; }
 
   const uint64_t number = ++watchers_made;
 };
@@ -46,6 +49,11 @@ class Watchers {
 
   void announce(Change change, Deferred& callbacks, uint64_t unconcerned = 0);
   std::optional<Change> under_way() const;
+
+  bool any_stream() const {
+    return any_seal() &&
+           std::ranges::any_of(items_, [](const Item& item) { return item.watcher->streams(); });
+  }
 
   // Needs no lock.
   bool any_seal() const { return seals_.load(std::memory_order_relaxed) != 0; }

@@ -21,6 +21,7 @@ target_precompile_headers(tenter_device_tests PRIVATE <gmock/gmock.h> <torch/tor
 
 # One binary, because LibTorch's headers dominate the build time.
 add_executable(tenter_tests support/allocations.cpp
+  examples/picture_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/picture.cpp
   examples/text_test.cpp ${PROJECT_SOURCE_DIR}/examples/char_model/text.cpp)
 target_link_libraries(tenter_tests PRIVATE tenter_device_tests tenter_test_settings)
 target_precompile_headers(tenter_tests REUSE_FROM tenter_device_tests)

@@ -52,6 +52,8 @@ class TENTER_API Builder {
   Expr detach(Expr value);
   // See CustomBackward for the inputs.
   Expr custom(std::span<const Expr> inputs, CustomBackward backward);
+  // For a kCustom node whose backward was not yet known.
+  CustomBackward& backward_of(Expr custom) { return graph_.backwards[custom.node().index]; }
   void sink(Op op, std::initializer_list<Expr> inputs, int index, Along along = {});
   // Any node whose inputs and weight are this builder's.
   Expr emit(Node node);

@@ -97,16 +97,22 @@ struct Graph {
   }
 };
 
-// The gradient of a kCustom node, as a custom autograd::Function gives it. The node's inputs are
-// its value, then the function's arguments that require a gradient, then what its backward reads.
+// The gradient of a kCustom node, as a custom autograd::Function or a backward hook gives it. The
+// node's inputs are its value, then the arguments that require a gradient, then what else its
+// backward reads or gives a gradient to.
 struct CustomBackward {
+  static constexpr int kOutputGradient = -3;  // What the output of the same `call` has passed on.
   static constexpr int kGradient = -2;
   static constexpr int kResult = -1;
 
+  enum class Kind : uint8_t { kFunction, kHookAtInput, kHookAtOutput };
+
   int arguments = 0;
-  // The index of a kInput is one of the two above, or that of one of the node's inputs. The index
+  // The index of a kInput is one of the three above, or that of one of the node's inputs. The index
   // of a kStore is that of the input whose gradient it gets.
   Graph graph;
+  Kind kind = Kind::kFunction;
+  int call = 0;  // Of a hook: the same for all the tensors of one call of a module.
 
   bool operator==(const CustomBackward&) const = default;
 };

@@ -3,7 +3,7 @@
 #include "cells/layers/built_in.h"
 #include "cells/layers/checks.h"
 #include "cells/layers/module_bytes.h"
-#include "dispatch/hook_barrier.h"
+#include "cells/layers/recording_barrier.h"
 
 namespace tenter::detail {
 namespace {
@@ -20,11 +20,6 @@ std::string describe(const torch::nn::Module& module, const Cell& cell) {
   return "an unregistered " + module.name();
 }
 
-record::Obstacle hooked(const Hookable& module, const std::string& description) {
-  return {.reason = module.has_hooks() ? description + " has hooks" : "a global hook is registered",
-          .expected = true};
-}
-
 }  // namespace
 
 Scanned CellRecurrence::step(const Tensors& state, const Tensors& x) {
@@ -38,7 +33,7 @@ const std::type_info* CellRecurrence::author() const {
 }
 
 std::optional<record::Obstacle> CellRecurrence::obstacle() const {
-  if (cell_.call_is_hooked()) return hooked(cell_, describe(cell_, cell_));
+  if (has_untraced_hooks(cell_)) return obstacle_of_hooks(cell_, describe(cell_, cell_));
   if (module_size(typeid(cell_))) return std::nullopt;
   return record::Obstacle{
       "the cell was passed as a base class, so it cannot be checked for side effects; construct "
@@ -50,16 +45,18 @@ void CellRecurrence::watch(absl::FunctionRef<void()> record,
                            absl::FunctionRef<void(record::Obstacle)> stop) {
   const ModuleBytes before(cell_);
   {
-    const HookBarrier barrier(
-        [&](const Hookable& module) { stop(hooked(module, describe(module, cell_))); });
+    const auto by_path = [&](const Hookable& module) { return describe(module, cell_); };
+    RecordingBarrier barrier(by_path, stop, observers_ == Observers::kShown);
     record();
+    barrier.check_for_side_effects();
   }
   const torch::nn::Module* changed = before.first_changed();
   TORCH_CHECK(changed == nullptr, "tenter: step() of ", cell_.name(), " changes a member of ",
               describe(*changed, cell_), ".", record::kSideEffectRemedy);
 }
 
-FunctionRecurrence::FunctionRecurrence(const ScanStep& step) : step_(step) {
+FunctionRecurrence::FunctionRecurrence(const ScanStep& step, Observers observers)
+    : step_(step), observers_(observers) {
   TORCH_CHECK_VALUE(step, "tenter: expected a step for scan(), but got an empty function.");
 }
 
@@ -86,9 +83,10 @@ Scanned FunctionRecurrence::step(const Tensors& state, const Tensors& x) {
 
 void FunctionRecurrence::watch(absl::FunctionRef<void()> record,
                                absl::FunctionRef<void(record::Obstacle)> stop) {
-  const HookBarrier barrier(
-      [&](const Hookable& module) { stop(hooked(module, "a " + module.name() + " in the step")); });
+  const auto by_type = [](const Hookable& module) { return "a " + module.name() + " in the step"; };
+  RecordingBarrier barrier(by_type, stop, observers_ == Observers::kShown);
   record();
+  barrier.check_for_side_effects();
 }
 
 }  // namespace tenter::detail

@@ -1,5 +1,5 @@
-// A cell or a function as the runtime takes it. Both stop a recording at the first hooked module,
-// before its hook runs.
+// A cell or a function as the runtime takes it. Both record traced hooks, and stop a recording at
+// the first module that has another hook, before that runs.
 #pragma once
 
 #include <tenter/cell.h>
@@ -9,9 +9,13 @@
 
 namespace tenter::detail {
 
+// A stream's calls reach no observer.
+enum class Observers : uint8_t { kShown, kHidden };
+
 class TENTER_API CellRecurrence final : public record::Recurrence {
  public:
-  CellRecurrence(Cell& cell, Tensors constants) : cell_(cell), constants_(std::move(constants)) {}
+  CellRecurrence(Cell& cell, Tensors constants, Observers observers = Observers::kShown)
+      : cell_(cell), constants_(std::move(constants)), observers_(observers) {}
 
   Scanned step(const Tensors& state, const Tensors& x) override;
   std::string name() const override { return cell_.name(); }
@@ -23,11 +27,12 @@ class TENTER_API CellRecurrence final : public record::Recurrence {
  private:
   Cell& cell_;
   Tensors constants_;
+  Observers observers_;
 };
 
 class TENTER_API FunctionRecurrence final : public record::Recurrence {
  public:
-  explicit FunctionRecurrence(const ScanStep& step);
+  explicit FunctionRecurrence(const ScanStep& step, Observers observers = Observers::kShown);
 
   Scanned step(const Tensors& state, const Tensors& x) override;
   std::string name() const override { return "scan()"; }
@@ -37,6 +42,7 @@ class TENTER_API FunctionRecurrence final : public record::Recurrence {
 
  private:
   const ScanStep& step_;
+  Observers observers_;
 };
 
 }  // namespace tenter::detail

@@ -6,6 +6,7 @@
 #include "cells/layers/stock_cells.h"
 #include "cells/layers/stream_engine.h"
 #include "cells/runtime/scan.h"
+#include "dispatch/current_sequence.h"
 #include "module/tools/uncomputed.h"
 
 namespace tenter {
@@ -48,6 +49,7 @@ RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state
   const CachedParametrizations cached(*this);
   auto [sequence, constants] = detail::check_sequence(*cell_, options, x, state, extra);
   detail::CellRecurrence recurrence(*cell_, std::move(constants));
+  const detail::CurrentSequence current({sequence.steps, sequence.lengths, sequence.reverse});
   auto [last, outputs] = runtime::scan(recurrence, sequence, settings_of(options, *cell_),
                                        [&] { return !warned_->exchange(true); });
   return {options.batch_first ? outputs[0].transpose(0, 1) : outputs[0], State(std::move(last))};

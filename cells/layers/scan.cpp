@@ -7,6 +7,7 @@
 #include <typeindex>
 
 #include "cells/layers/recurrences.h"
+#include "dispatch/current_sequence.h"
 
 namespace tenter {
 namespace {
@@ -28,8 +29,10 @@ bool is_first_warning_for(const ScanStep& step) {
 Scanned scan(const ScanStep& step, const Tensors& state, const Tensors& inputs,
              const ScanOptions& options) {
   detail::FunctionRecurrence recurrence(step);
-  Scanned scanned = runtime::scan(recurrence, runtime::make_sequence(state, inputs, options),
-                                  settings_of(options), [&] { return is_first_warning_for(step); });
+  const record::Sequence sequence = runtime::make_sequence(state, inputs, options);
+  const detail::CurrentSequence current({sequence.steps, sequence.lengths, sequence.reverse});
+  Scanned scanned = runtime::scan(recurrence, sequence, settings_of(options),
+                                  [&] { return is_first_warning_for(step); });
   for (at::Tensor& output : scanned.outputs) {
     if (options.batch_first) output = output.transpose(0, 1);
   }

@@ -8,6 +8,7 @@
 
 #include "cells/layers/checks.h"
 #include "cells/layers/stacked_state.h"
+#include "cells/layers/stream_hooks.h"
 #include "cells/loops/slot_tensors.h"
 #include "cells/record/comparison.h"
 
@@ -49,6 +50,11 @@ StreamEngine::StreamEngine(const Source& source, const StreamOptions& options)
       batch_ > 0 && max_steps_ > 0 && options.features >= 0,
       "tenter: expected a stream's batch, max_steps and features to be positive, but got ", batch_,
       ", ", max_steps_, " and ", options.features, ".");
+  // Each module is sealed before its hooks are recorded, so that none comes or goes in between.
+  seal_ = seal(SealFor::kStream, source.root, [&] { add_pipelines(source, options); });
+}
+
+void StreamEngine::add_pipelines(const Source& source, const StreamOptions& options) {
   const at::NoGradGuard no_grad;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const CachedParametrizations cached(source.root);
@@ -65,10 +71,26 @@ StreamEngine::StreamEngine(const Source& source, const StreamOptions& options)
   }
   if (pipelines_.empty()) std::rethrow_exception(first_error);
   active_ = &pipelines_.front();
-  seal_ = seal(source.root, [&] {
-    for (size_t i = 0; i < source.layers.size(); ++i)
-      active_->layers[i].rehearse(source.layers[i]->cell());
-  });
+  check_hooks_on_layers(source);
+}
+
+void StreamEngine::check_hooks_on_layers(const Source& source) const {
+  const auto check = [&](Hookable& layer, const StreamLayer& first, const StreamLayer& last,
+                         bool batch_first) {
+    if (!layer.call_is_hooked()) return;
+    const auto zeros = [&](int64_t width) { return at::zeros({1, batch_, width}, active_->dtype); };
+    check_hooks_leave_layer_alone(
+        layer,
+        {.inputs = {zeros(first.features()), zeros(last.output_features())},
+         .state = {last.state().begin(), last.state().end()},
+         .steps = 1,
+         .batch = batch_},
+        batch_first);
+  };
+  const auto& layers = active_->layers;
+  check(source.root, layers.front(), layers.back(), batch_first_);
+  for (size_t i = 0; stacked_state_ && i < layers.size(); ++i)
+    check(*source.layers[i], layers[i], layers[i], /*batch_first=*/false);
 }
 
 void StreamEngine::add_pipeline(const Source& source, const StreamOptions& options,

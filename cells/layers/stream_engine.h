@@ -38,6 +38,8 @@ class StreamEngine {
     std::vector<at::Tensor> between;
   };
 
+  void add_pipelines(const Source& source, const StreamOptions& options);
+  void check_hooks_on_layers(const Source& source) const;
   void add_pipeline(const Source& source, const StreamOptions& options, at::ScalarType dtype);
   void choose_dtype(at::ScalarType dtype);
   void run(loops::Strided in, loops::Strided out, int64_t steps);

@@ -48,7 +48,7 @@ std::set<int64_t> likely_widths(const Cell& cell) {
 
 // Raw pointers cannot say how wide they are, so the step must allow exactly one width.
 int64_t only_input_width(Cell& cell, CellSequence trial) {
-  CellRecurrence recurrence(cell, trial.constants);
+  CellRecurrence recurrence(cell, trial.constants, Observers::kHidden);
   const auto try_width = [&](int64_t width) {
     at::Tensor& x = trial.sequence.inputs[0];
     x = x.new_zeros({1, trial.sequence.batch, width});
@@ -83,12 +83,14 @@ CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType
 
 StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
     : first_(first_step(cell, options, dtype)), state_(snapshot(first_.sequence.state)) {
-  CellRecurrence recurrence(cell, first_.constants);
+  CellRecurrence recurrence(cell, first_.constants, Observers::kHidden);
   record::Recording recording = record_step(recurrence, first_.sequence, {.dtype = dtype});
   check_streamable(cell, recording.obstacle);
   TORCH_CHECK(recording.noise.empty(),
               "tenter: a stream cannot draw random numbers, but the step of ", cell.name(),
               " does. Call eval() first.");
+  TORCH_CHECK(recording.taps.empty(), "tenter: a stream keeps no values but its output, and ",
+              cell.name(), " has a Capture inside. Destroy that first.");
   const auto expect_dtype = [&](at::ScalarType other) {
     TORCH_CHECK_TYPE(other == dtype, "tenter: a stream holds only ", dtype,
                      " numbers, but the step of ", cell.name(), " has ", other,
@@ -125,11 +127,6 @@ StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarTyp
                   .scalars = scalars_,
                   .flush_denormals = !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_,
                                                                       /*trains=*/false)});
-}
-
-void StreamLayer::rehearse(Cell& cell) const {
-  CellRecurrence(cell, first_.constants)
-      .step(first_.sequence.state, {first_.sequence.inputs[0][0]});
 }
 
 void StreamLayer::run(loops::Strided in, loops::Strided out, int64_t steps) {

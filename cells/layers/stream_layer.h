@@ -21,8 +21,6 @@ class StreamLayer {
   int64_t output_features() const { return step_->signature()[output_slot_].width; }
   const State& state() const { return state_; }
 
-  // Calls the cell once, as the stream would.
-  void rehearse(Cell& cell) const;
   void run(loops::Strided in, loops::Strided out, int64_t steps);
   void reset();
 

@@ -31,7 +31,7 @@ std::vector<std::vector<NodeId>> find_dependents(const Graph& graph) {
 
 }  // namespace
 
-std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
+std::vector<int> first_active_steps(const Graph& graph, const SlotSet& wanted) {
   std::vector<NodeId> pending;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -41,14 +41,25 @@ std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
     }
   }
   const std::vector<std::vector<NodeId>> dependents = find_dependents(graph);
-  std::vector<bool> active(graph.size());
-  while (!pending.empty()) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    if (active[id]) continue;
-    active[id] = true;
-    pending.insert(pending.end(), dependents[id].begin(), dependents[id].end());
+  std::vector<int> first(graph.size(), kNeverActive);
+  for (int step = 0; !pending.empty(); ++step) {
+    std::vector<NodeId> next_step;
+    while (!pending.empty()) {
+      const NodeId id = pending.back();
+      pending.pop_back();
+      if (first[id] != kNeverActive) continue;
+      first[id] = step;
+      for (const NodeId dependent : dependents[id])
+        (graph[dependent].op == Op::kState ? next_step : pending).push_back(dependent);
+    }
+    pending = std::move(next_step);
   }
+  return first;
+}
+
+std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted) {
+  std::vector<bool> active;
+  for (const int step : first_active_steps(graph, wanted)) active.push_back(step != kNeverActive);
   return active;
 }
 

@@ -1,6 +1,7 @@
 // Which values of a step need a gradient, as autograd would decide it for a plain loop.
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "cells/passes/names.h"
@@ -9,6 +10,10 @@ namespace tenter::passes {
 
 // By node: those that have a derivative by a `wanted` argument, in this step or an earlier one.
 std::vector<bool> find_active(const Graph& graph, const SlotSet& wanted);
+
+// By node: the first step in which it is active, or kNeverActive.
+inline constexpr int kNeverActive = std::numeric_limits<int>::max();
+std::vector<int> first_active_steps(const Graph& graph, const SlotSet& wanted);
 
 // The results that are active after a step, and so require a gradient.
 SlotSet active_results(const Graph& graph, const Signature& signature, const SlotSet& wanted);

@@ -196,7 +196,9 @@ class Deriver {
   // Ties share it.
   void propagate_max(const Node& max, Expr y, Expr g) {
     const Expr is_top = Eq(builder_[max.inputs[0]], spread(y, max.along));
-    add(max.inputs[0], spread(g / builder_.sum(is_top, max.along), max.along) * is_top);
+    Expr share = g / builder_.sum(is_top, max.along);
+    if (keep_zeros_) share = Where(g, share, builder_.literal(0));  // No term equals a NaN.
+    add(max.inputs[0], spread(share, max.along) * is_top);
   }
 
   // The same recurrence from the other end.
@@ -220,19 +222,37 @@ class Deriver {
     builder_.sink(Op::kAddAtIndex, {g, index}, signature_.gradient(source.index), gather.along);
   }
 
+  // A custom backward may be singular at a zero gradient, as one that normalises it is.
+  Expr keeping_zeros(Expr gradient, Expr incoming) {
+    const Expr zero = builder_.literal(0);
+    const Expr came = incoming.width() == gradient.width()
+                          ? incoming
+                          : builder_.sum(Ne(incoming, zero), {incoming.width(), 1});
+    return Where(Eq(gradient, gradient), gradient, Where(came, gradient, zero));
+  }
+
   void propagate_custom(const Node& custom, Expr y, Expr g) {
-    const Graph& backward = forward_.backwards[custom.index].graph;
-    std::vector<NodeId> ids(backward.size());
-    for (NodeId id = 0; id < backward.size(); ++id) {
-      const Node& node = backward[id];
+    using ir::CustomBackward;
+    const CustomBackward& backward = forward_.backwards[custom.index];
+    const auto is_singular = [](const Node& node) { return has(node.op, ir::kSingular); };
+    const bool is_guarded = keep_zeros_ && std::ranges::any_of(backward.graph.nodes, is_singular);
+    std::vector<NodeId> ids(backward.graph.size());
+    for (NodeId id = 0; id < backward.graph.size(); ++id) {
+      const Node& node = backward.graph[id];
       if (node.op == Op::kStore) {
-        add(custom.inputs[node.index], builder_[ids[node.inputs[0]]]);
+        Expr gradient = builder_[ids[node.inputs[0]]];
+        if (is_guarded && node.index <= backward.arguments) gradient = keeping_zeros(gradient, g);
+        add(custom.inputs[node.index], gradient);
+        if (backward.kind == CustomBackward::Kind::kHookAtOutput && node.index == 1)
+          output_gradients_[backward.call] = gradient.id;
       } else if (node.op != Op::kInput) {
-        ids[id] = builder_.copy(backward, id, [&](NodeId input) { return ids[input]; }).id;
+        ids[id] = builder_.copy(backward.graph, id, [&](NodeId input) { return ids[input]; }).id;
       } else if (node.index >= 0) {
         ids[id] = custom.inputs[node.index];
+      } else if (node.index == CustomBackward::kOutputGradient) {
+        ids[id] = output_gradients_.at(backward.call);
       } else {
-        ids[id] = (node.index == ir::CustomBackward::kGradient ? g : y).id;
+        ids[id] = (node.index == CustomBackward::kGradient ? g : y).id;
       }
     }
   }
@@ -297,7 +317,8 @@ class Deriver {
   std::vector<bool> active_;
   Builder builder_;
   std::vector<std::vector<Term>> terms_;
-  std::vector<int> last_slots_;  // By the slot of a first state.
+  std::vector<int> last_slots_;             // By the slot of a first state.
+  std::map<int, NodeId> output_gradients_;  // By CustomBackward::call.
   Derivative result_;
 };
 

@@ -43,6 +43,7 @@ void Comparison::expect_same(const Recording& later, bool is_last) const {
   throw DiffersEachTime(
       {__func__, __FILE__, __LINE__},
       c10::str("tenter: the step of ", recurrence_.name(),
+               first_.hook_authors != 0 ? ", or a traced hook in it," : "",
                " does something else when it is called again, so it depends on state of its own.",
                kSideEffectRemedy));
 }

@@ -83,7 +83,45 @@ bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
   return false;
 }
 
+struct ProbeIsOver : std::exception {};
+
 }  // namespace
+
+CustomFunctions::InBackward::InBackward(CustomFunctions& functions)
+    : functions_(functions),
+      draws_(functions.tracer_.so_far().noise.size()),
+      expectations_(functions.tracer_.expectation_count()) {
+  functions.storages_before_backward_ = functions.tracer_.symbols().storage_count();
+  functions.first_symbol_of_backward_ = functions.tracer_.symbols().size();
+}
+
+CustomFunctions::InBackward::~InBackward() {
+  functions_.storages_before_backward_ = 0;
+  functions_.first_symbol_of_backward_ = 0;
+}
+
+bool CustomFunctions::InBackward::is_pure() const {
+  const Tracer& tracer = functions_.tracer_;
+  return draws_ == tracer.so_far().noise.size() && expectations_ == tracer.expectation_count();
+}
+
+Expr CustomFunctions::placeholder(int64_t width) {
+  return tracer_.builder().source(ir::Op::kInput, tracer_.checked_width(width), --placeholders_);
+}
+
+// Nothing tells of set_materialize_grads() but the zeros that autograd makes before backward runs.
+bool CustomFunctions::fills_absent_gradients(torch::autograd::Node& node, size_t results) {
+  awaited_zeros_ = results;
+  try {
+    node(variable_list(node.num_inputs()));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the count has the answer.
+  }
+  return std::exchange(awaited_zeros_, 0) == 0;
+}
+
+void CustomFunctions::count_zeros(const std::string& name) {
+  if (name != "aten::zeros" || --awaited_zeros_ == 0) throw ProbeIsOver();
+}
 
 // NOLINTNEXTLINE(misc-no-recursion): a backward's own operators come here, but find nothing new.
 void CustomFunctions::join_graph() {
@@ -138,15 +176,25 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     }
   };
 
-  // These never reach a pass, so they need no slots.
-  const Expr gradient = builder.source(ir::Op::kInput, width, --placeholders_);
-  const Expr own_result = builder.source(ir::Op::kInput, width, --placeholders_);
+  const Expr gradient = placeholder(width);
+  const Expr own_result = placeholder(width);
   for (const at::Tensor& result : results) {
     if (symbols.is_aliased(result)) symbols.forbid_writes(result, kWritesWhatItSaved);
   }
   bind_results(own_result);
-  storages_before_backward_ = symbols.storage_count();
-  const size_t first_of_backward = first_symbol_of_backward_ = symbols.size();
+  ir::CustomBackward backward = record_backward(node, results, gradient, own_result, inputs);
+  bind_results(builder.custom(inputs, std::move(backward)));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+CustomBackward CustomFunctions::record_backward(const NodePointer& node,
+                                                const std::vector<at::Tensor>& results,
+                                                Expr gradient, Expr own_result,
+                                                std::vector<Expr>& inputs) {
+  Symbols& symbols = tracer_.symbols();
+  ir::Builder& builder = tracer_.builder();
+  const InBackward in_backward(*this);
+  const size_t first_of_backward = symbols.size();
   variable_list gradients(node->num_inputs());
   for (int first = 0; const at::Tensor& result : results) {
     const Shape& shape = tracer_.shape_of(result);
@@ -166,8 +214,12 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     }
   }
 
-  const size_t draws = tracer_.so_far().noise.size();
-  const size_t expectations = tracer_.expectation_count();
+  if (results.size() > 1 && !fills_absent_gradients(*node, results.size())) {
+    tracer_.refuse(
+        "a custom autograd::Function has several results and set_materialize_grads(false), so its "
+        "backward could tell in which steps one has no gradient");
+  }
+
   const bool had_obstacle = tracer_.so_far().obstacle.has_value();
   std::vector<Expr> outgoing;
   try {
@@ -195,9 +247,9 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
         return builder.broadcast(tracer_.read(tensor, shape), static_cast<int>(shape.width()));
       };
       outgoing.push_back(found[i].defined() ? read(found[i]) : Expr());
-      const int in_backward = std::exchange(storages_before_backward_, 0);
+      const int storages = std::exchange(storages_before_backward_, 0);
       inputs.push_back(read(argument));
-      storages_before_backward_ = in_backward;
+      storages_before_backward_ = storages;
       if (is_symbol) torch::autograd::impl::get_autograd_meta(argument)->grad_accumulator_.reset();
     }
   } catch (const Tracer::Stop&) {
@@ -209,10 +261,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     tracer_.refuse("the backward of a custom autograd::Function threw on tensors without data: " +
                    first_line_of(error));
   }
-  storages_before_backward_ = 0;
-  first_symbol_of_backward_ = 0;
-  if (symbols.any_held_from(first_of_backward) || draws != tracer_.so_far().noise.size() ||
-      expectations != tracer_.expectation_count()) {
+  if (symbols.any_held_from(first_of_backward) || !in_backward.is_pure()) {
     symbols.excuse_from(first_of_backward);
     tracer_.refuse(
         "the backward of a custom autograd::Function keeps a tensor, draws, or works on integers");
@@ -224,7 +273,7 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     if (outgoing[i]) extraction.store(outgoing[i], i + 1);
   }
   backward.graph = extraction.graph();
-  bind_results(builder.custom(inputs, std::move(backward)));
+  return backward;
 }
 
 void CustomFunctions::check_those_on_weights() {

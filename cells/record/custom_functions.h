@@ -22,6 +22,23 @@ class CustomFunctions {
       "the step writes in place to a tensor that a custom autograd::Function has saved or passed "
       "on";
 
+  // While one lives, the operators are those of a backward pass.
+  class InBackward {
+   public:
+    explicit InBackward(CustomFunctions& functions);
+    InBackward(const InBackward&) = delete;
+    InBackward& operator=(const InBackward&) = delete;
+    ~InBackward();
+
+    // Whether it has so far drawn nothing, and needs no check of its data.
+    bool is_pure() const;
+
+   private:
+    CustomFunctions& functions_;
+    size_t draws_;
+    size_t expectations_;
+  };
+
   explicit CustomFunctions(Tracer& tracer) : tracer_(tracer) {}
 
   // Call when an operator runs with the grad mode paused.
@@ -35,6 +52,15 @@ class CustomFunctions {
   // A function on weights alone has run for real, once, and its backward will get the sum of all
   // steps' gradients. Refuses unless that is the same.
   void check_those_on_weights();
+
+  // A gradient that comes into a backward. It never reaches a pass, so it needs no slot.
+  ir::Expr placeholder(int64_t width);
+  // For CustomBackward::call.
+  int number_a_call() { return ++calls_; }
+  // Call for each operator.
+  void note_operator(const std::string& name) {
+    if (awaited_zeros_ > 0) count_zeros(name);
+  }
 
   bool is_in_backward() const { return storages_before_backward_ > 0; }
   // Whether a backward is being recorded, and has not made this storage itself.
@@ -52,6 +78,11 @@ class CustomFunctions {
   };
 
   void join(const NodePointer& node, const std::vector<at::Tensor>& results);
+  ir::CustomBackward record_backward(const NodePointer& node,
+                                     const std::vector<at::Tensor>& results, ir::Expr gradient,
+                                     ir::Expr own_result, std::vector<ir::Expr>& inputs);
+  bool fills_absent_gradients(torch::autograd::Node& node, size_t results);
+  void count_zeros(const std::string& name);
   at::Tensor argument_behind(const torch::autograd::Edge& edge);
 
   Tracer& tracer_;
@@ -61,6 +92,8 @@ class CustomFunctions {
   int storages_before_backward_ = 0;
   size_t first_symbol_of_backward_ = 0;
   int placeholders_ = 0;
+  int calls_ = 0;
+  size_t awaited_zeros_ = 0;
   // By the node's sequence number, and the result's own.
   std::map<std::pair<uint64_t, uint32_t>, Result> results_;
 };

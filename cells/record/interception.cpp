@@ -63,6 +63,7 @@ class Intercepted {
   }
 
   void run() {
+    tracer_.functions().note_operator(op_.schema().name());
     // A custom backward sees the grad mode off, as it would. A second derivative needs its history.
     const at::AutoGradMode grad_mode(at::GradMode::is_enabled() ||
                                      tracer_.functions().is_in_backward());

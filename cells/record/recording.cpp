@@ -40,7 +40,7 @@ void trace(Tracer& tracer, Recurrence& recurrence, const Sequence& sequence,
     } catch (const Tracer::Stop&) {  // NOLINT(bugprone-empty-catch): the tracer has the reason.
     } catch (const std::exception& error) {
       // If the step is at fault and not the missing data, running it stepwise throws this again.
-      tracer.note({"the step threw on tensors without data: " + first_line_of(error)});
+      tracer.note_exception(error);
     }
   };
   recurrence.watch(record, [&](Obstacle obstacle) { tracer.stop(std::move(obstacle)); });
@@ -52,6 +52,7 @@ Recording record_once(Recurrence& recurrence, const Sequence& sequence, const Dt
   Tracer tracer(sequence.batch, sequence.device, options);
   trace(tracer, recurrence, sequence, state_dtypes);
   TORCH_CHECK(!tracer.any_symbol_kept(), "tenter: the step of ", recurrence.name(),
+              tracer.so_far().hook_authors != 0 ? ", or a traced hook in it," : "",
               " keeps one of its tensors after it returns.", kSideEffectRemedy);
   if (!tracer.input_error().empty()) {
     std::string shapes;
@@ -101,6 +102,11 @@ Fit try_input(Recurrence& recurrence, const Sequence& sequence) {
   trace(tracer, recurrence, sequence, dtypes_of(sequence.state));
   const int64_t shortfall = tracer.shortfall();
   return {std::move(tracer).recording().obstacle, shortfall};
+}
+
+void trace_hook(size_t author, absl::FunctionRef<std::string()> where,
+                absl::FunctionRef<void()> hook) {
+  Interception::tracer().trace_hook(author, where, hook);
 }
 
 bool is_recording() { return Interception::is_active(); }

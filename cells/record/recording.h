@@ -15,6 +15,7 @@
 #include "cells/record/recurrence.h"
 #include "cells/record/rows.h"
 #include "cells/record/sequence.h"
+#include "cells/record/taps.h"
 
 namespace tenter::record {
 
@@ -46,6 +47,9 @@ struct Recording {
   // A hash of the operators, numbers and tensors that went into the captured tensors and the noise.
   size_t real_work = 0;
   std::vector<RowType> outputs, last_state;
+  // A hash of the authors of the traced hooks. 0 if there is none.
+  size_t hook_authors = 0;
+  std::vector<Tap> taps;  // The slots of their values follow those of the outputs.
 };
 
 struct RecordOptions {
@@ -69,6 +73,12 @@ struct Fit {
 
 // Tries the step on input that may have the wrong width.
 Fit try_input(Recurrence& recurrence, const Sequence& sequence);
+
+// Runs a traced hook, or records a part of one, in the step that is being recorded. `where` begins
+// the reason for any obstacle in it, as in `in a traced hook of "gate"`. `author` stands for the
+// hook's code, which has to earn trust as a step's does; 0 needs none.
+void trace_hook(size_t author, absl::FunctionRef<std::string()> where,
+                absl::FunctionRef<void()> hook);
 
 // Whether this thread is inside a step that is being recorded.
 bool is_recording();

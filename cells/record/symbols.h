@@ -79,6 +79,10 @@ class Symbols {
 
   // Whether something else that is still held shares its storage.
   bool is_aliased(const at::Tensor& symbol) { return has_other_views(find(symbol)); }
+  // False unless both are symbols.
+  bool share_storage(const at::Tensor& a, const at::Tensor& b) {
+    return contains(a) && contains(b) && find(a).storage == find(b).storage;
+  }
   int storage_count() const { return static_cast<int>(storages_.size()); }
 
   // Refuses gradient hooks, and gradients that the step has asked for.

@@ -5,6 +5,8 @@
 #include <ATen/OpMathType.h>
 #include <ATen/ops/imag.h>
 #include <ATen/ops/real.h>
+#include <absl/hash/hash.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
@@ -48,6 +50,8 @@ Tracer::Tracer(int64_t batch, at::Device device, RecordOptions options)
 }
 
 void Tracer::note(Obstacle obstacle) {
+  if (innermost_hook_ != nullptr && !obstacle.expected)
+    obstacle.reason.insert(0, (*innermost_hook_)() + ", ");
   std::optional<Obstacle>& first = recording_.obstacle;
   if (!first) {
     first = std::move(obstacle);
@@ -60,6 +64,25 @@ void Tracer::note(Obstacle obstacle) {
 void Tracer::stop(Obstacle obstacle) {
   note(std::move(obstacle));
   throw Stop();
+}
+
+void Tracer::note_exception(const std::exception& error) {
+  note({(thrown_in_.empty() ? "" : thrown_in_ + ", ") +
+        "the step threw on tensors without data: " + first_line_of(error)});
+}
+
+void Tracer::trace_hook(size_t author, absl::FunctionRef<std::string()> where,
+                        absl::FunctionRef<void()> hook) {
+  if (author != 0) recording_.hook_authors = absl::HashOf(recording_.hook_authors, author) | 1U;
+  const auto* const outer = std::exchange(innermost_hook_, &where);
+  const auto leave = c10::make_scope_exit([&] { innermost_hook_ = outer; });
+  try {
+    hook();
+    if (functions_.may_be_new() && !grad_is_paused()) functions_.join_graph();
+  } catch (const std::exception&) {
+    if (thrown_in_.empty()) thrown_in_ = where();
+    throw;
+  }
 }
 
 void Tracer::reject_input(std::string error) {
@@ -235,6 +258,8 @@ void Tracer::end(const Scanned& step) {
     const Expr row = result(output, recording_.outputs.emplace_back(type_of_result(output)));
     builder_.sink(Op::kStore, {row}, signature.add({Role::kOutput, row.width()}));
   }
+  for (const Expr row : taps_.rows())
+    builder_.sink(Op::kStore, {row}, signature.add({Role::kOutput, row.width()}));
   for (size_t i = 0; i < states_.size(); ++i) {
     const auto& [state, first] = states_[i];
     const RowType& type = recording_.last_state.emplace_back(type_of_result(step.state[i]));
@@ -290,6 +315,7 @@ bool Tracer::any_symbol_kept() {
 Recording Tracer::recording() && {
   if (recording_.obstacle) return {.obstacle = std::move(recording_.obstacle)};
   recording_.graph = std::move(builder_).release();
+  recording_.taps = std::move(taps_).release();
   recording_.captured.resize(recording_.signature.size());
   for (at::Tensor& tensor : recording_.captured) {
     if (!tensor.defined() || tensor.scalar_type() == recording_.dtype) continue;

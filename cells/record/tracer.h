@@ -51,6 +51,7 @@ class Tracer {
   Symbols& symbols() { return symbols_; }
   RealTensors& real_tensors() { return real_tensors_; }
   CustomFunctions& functions() { return functions_; }
+  Taps& taps() { return taps_; }
   const Recording& so_far() const { return recording_; }
 
   // The symbols for a state of the given dtypes, and for one step's inputs.
@@ -67,6 +68,13 @@ class Tracer {
   [[noreturn]] void refuse(std::string reason) { stop({std::move(reason)}); }
   // Puts these words before the reason.
   void blame(const char* context) { recording_.obstacle->reason.insert(0, context); }
+  // For one that has ended the step.
+  void note_exception(const std::exception& error);
+  // For one that has left a hook and been caught.
+  void forget_exception() { thrown_in_.clear(); }
+  // As record::trace_hook().
+  void trace_hook(size_t author, absl::FunctionRef<std::string()> where,
+                  absl::FunctionRef<void()> hook);
   // For input that no way of running the step could take.
   [[noreturn]] void reject_input(std::string error);
   [[noreturn]] void reject_width(int64_t expected, int64_t width, const char* consumer);
@@ -94,6 +102,8 @@ class Tracer {
   ir::Expr table(const at::Tensor& real);
   ir::Expr scalar(double value);
   ir::Expr noise(int64_t width, Noise::Fill fill, const std::optional<at::Generator>& generator);
+  // Returns its slot.
+  int add_unread_input(int width) { return recording_.signature.add({ir::Role::kInput, width}); }
   // The slot of a real matrix. One that the step uses again gets the same.
   int weight(const at::Tensor& matrix, bool transposed = false);
 
@@ -136,6 +146,9 @@ class Tracer {
   RealTensors real_tensors_;
   Symbols symbols_{*this};
   CustomFunctions functions_{*this};
+  Taps taps_{*this};
+  const absl::FunctionRef<std::string()>* innermost_hook_ = nullptr;
+  std::string thrown_in_;  // The hook that an exception has come from, if any.
   absl::flat_hash_map<std::pair<RealTensors::Identity, bool>, int> weight_slots_;
 };
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
 
 namespace tenter::runtime {
 namespace {
@@ -42,25 +43,33 @@ bool is_never_singular(const torch::autograd::Node& node) {
   return std::ranges::find(kNames, name.substr(0, name.find("Backward"))) != kNames.end();
 }
 
-// Zeroes the NaNs of each outgoing gradient where `is_absent(outgoing, incoming)` says, if defined.
-void zero_nans_after(torch::autograd::Node& node, auto is_absent) {
+// Whether each gradient that leaves it belongs to the one that comes in the same place. The nodes
+// of backward hooks are called so in C++ and in Python.
+bool goes_place_by_place(const torch::autograd::Node& node) {
+  return node.num_inputs() == node.num_outputs() &&
+         (node.num_inputs() == 1 || node.name().find("BackwardHook") != std::string::npos);
+}
+
+// Replaces each outgoing gradient by `change(place, outgoing, came)`, where `came` is the incoming
+// gradient that it belongs to, if that is known and on the same device.
+void change_gradients_after(torch::autograd::Node& node, auto change) {
   node.add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(
-      [is_absent](variable_list outgoing, const variable_list& incoming) {
-        for (at::Tensor& gradient : outgoing) {
-          if (!gradient.defined() || gradient.layout() != at::kStrided) continue;
-          const at::Tensor absent = is_absent(gradient, incoming);
-          if (absent.defined()) gradient = gradient.masked_fill(absent & gradient.isnan(), 0);
+      [change, by_place = goes_place_by_place(node)](variable_list outgoing,
+                                                     const variable_list& incoming) {
+        for (size_t i = 0; i < outgoing.size(); ++i) {
+          if (!outgoing[i].defined() || outgoing[i].layout() != at::kStrided) continue;
+          at::Tensor came;
+          if (by_place || incoming.size() == 1) came = incoming[by_place ? i : 0];
+          if (came.defined() && came.device() != outgoing[i].device()) came.reset();
+          outgoing[i] = change(i, outgoing[i], came);
         }
         return outgoing;
       }));
 }
 
 // Number by number where the shapes allow it, and else row by row.
-at::Tensor where_zero_came(const at::Tensor& outgoing, const variable_list& incoming) {
-  if (incoming.size() != 1 || !incoming[0].defined() || incoming[0].device() != outgoing.device()) {
-    return {};
-  }
-  const at::Tensor& came = incoming[0];
+at::Tensor where_zero_came(const at::Tensor& outgoing, const at::Tensor& came) {
+  if (!came.defined()) return {};
   if (came.sizes() == outgoing.sizes()) return came.eq(0);
   if (came.numel() == 0 || came.dim() == 0 || outgoing.dim() == 0 ||
       came.size(0) != outgoing.size(0)) {
@@ -71,19 +80,89 @@ at::Tensor where_zero_came(const at::Tensor& outgoing, const variable_list& inco
   return came.eq(0).reshape({shape[0], -1}).all(1).view(shape);
 }
 
+// [batch]: the rows that are all zero, if the batch is axis `dim` or the outer part of it.
+at::Tensor zero_rows(const at::Tensor& gradient, int64_t dim, int64_t batch) {
+  return gradient.eq(0).movedim(dim, 0).reshape({batch, -1}).all(1);
+}
+
+// Nothing says which axis of a gradient is the batch. The first that fits is taken, unless another
+// shows that the padding has nothing in it already.
+at::Tensor without_padding(const at::Tensor& outgoing, const at::Tensor& is_padding) {
+  const int64_t batch = is_padding.size(0);
+  std::vector<int64_t> axes;
+  for (int64_t dim = 0; dim < outgoing.dim() && outgoing.numel() > 0; ++dim) {
+    if (outgoing.size(dim) % batch == 0) axes.push_back(dim);
+  }
+  if (axes.empty()) return outgoing;
+  std::ranges::stable_partition(axes, [&](int64_t dim) { return outgoing.size(dim) == batch; });
+  at::Tensor dropped = is_padding.to(outgoing.device());
+  const at::Tensor running = dropped.logical_not();
+  for (const int64_t dim : axes)
+    dropped = dropped & (zero_rows(outgoing, dim, batch) | running).all().logical_not();
+  std::vector<int64_t> shape(outgoing.dim(), 1);
+  shape[axes[0]] = -1;
+  return outgoing.masked_fill(dropped.repeat_interleave(outgoing.size(axes[0]) / batch).view(shape),
+                              0);
+}
+
+// LibTorch's own derivatives are linear.
+bool is_custom(const torch::autograd::Node& node) {
+  const std::string_view type = typeid(node).name();
+  return type.find("CppNode") != std::string_view::npos ||
+         type.find("PyNode") != std::string_view::npos;
+}
+
 }  // namespace
 
-void StepHistory::keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows) const {
-  for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
-    if (has_empty_rows || !is_never_singular(*node)) zero_nans_after(*node, where_zero_came);
+void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const Scanned& step,
+                                   const at::Tensor& running) const {
+  std::vector<torch::autograd::Node*> nodes = nodes_behind(step, first_node_);
+  if (std::ranges::none_of(nodes, [](const auto* node) { return is_custom(*node); })) return;
+  absl::flat_hash_set<const torch::autograd::Node*> has_rows;
+  for (const Tensors* tensors : {&state, &x}) {
+    for (const at::Tensor& tensor : *tensors) {
+      if (tensor.grad_fn()) has_rows.insert(tensor.grad_fn().get());
+    }
+  }
+  std::ranges::sort(nodes, {}, [](const auto* node) { return node->sequence_nr(); });
+  for (torch::autograd::Node* node : nodes) {
+    std::vector<bool> by_row;
+    for (const torch::autograd::Edge& edge : node->next_edges())
+      by_row.push_back(has_rows.contains(edge.function.get()));
+    if (std::ranges::any_of(by_row, std::identity())) has_rows.insert(node);
+    if (!is_custom(*node)) continue;
+    change_gradients_after(*node, [by_row, running, by_place = goes_place_by_place(*node)](
+                                      size_t place, const at::Tensor& outgoing,
+                                      const at::Tensor& came) {
+      const at::Tensor padding = running.logical_not().to(outgoing.device());
+      if (by_row[place]) return without_padding(outgoing, padding);
+      // This may be a weight's, or come from an input and state that need no gradient.
+      const bool looks_like_rows = by_place && came.defined() && came.sizes() == outgoing.sizes() &&
+                                   came.dim() > 0 && came.size(0) == padding.size(0);
+      return looks_like_rows
+                 ? without_padding(outgoing, padding & zero_rows(came, 0, padding.size(0)))
+                 : outgoing;
+    });
   }
 }
 
-void StepHistory::drop_nan_gradients(const Scanned& step) const {
+void StepHistory::keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows) const {
   for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
-    zero_nans_after(*node, [](const at::Tensor& outgoing, const variable_list& /*incoming*/) {
-      return outgoing.new_ones({}, at::kBool);
-    });
+    if (!has_empty_rows && is_never_singular(*node)) continue;
+    change_gradients_after(
+        *node, [](size_t /*place*/, const at::Tensor& outgoing, const at::Tensor& came) {
+          const at::Tensor absent = where_zero_came(outgoing, came);
+          return absent.defined() ? outgoing.masked_fill(absent & outgoing.isnan(), 0) : outgoing;
+        });
+  }
+}
+
+void StepHistory::drop_gradients(const Scanned& step) const {
+  for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
+    change_gradients_after(
+        *node, [](size_t /*place*/, const at::Tensor& outgoing, const at::Tensor& /*came*/) {
+          return outgoing.masked_fill(outgoing.new_ones({}, at::kBool), 0);
+        });
   }
 }
 

@@ -13,8 +13,12 @@ class StepHistory {
  public:
   // A row of length 0 has no step to repeat, so with one, any operation may meet a NaN.
   void keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows = false) const;
+  // A custom backward may make something of a zero. In the rows that are not `running`, which is
+  // [batch], that is dropped.
+  void keep_padding_out(const Tensors& state, const Tensors& x, const Scanned& step,
+                        const at::Tensor& running) const;
   // For a step that ran on made-up data, and whose gradients are all meant to be zero.
-  void drop_nan_gradients(const Scanned& step) const;
+  void drop_gradients(const Scanned& step) const;
 
  private:
   uint64_t first_node_ = at::sequence_number::peek();

@@ -7,6 +7,7 @@
 #include "cells/runtime/faults.h"
 #include "cells/runtime/kept_arguments.h"
 #include "cells/runtime/replay.h"
+#include "cells/runtime/taps.h"
 
 namespace tenter::runtime {
 namespace {
@@ -61,9 +62,10 @@ Tensors backward_on_gpu(const KeptLaunch& kept, const Tensors& arguments, at::Te
 }
 
 struct FusedSequence : torch::autograd::Function<FusedSequence> {
-  static Tensors forward(AutogradContext* context, at::TensorList arguments,
-                         const KeptLaunch& kept) {
+  static Tensors forward(AutogradContext* context, at::TensorList arguments, const KeptLaunch& kept,
+                         const std::optional<at::Tensor>& presence) {
     const Launch& launch = kept.launch;
+    if (presence) context->saved_data["has_probes"] = true;
     ForwardPass pass =
         launch_forward(launch, by_slot(launch, arguments, launch.signature().arguments()));
     // The results are not among these, so the caller may change them in place.
@@ -102,6 +104,9 @@ struct FusedSequence : torch::autograd::Function<FusedSequence> {
     }
     found = only(found, slots);
     found.emplace_back();  // For the Launch.
+    found.push_back(context->saved_data.count("has_probes") != 0
+                        ? gradient_presence(launch, gradients)
+                        : at::Tensor());
     return found;
   }
 };
@@ -120,12 +125,13 @@ std::optional<Scanned> run_fused(Choice& choice) {
 
   const UnreadWeights unread =
       launch.trains() ? protect_arguments(launch, arguments) : UnreadWeights();
+  const std::optional<at::Tensor> presence = attach_probes(launch, choice.taps, arguments);
   Tensors results;
   const auto run = [&] {
     results =
         launch.trains()
             ? FusedSequence::apply(at::TensorList(only(arguments, launch.signature().arguments())),
-                                   KeptLaunch(launch, unread))
+                                   KeptLaunch(launch, unread), presence)
             : only(launch_forward(launch, arguments).results, visible_results(launch));
   };
   try {
@@ -139,6 +145,8 @@ std::optional<Scanned> run_fused(Choice& choice) {
   const at::Tensor* rows = results.data();
   for (const record::RowType& type : choice.outputs)
     scanned.outputs.push_back(from_rows(*rows++, type));
+  const size_t tapped = results.size() - choice.outputs.size() - choice.last_state.size();
+  deliver_values(launch, choice.taps, {std::exchange(rows, rows + tapped), tapped});
   for (const record::RowType& type : choice.last_state)
     scanned.state.push_back(from_rows(*rows++, type));
   return scanned;

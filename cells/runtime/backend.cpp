@@ -1,5 +1,7 @@
 #include "cells/runtime/backend.h"
 
+#include <algorithm>
+
 #include "cells/cpu/run.h"
 #include "cells/cuda/run.h"
 #include "cells/cuda/source.h"
@@ -33,8 +35,11 @@ class CpuBackend final : public Backend {
         .steps = steps.count(), .batch = slots.batch, .slots = views, .scalars = launch.scalars};
     arguments.flush_denormals =
         !passes::can_tell_tiny_from_zero(launch.step->recorded(), launch.scalars, launch.trains());
+    std::vector<int64_t> running_steps;
     if (lengths.defined()) {
-      arguments.lengths = std::span(lengths.const_data_ptr<int64_t>(), lengths.numel());
+      for (const int64_t length : std::span(lengths.const_data_ptr<int64_t>(), lengths.numel()))
+        running_steps.push_back(std::clamp(length, steps.begin, steps.end) - steps.begin);
+      arguments.lengths = running_steps;
       arguments.padding_first = steps.reverse;
     }
     (launch.dtype == at::kFloat ? cpu::run<float> : cpu::run<double>)(pass.on_cpu(), arguments);

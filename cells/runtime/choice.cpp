@@ -7,6 +7,7 @@
 #include "cells/runtime/backend.h"
 #include "cells/runtime/segments.h"
 #include "cells/runtime/step_cache.h"
+#include "cells/runtime/taps.h"
 #include "cells/runtime/trust.h"
 
 namespace tenter::runtime {
@@ -61,23 +62,27 @@ Choice from_recording(record::Recording recording, std::shared_ptr<CompiledStep>
                 .arguments = std::move(recording.captured),
                 .noise = std::move(recording.noise),
                 .outputs = std::move(recording.outputs),
-                .last_state = std::move(recording.last_state)};
+                .last_state = std::move(recording.last_state),
+                .taps = std::move(recording.taps)};
   Launch& launch = choice.launch;
   auto argument = choice.arguments.begin();
   for (const at::Tensor& x : sequence.inputs) *argument++ = record::to_rows(x, 2, launch.dtype);
   for (const at::Tensor& first : sequence.state)
     *argument++ = record::to_rows(first, 1, launch.dtype);
 
-  const record::RowType* output = choice.outputs.data();
+  auto output = choice.outputs.begin();
   const record::RowType* last = choice.last_state.data();
   for (int slot = 0; const at::Tensor& tensor : choice.arguments) {
     const ir::Role role = launch.signature()[slot++].role;
     at::ScalarType dtype = tensor.defined() ? tensor.scalar_type() : launch.real_dtype();
-    if (role == ir::Role::kOutput) dtype = output++->dtype;
+    if (role == ir::Role::kOutput && output != choice.outputs.end()) dtype = output++->dtype;
     if (role == ir::Role::kLastState) dtype = last++->dtype;
     launch.dtypes.push_back(record::stored_dtype(dtype, launch.dtype));
     launch.wanted.push_back(at::GradMode::is_enabled() && tensor.defined() &&
                             tensor.requires_grad());
+  }
+  if (launch.trains()) {
+    for (const int probe : probes_of(choice.taps)) launch.wanted[probe] = true;
   }
   return choice;
 }

@@ -26,6 +26,7 @@ struct Choice {
   Tensors arguments;  // By slot. Undefined where noise is still to be drawn.
   std::vector<record::Noise> noise;
   std::vector<record::RowType> outputs, last_state;
+  std::vector<record::Tap> taps;
   Fallback fallback;
 
   // Calls `attempt` as try_schedules() does, and notes the outcome.

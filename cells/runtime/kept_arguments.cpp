@@ -24,6 +24,7 @@ UnreadWeights protect_arguments(const Launch& launch, Tensors& arguments) {
   UnreadWeights unread;
   for (const int slot : launch.signature().arguments()) {
     at::Tensor& argument = arguments[slot];
+    if (!argument.defined()) continue;  // A probe, which nothing reads.
     const bool is_read = launch.has_segments() || forward.read_in_backward[slot];
     const bool needs_copy =
         is_read ? !forward.saved_by_loop[slot] : launch.signature()[slot].role != ir::Role::kWeight;

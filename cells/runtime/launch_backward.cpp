@@ -1,5 +1,6 @@
 #include <ATen/ops/zeros_like.h>
 
+#include "cells/runtime/backward_plan.h"
 #include "cells/runtime/launch.h"
 #include "cells/runtime/segments.h"
 #include "cells/runtime/window.h"
@@ -14,7 +15,8 @@ class BackwardRun {
         signature_(launch.signature()),
         states_(signature_.states()),
         arguments_(arguments),
-        gradients_(std::move(gradients)) {
+        gradients_(std::move(gradients)),
+        plan_(plan_backward(launch, gradients_)) {
     for (const auto [first, last] : states_) gradients_[first] = gradients_[last];
   }
 
@@ -22,26 +24,27 @@ class BackwardRun {
   void run(Window& window) {
     const Steps all{0, window.steps().count(), !launch_.reverse};
     for (int64_t done = 0; done < all.count();) {
-      const SlotSet given = given_results();
-      const auto [backward, steps] = next_stretch(given, all.count() - done);
-      const Steps part = all.part(done, steps);
-      bind_gradients(window, *backward, window.steps().begin + part.begin, steps);
-      window.run(backward->pass, part);
-      done += steps;
+      Stretch& stretch = plan_[next_stretch_];
+      const Steps part = all.part(done, std::min(stretch.steps, all.count() - done));
+      bind_gradients(window, *stretch.backward, window.steps().begin + part.begin, part.count());
+      window.run(stretch.backward->pass, part);
       for (const auto [first, last] : states_) {
-        const bool passes_through =
-            given[last] && launch_.lengths.defined();  // In a row of length 0.
-        if (!backward->arguments[first] && !passes_through) gradients_[first].reset();
+        if (!stretch.passed_on[last]) gradients_[first].reset();
         gradients_[last] = gradients_[first];
       }
+      done += part.count();
+      stretch.steps -= part.count();
+      if (stretch.steps == 0) ++next_stretch_;
     }
   }
 
   // As a plain loop's probe does, so that gradients are zero and not undefined.
   void run_without_steps() {
-    SlotSet given = given_results();
-    for (const auto [first, last] : states_) given[last] = false;
-    const SlotSet& reached = backward_of(given).arguments;
+    SlotSet given(signature_.size());
+    for (const int slot : signature_.slots(ir::Role::kOutput))
+      given[slot] = gradients_[slot].defined();
+    const SlotSet& reached =
+        launch_.step->backward(launch_.wanted, given, launch_.rows_end_apart).arguments;
     for (const int slot : signature_.arguments()) {
       if (!gradients_[slot].defined() && reached[slot])
         gradients_[slot] = at::zeros_like(arguments_[slot]);
@@ -51,43 +54,6 @@ class BackwardRun {
   Tensors gradients() && { return std::move(gradients_); }
 
  private:
-  // A backward pass, and the steps that it serves.
-  struct Stretch {
-    const CompiledStep::Backward* backward;
-    int64_t steps;
-  };
-
-  SlotSet given_results() const {
-    SlotSet given(signature_.size());
-    for (const int slot : signature_.results()) given[slot] = gradients_[slot].defined();
-    return given;
-  }
-
-  const CompiledStep::Backward& backward_of(const SlotSet& given) const {
-    return launch_.step->backward(launch_.wanted, given, launch_.rows_end_apart);
-  }
-
-  SlotSet passed_on(const SlotSet& from, bool keep) const {
-    const SlotSet& arguments = backward_of(from).arguments;
-    SlotSet to = from;
-    for (const auto [first, last] : states_) to[last] = arguments[first] || (keep && from[last]);
-    return to;
-  }
-
-  // The last steps may lack gradients that the earlier ones get through the state. A zero can stand
-  // in for those only if it is merely added to other gradients: else it could meet an infinity, and
-  // make a NaN that a plain loop does not have. Where it cannot, one step runs on its own. With
-  // lengths, any step may be a row's last, and the pass itself keeps such zeros zero.
-  Stretch next_stretch(SlotSet given, int64_t steps_left) const {
-    if (launch_.lengths.defined()) {
-      for (size_t i = 0; i < states_.size(); ++i) given = passed_on(given, true);
-      return {&backward_of(given), steps_left};
-    }
-    const CompiledStep::Backward& last = backward_of(given);
-    if (backward_of(passed_on(given, false)).reached != last.reached) return {&last, 1};
-    return {&backward_of(passed_on(given, true)), steps_left};
-  }
-
   // For `count` steps from step `begin` of the call.
   void bind_gradients(Window& window, const CompiledStep::Backward& backward, int64_t begin,
                       int64_t count) {
@@ -120,6 +86,8 @@ class BackwardRun {
   std::vector<ir::StateSlots> states_;
   const Tensors& arguments_;
   Tensors gradients_;
+  std::vector<Stretch> plan_;
+  size_t next_stretch_ = 0;
 };
 
 }  // namespace

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "cells/cuda/target.h"
+
 namespace tenter::runtime {
 
 at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps) {
@@ -23,6 +25,13 @@ at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths) {
   const auto [most, longest] = lengths.max(0, /*keepdim=*/true);
   const at::Tensor donor = rows.detach().index_select(0, longest.to(rows.device()));
   return in_rows(lengths.gt(0), rows, in_rows(most.gt(0), donor, donor.new_zeros({})));
+}
+
+std::pair<int64_t, int64_t> bounds_of_lengths(const at::Tensor& lengths, int64_t steps) {
+  if (!lengths.defined() || lengths.numel() == 0) return {steps, steps};
+  if (cuda::is_capturing(lengths.device())) return {0, steps};
+  const auto [shortest, longest] = lengths.cpu().aminmax();
+  return {shortest.item<int64_t>(), longest.item<int64_t>()};
 }
 
 }  // namespace tenter::runtime

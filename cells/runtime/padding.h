@@ -15,4 +15,8 @@ at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::T
 // empty. No gradient flows back from there.
 at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths);
 
+// The shortest and the longest. Inside the capture of a CUDA graph, lengths cannot be read, and
+// these are 0 and `steps`. Without lengths, both are `steps`.
+std::pair<int64_t, int64_t> bounds_of_lengths(const at::Tensor& lengths, int64_t steps);
+
 }  // namespace tenter::runtime

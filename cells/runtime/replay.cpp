@@ -1,6 +1,7 @@
 #include "cells/runtime/replay.h"
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -23,7 +24,19 @@ struct Shared : torch::CustomClassHolder {
       : launch(std::move(launch)), arguments(std::move(arguments)) {}
   Launch launch;
   Tensors arguments;
+  int64_t step = 0;  // The one that is being replayed.
+  // By step and CustomBackward::call, while the first derivative is under way.
+  std::map<std::pair<int64_t, int>, at::Tensor> output_gradients;
 };
+
+// Whether it may get a gradient in two parts, where a plain loop would give it their sum. Hooks at
+// a module's inputs run only in a pass that has come through its outputs.
+bool is_additive(const ir::CustomBackward& backward, std::span<const double> scalars) {
+  if (backward.kind != ir::CustomBackward::Kind::kHookAtInput)
+    return passes::is_linear(backward, scalars);
+  return backward.graph.size() == 2 && backward.graph[0].op == Op::kInput &&
+         backward.graph[0].index == ir::CustomBackward::kGradient;
+}
 
 using ReadSlot = absl::FunctionRef<at::Tensor(int)>;
 // Returns what the sinks get, by their index.
@@ -39,6 +52,8 @@ struct CustomNode : torch::autograd::Function<CustomNode> {
     context->save_for_backward(saved);
     context->saved_data["shared"] = c10::IValue::make_capsule(shared);
     context->saved_data["number"] = number;
+    context->saved_data["step"] = shared->step;
+    context->set_materialize_grads(false);
     return saved.back();
   }
 
@@ -46,21 +61,28 @@ struct CustomNode : torch::autograd::Function<CustomNode> {
     const auto shared =
         c10::static_intrusive_pointer_cast<Shared>(context->saved_data["shared"].toCapsule());
     const Tensors saved = context->get_saved_variables();
+    Tensors found(saved.size() + 1);  // For the inputs, and the two other arguments.
+    if (!gradients[0].defined()) return found;
+    const ir::CustomBackward& backward =
+        shared->launch.step->recorded().backwards[context->saved_data["number"].toInt()];
+    const bool is_first_run = std::exchange(context->saved_data["has_run"], true).isNone();
+    TORCH_CHECK(is_first_run || is_additive(backward, shared->launch.scalars),
+                "tenter: a fused call has no second derivative through a custom autograd::Function "
+                "whose backward is not linear, a traced backward pre-hook that is not linear, or a "
+                "traced backward hook. Use Fusion::kOff.");
+    const std::pair call(context->saved_data["step"].toInt(), backward.call);
     const auto read = [&](int index) {
+      if (index == ir::CustomBackward::kOutputGradient) return shared->output_gradients.at(call);
       if (index == ir::CustomBackward::kGradient) return gradients[0];
       return index == ir::CustomBackward::kResult ? saved.back() : saved[index];
     };
-    const ir::CustomBackward& backward =
-        shared->launch.step->recorded().backwards[context->saved_data["number"].toInt()];
-    // A plain loop would give it one sum, of this gradient and the one that the fused node gets.
-    TORCH_CHECK(context->saved_data["has_run"].isNone() ||
-                    passes::is_linear(backward, shared->launch.scalars),
-                "tenter: a fused call has no second derivative through a custom autograd::Function "
-                "whose backward is not linear. Use Fusion::kOff.");
-    context->saved_data["has_run"] = true;
-    Tensors found(saved.size() + 1);  // For the inputs, and the two other arguments.
+    const at::Tensor& lengths = shared->launch.lengths;
+    const at::Tensor running = lengths.defined() ? lengths.gt(call.first) : at::Tensor();
     for (const auto& [input, gradient] : run_graph(backward.graph, shared, read))
-      found[input] = gradient;
+      found[input] =
+          running.defined() ? in_rows(running, gradient, gradient.new_zeros({})) : gradient;
+    if (is_first_run && backward.kind == ir::CustomBackward::Kind::kHookAtOutput)
+      shared->output_gradients[call] = found[1];
     return found;
   }
 };
@@ -116,7 +138,9 @@ std::map<int, at::Tensor> run_graph(const ir::Graph& graph,
 // NOLINTEND(misc-no-recursion)
 
 // Returns the results, by slot.
-Tensors replay_forward(const Launch& launch, Tensors arguments) {
+Tensors replay_forward(const c10::intrusive_ptr<Shared>& shared) {
+  const Launch& launch = shared->launch;
+  Tensors& arguments = shared->arguments;
   const ir::Signature& signature = launch.signature();
   const std::vector<int> inputs = signature.slots(ir::Role::kInput);
   const std::vector<int> outputs = signature.slots(ir::Role::kOutput);
@@ -132,10 +156,10 @@ Tensors replay_forward(const Launch& launch, Tensors arguments) {
     if (launch.lengths.defined())
       arguments[slot] = fill_empty_rows(arguments[slot], launch.lengths);
   }
-  const auto shared = c10::make_intrusive<Shared>(launch, std::move(arguments));
 
   Tensors slots(signature.size());
-  const auto step = [&](const Tensors& state, const Tensors& x, int64_t /*index*/) {
+  const auto step = [&](const Tensors& state, const Tensors& x, int64_t index) {
+    shared->step = index;
     const StepHistory history;
     for (size_t i = 0; i < inputs.size(); ++i) slots[inputs[i]] = x[i];
     for (size_t i = 0; i < states.size(); ++i) slots[states[i].first] = state[i];
@@ -174,7 +198,10 @@ Tensors replay_backward(const Launch& launch, const Tensors& arguments, const Te
     sources.push_back(alias);
     wanted.push_back(slot);
   }
-  const Tensors results = replay_forward(launch, std::move(aliases));
+  const auto shared = c10::make_intrusive<Shared>(launch, std::move(aliases));
+  // They lead back to the nodes that hold `shared`.
+  const auto drop_gradients = c10::make_scope_exit([&] { shared->output_gradients.clear(); });
+  const Tensors results = replay_forward(shared);
   Tensors roots;
   Tensors seeds;
   for (size_t slot = 0; slot < results.size(); ++slot) {

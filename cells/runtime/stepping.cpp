@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "cells/cuda/target.h"
 #include "cells/record/running_rows.h"
 #include "cells/runtime/absent_gradients.h"
 #include "cells/runtime/padding.h"
@@ -35,13 +34,8 @@ class Stepper {
       : sequence_(sequence),
         step_(step),
         padded_(sequence.lengths.defined() && sequence.batch > 0),
-        shortest_(padded_ ? 0 : sequence.steps),
-        longest_(sequence.steps),
         state_(sequence.state) {
-    if (!padded_ || cuda::is_capturing(sequence.device)) return;
-    const at::Tensor lengths = sequence.lengths.cpu();
-    shortest_ = lengths.min().item<int64_t>();
-    longest_ = lengths.max().item<int64_t>();
+    std::tie(shortest_, longest_) = bounds_of_lengths(sequence.lengths, sequence.steps);
   }
 
   Scanned run() && {
@@ -130,6 +124,7 @@ class Stepper {
     Scanned next = step_(state, x, index);
     if (sequence_.rows_end_apart())
       history.keep_zero_gradients_zero(next, /*has_empty_rows=*/shortest_ == 0);
+    if (running.defined()) history.keep_padding_out(state, x, next, running);
     state_ = running.defined() ? each_in_rows(running, std::move(next.state), state_)
                                : std::move(next.state);
     return running.defined() ? zero_outside(running, std::move(next.outputs))
@@ -147,7 +142,7 @@ class Stepper {
     const record::RunningRows rows([&] { return none.clone(); });
     const StepHistory history;
     const Scanned next = step_(state, zeros, 0);
-    history.drop_nan_gradients(next);
+    history.drop_gradients(next);
     return zero_outside(none, next.outputs);
   }
 
@@ -158,9 +153,8 @@ class Stepper {
   const record::Sequence& sequence_;
   IndexedStep step_;
   bool padded_;
-  // Inside the capture of a CUDA graph the lengths cannot be read, and these are only bounds.
-  int64_t shortest_;
-  int64_t longest_;
+  int64_t shortest_ = 0;
+  int64_t longest_ = 0;
   Tensors state_;
   // What each row last gave the step. Nothing else is sure to be as harmless: zeros have no
   // logarithm.

@@ -86,8 +86,10 @@ std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
                                          const record::Sequence& sequence, at::ScalarType dtype,
                                          CompiledStep& step, const record::Recording& first,
                                          int64_t steps) {
-  if (steps < 2 || recurrence.author() == nullptr) return std::nullopt;
-  std::atomic<int64_t>& agreements = step.agreements(*recurrence.author());
+  const std::type_info* author = recurrence.author();
+  if (steps < 2 || (author == nullptr && first.hook_authors == 0)) return std::nullopt;
+  std::atomic<int64_t>& agreements =
+      step.agreements(author != nullptr ? *author : typeid(void), first.hook_authors);
   const int64_t count = std::min(steps - 1, kAgreementsForTrust - agreements.load());
   if (count <= 0) return std::nullopt;
   // A generator cannot be read during a capture.
@@ -108,6 +110,8 @@ std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
       later = record_again({});
     }
     if (later.obstacle && later.obstacle->expected) return later.obstacle;  // A hook is new.
+    if (!later.obstacle && later.hook_authors != first.hook_authors)
+      return record::Obstacle{"a traced hook came or went during the call", /*expected=*/true};
     try {
       comparison.expect_same(later, /*is_last=*/i + 1 == count);
     } catch (const record::DiffersEachTime&) {

@@ -1,12 +1,14 @@
-// Trains the model of model.h, on a GPU if there is one. Then hooks one of its gates, and saves it
-// with a hook.
+// Trains the model of model.h, on a GPU if there is one. Then watches one of its gates, draws it,
+// and saves the model with a hook.
 #include <torch/cuda.h>
 
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <iostream>
 
 #include "examples/char_model/model.h"
+#include "examples/char_model/picture.h"
 
 namespace {
 
@@ -18,6 +20,7 @@ constexpr int kTrainingBatches = 1000;
 constexpr int kBatchesPerReport = 100;
 constexpr int kTimedBatches = 31;
 constexpr int kComparedBatches = 5;
+constexpr const char* kGate = "rnn.cell.gate";
 
 void compare_with_the_cpu(const Text& text, torch::Device gpu) {
   const auto first_losses = [&](torch::Device device) {
@@ -35,11 +38,13 @@ void compare_with_the_cpu(const Text& text, torch::Device gpu) {
   }
 }
 
-void report_time(Trainer& trainer, const char* label) {
+void report_time(
+    Trainer& trainer, const char* label, const std::function<void()>& after_batch = [] {}) {
   std::vector<double> times;
   for (int i = 0; i < kTimedBatches; ++i) {
     const auto start = std::chrono::steady_clock::now();
     trainer.train_batch();
+    after_batch();
     times.push_back(
         std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
             .count());
@@ -61,24 +66,69 @@ void train(Trainer& trainer) {
   }
 }
 
-void compare_with_a_hook(Trainer& trainer) {
+// An ordinary hook sees each step as it happens, so the cell runs stepwise.
+double openness_by_hook(Trainer& trainer) {
+  int64_t calls = 0;
+  double sum = 0;
+  const tenter::ScopedHook hook =
+      tenter::find(*trainer.model(), kGate).register_forward_hook([&](tenter::Call& call) {
+        ++calls;
+        sum += call.outputs[0].detach().mean().item<double>();
+      });
+  report_time(trainer, "gate hooked");
+  return sum / static_cast<double>(calls);
+}
+
+// A capture makes the gate one more output of the fused kernel.
+double openness_by_capture(Trainer& trainer) {
+  double sum = 0;
+  tenter::Capture capture(*trainer.model(), {kGate});
+  report_time(trainer, "gate captured", [&] {
+    sum += capture.steps(kGate).mean().item<double>();
+    capture.clear();
+  });
+  return sum / kTimedBatches;
+}
+
+void watch_the_gate(Trainer& trainer) {
   std::cout << "\nMedian time per training batch:\n";
   report_time(trainer, "no hook");
+  const double hooked = openness_by_hook(trainer);
+  const double captured = openness_by_capture(trainer);
+  std::printf("The gate was %.0f%% open for the hook, and %.0f%% for the capture.\n", 100 * hooked,
+              100 * captured);
+}
 
-  int64_t calls = 0;
-  double openness = 0;
-  const tenter::HookHandle handle = tenter::find(*trainer.model(), "rnn.cell.gate")
-                                        .register_forward_hook([&](tenter::Call& call) {
-                                          ++calls;
-                                          openness +=
-                                              call.outputs[0].detach().mean().item<double>();
-                                        });
-  report_time(trainer, "gate hooked");
-  handle.remove();
-  report_time(trainer, "hook removed");
-  std::cout << "The hook ran " << calls / kTimedBatches << " times a batch, once per step. ";
-  std::printf("The gate was %.0f%% open on average.\n",
-              100 * openness / static_cast<double>(calls));
+// The first line that fills the picture, or else the longest.
+std::span<const int64_t> choose_line(const Text& text) {
+  constexpr size_t kWidth = 72;
+  const auto is_newline = [&](int64_t character) { return text.alphabet[character] == "\n"; };
+  std::span<const int64_t> longest = std::span(text.characters).first(1);
+  for (std::span<const int64_t> rest = text.characters; !rest.empty() && longest.size() < kWidth;) {
+    const size_t length = std::ranges::find_if(rest, is_newline) - rest.begin();
+    if (length > longest.size()) longest = rest.first(std::min(length, kWidth));
+    rest = rest.subspan(std::min(length + 1, rest.size()));
+  }
+  return longest;
+}
+
+void draw_the_gate(CharModel& model, const Text& text, const std::filesystem::path& path) {
+  const std::span<const int64_t> line = choose_line(text);
+  const torch::NoGradGuard no_grad;
+  const tenter::Capture capture(*model, {kGate});
+  tenter::State state;
+  const Tensor numbers = torch::tensor(at::IntArrayRef(line.data(), line.size()));
+  model(numbers.unsqueeze(1).to(model->head->weight.device()), state);
+  const Tensor by_unit = capture.steps(kGate).squeeze(1).cpu();
+  // The units that forget soonest are on top.
+  const Tensor sorted = by_unit.index_select(1, by_unit.mean(0).argsort(0, /*descending=*/true));
+
+  std::vector<std::string> characters;
+  for (const int64_t character : line) characters.push_back(text.alphabet[character]);
+  std::ofstream file(path);
+  file << draw_gate(characters, {sorted.data_ptr<float>(), static_cast<size_t>(sorted.numel())});
+  if (!file.flush()) throw std::runtime_error("cannot write " + path.string() + ".");
+  std::cout << "Drew the gate over a line of the text in " << path << ".\n";
 }
 
 // A hook of a named type is saved with its model.
@@ -124,8 +174,9 @@ int main(int argc, char** argv) try {
             << " kinds, on " << device << ":\n";
   Trainer trainer(text, device);
   train(trainer);
-  compare_with_a_hook(trainer);
+  watch_the_gate(trainer);
   const auto beside_program = std::filesystem::path(argv[0]).parent_path();
+  draw_the_gate(trainer.model(), text, beside_program / "gate.svg");
   CharModel reloaded = save_and_reload(trainer.model(), beside_program / "char_model.safetensors");
   std::cout << "\nA sample from that:\n" << sample(reloaded, text) << '\n';
 } catch (const std::exception& error) {

@@ -5,6 +5,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <typeindex>
 
@@ -46,6 +47,12 @@ bool names_a_model_tensor(const StoredState& state) {
     const auto* tensor = std::get_if<TensorName>(&item.second);
     return tensor != nullptr && tensor->in_model;
   });
+}
+
+bool has_savable_hook(const Hookable& module) {
+  const auto lists = detail::table_of(module)->lists();
+  return lists && std::ranges::any_of(lists->by_role | std::views::join,
+                                      [](const auto& entry) { return is_savable(*entry); });
 }
 
 bool same_types(const detail::Steps& ours, const detail::Steps& theirs) {
@@ -100,6 +107,9 @@ HookLoader::HookLoader(torch::nn::Module& root, const Places& places, StoredModu
       TORCH_CHECK(target.stored->hooks.empty() || !target.place.module->is_sealed(),
                   "the file has hooks for it, but it is sealed. Destroy the Seal, or the stream "
                   "that holds it, first.");
+      TORCH_CHECK(!target.place.module->is_sealed() || !has_savable_hook(*target.place.module),
+                  "the file would remove a hook that is sealed into a stream. Destroy the stream "
+                  "first.");
     });
   }
   for (const auto& [path, stored] : modules_) {
@@ -185,7 +195,7 @@ detail::NewHook HookLoader::make_hook(const StoredHook& stored,
               " cannot be. Register the type that was saved.");
   return {role,
           std::move(action),
-          {.prepend = stored.prepend, .always_call = stored.always_call},
+          {.prepend = stored.prepend, .always_call = stored.always_call, .traced = stored.traced},
           predecessor};
 }
 

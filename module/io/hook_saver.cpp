@@ -53,8 +53,12 @@ std::optional<StoredHook> HookSaver::describe(detail::HookEntry& entry, const st
               "with {.transient = true} to leave it out of files.");
   const std::optional<HookState> state = saved_state(entry);
   if (!state) return std::nullopt;
-  return StoredHook{type->name, static_cast<uint8_t>(entry.role), entry.options.prepend,
-                    entry.options.always_call, store(*state)};
+  return StoredHook{type->name,
+                    static_cast<uint8_t>(entry.role),
+                    entry.options.prepend,
+                    entry.options.always_call,
+                    store(*state),
+                    entry.options.traced};
 }
 
 HookSaver::Names& HookSaver::names() {

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "hooks/paths.h"
+#include "module/tools/captured_calls.h"
 #include "module/tools/this_thread.h"
 
 namespace tenter {
@@ -22,8 +23,11 @@ std::vector<at::Tensor> copies_of(const Call::Tensors& tensors) {
 
 }  // namespace
 
-class Capture::Store {
+class Capture::Store : public std::enable_shared_from_this<Store> {
  public:
+  using Tensors = std::vector<at::Tensor>;
+  using Presence = detail::HookBarrier::Presence;
+
   explicit Store(CaptureOptions options) : options(options) {}
 
   bool keeps_this_thread() const {
@@ -33,39 +37,86 @@ class Capture::Store {
   // Before the body, which may overwrite them.
   void keep_inputs(const Call& call) {
     if (!keeps_this_thread()) return;
-    auto inputs = copies_of(call.inputs);
-    const std::scoped_lock lock(mutex);
-    by_id[call.id()].inputs = std::move(inputs);
+    keep(call.inputs, [id = call.id()](Store& store, Tensors inputs, const Presence& /*all*/) {
+      store.by_id[id].tensors.inputs = std::move(inputs);
+    });
   }
 
   void keep_outputs(const Call& call) {
     if (!keeps_this_thread()) return;
-    auto outputs = copies_of(call.outputs);
-    const std::scoped_lock lock(mutex);
     if (call.failed()) {
+      const std::scoped_lock lock(mutex);
       by_id.erase(call.id());
       return;
     }
-    by_id[call.id()].outputs = std::move(outputs);
-    ids[detail::this_thread_number()][&call.module()].push_back(call.id());
+    keep(call.outputs,
+         [id = call.id(), module = &call.module(), is_fused = detail::HookBarrier::active()](
+             Store& store, Tensors outputs, const Presence& /*all*/) {
+           detail::CaptureRecord& record = store.by_id[id];
+           record.tensors.outputs = std::move(outputs);
+           record.sequence = detail::CurrentSequence::get();
+           record.is_fused = is_fused;
+           store.ids[detail::this_thread_number()][module].push_back(id);
+         });
   }
 
-  // On whichever thread autograd chooses.
+  // On whichever thread autograd chooses, unless it is being recorded.
   void keep_gradients(const BackwardCall& call) {
+    if (detail::HookBarrier::active() ? !keeps_this_thread() : !has_call(call.id())) return;
+    keep(call.grad_outputs,
+         [id = call.id()](Store& store, Tensors gradients, const Presence& present) {
+           const auto found = store.by_id.find(id);
+           if (found == store.by_id.end()) return;
+           found->second.tensors.grad_outputs = std::move(gradients);
+           found->second.gradient_is_present = present;
+         });
+  }
+
+  std::vector<detail::CaptureRecord> records_of(const std::string& path) {
+    const auto module = modules.find(path);
+    TORCH_CHECK(module != modules.end(), "tenter::Capture: \"", path,
+                "\" is not among the paths that it captures. See paths().");
+    TORCH_CHECK(keeps_this_thread(),
+                "tenter::Capture: it was made on another thread, and keeps only that one's calls. "
+                "Make one on this thread, or pass {.all_threads = true}.");
     const std::scoped_lock lock(mutex);
-    const auto found = by_id.find(call.id());
-    if (found != by_id.end()) found->second.grad_outputs = copies_of(call.grad_outputs);
+    std::vector<detail::CaptureRecord> records;
+    for (const uint64_t id : ids[detail::this_thread_number()][module->second])
+      records.push_back(by_id.at(id));
+    return records;
   }
 
   const CaptureOptions options;
   absl::flat_hash_map<std::string, const Hookable*> modules;
 
   std::mutex mutex;
-  absl::flat_hash_map<uint64_t, CapturedCall> by_id;
+  absl::flat_hash_map<uint64_t, detail::CaptureRecord> by_id;
   // By thread and module.
   absl::flat_hash_map<uint64_t, absl::flat_hash_map<const Hookable*, std::vector<uint64_t>>> ids;
 
  private:
+  bool has_call(uint64_t id) {
+    const std::scoped_lock lock(mutex);
+    return by_id.contains(id);
+  }
+
+  // Calls `put` under the lock: now with copies, or after a fused call with all its steps.
+  void keep(const Call::Tensors& tensors, const auto& put) {
+    // A graph keeps this, and must not keep the tensors too.
+    const auto receive = [weak = weak_from_this(), put](const Tensors& real,
+                                                        const Presence& present) {
+      const auto store = weak.lock();
+      if (!store) return;
+      const std::scoped_lock lock(store->mutex);
+      put(*store, real, present);
+    };
+    if (detail::HookBarrier* barrier = detail::HookBarrier::current()) {
+      barrier->tap({tensors.begin(), tensors.end()}, receive);
+    } else {
+      receive(copies_of(tensors), {});
+    }
+  }
+
   const uint64_t maker_ = detail::this_thread_number();
 };
 
@@ -93,14 +144,14 @@ Capture::Capture(torch::nn::Module& root, const std::vector<std::string>& patter
     store_->modules[path] = module;
     if (!hooked.insert(module).second) return;
     if (options.inputs) {
-      hooks_.emplace_back(
-          module->register_forward_pre_hook(on_store(&Store::keep_inputs), {.transient = true}));
+      hooks_.emplace_back(module->register_forward_pre_hook(on_store(&Store::keep_inputs),
+                                                            {.transient = true, .traced = true}));
     }
-    hooks_.emplace_back(module->register_forward_hook(on_store(&Store::keep_outputs),
-                                                      {.always_call = true, .transient = true}));
+    hooks_.emplace_back(module->register_forward_hook(
+        on_store(&Store::keep_outputs), {.always_call = true, .transient = true, .traced = true}));
     if (options.gradients) {
-      hooks_.emplace_back(module->register_full_backward_pre_hook(on_store(&Store::keep_gradients),
-                                                                  {.transient = true}));
+      hooks_.emplace_back(module->register_full_backward_pre_hook(
+          on_store(&Store::keep_gradients), {.transient = true, .traced = true}));
     }
   });
   for (size_t i = 0; i < patterns.size(); ++i) {
@@ -112,18 +163,15 @@ Capture::Capture(torch::nn::Module& root, const std::vector<std::string>& patter
 }
 
 std::vector<CapturedCall> Capture::calls(const std::string& path) const {
-  const auto module = store_->modules.find(path);
-  TORCH_CHECK(module != store_->modules.end(), "tenter::Capture: \"", path,
-              "\" is not among the paths that it captures. See paths().");
-  TORCH_CHECK(store_->keeps_this_thread(),
-              "tenter::Capture: it was made on another thread, and keeps only that one's calls. "
-              "Make one on this thread, or pass {.all_threads = true}.");
-  const std::scoped_lock lock(store_->mutex);
-  std::vector<CapturedCall> calls;
-  for (const uint64_t id : store_->ids[detail::this_thread_number()][module->second]) {
-    calls.push_back(store_->by_id.at(id));
-  }
-  return calls;
+  return detail::as_calls(store_->records_of(path));
+}
+
+at::Tensor Capture::steps(const std::string& path) const {
+  return detail::as_steps(store_->records_of(path), /*gradients=*/false, path);
+}
+
+at::Tensor Capture::step_gradients(const std::string& path) const {
+  return detail::as_steps(store_->records_of(path), /*gradients=*/true, path);
 }
 
 CapturedCall Capture::only_call(const std::string& path) const {

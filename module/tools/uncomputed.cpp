@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "dispatch/hook_barrier.h"
 #include "module/tools/parametrized.h"
 
 namespace tenter::detail {
@@ -14,7 +13,6 @@ thread_local bool fills_placeholders = false;
 }  // namespace
 
 UncomputedParametrizations::UncomputedParametrizations(torch::nn::Module& root) {
-  const HookBarrier trial([](const Hookable& /*module*/) {});  // An outer call's values stand.
   fills_placeholders = true;
   const auto done = c10::make_scope_exit([] { fills_placeholders = false; });
   held_.emplace(root);

@@ -111,7 +111,9 @@ CachedParametrizations::CachedParametrizations(torch::nn::Module& root)
 CachedParametrizations::CachedParametrizations(torch::nn::Module& root, bool for_call) {
   const auto all = detail::Parametrizations::all_under(root);
   if (all.empty()) return;
-  const bool needs_grad = at::GradMode::is_enabled() && !detail::HookBarrier::active();
+  // For a recording or an explain(), an outer call's values stand.
+  const bool needs_grad = at::GradMode::is_enabled() && !detail::HookBarrier::active() &&
+                          !detail::UncomputedParametrizations::is_filling();
   // All threads claim in one order, and compute in the tree's, which fixes the random numbers.
   std::vector<size_t> order(all.size());
   std::iota(order.begin(), order.end(), 0);  // NOLINT(modernize-use-ranges): C++23.

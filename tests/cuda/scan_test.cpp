@@ -3,9 +3,11 @@
 
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/shaped_steps.h"
+#include "tests/support/hookable_gru.h"
 #include "tests/support/random_cell.h"
 #include "tests/support/random_scan.h"
 #include "tests/support/recurrences.h"
+#include "tests/support/varied_calls.h"
 
 namespace tenter::testing {
 namespace {
@@ -63,6 +65,31 @@ TEST_P(ScanKernels, ProductsIn16Bits) {
   EXPECT_TRUE(equals_loop(cumulates_and_cats(tensors_of(dtype))));
 }
 
+TEST_P(ScanKernels, TracedHooksAndCaptures) {
+  const auto cell = std::make_shared<HookableGru>(3, 4);
+  const torch::Tensor x = random({4, 3, 3});
+  const torch::Tensor vector = random({4}).requires_grad_();
+  Recurrent rnn = scheduled(cell, schedule(), x);
+  cell->next->register_forward_hook([&](Call& call) { call.outputs[0] = call.outputs[0] + vector; },
+                                    {.traced = true});
+  // It gives something for nothing, which the padding must not get.
+  cell->register_full_backward_pre_hook(
+      [](BackwardCall& call) {
+        torch::Tensor& of_state = call.grad_outputs[1];
+        if (of_state.defined()) of_state = of_state.clamp(-0.2, 0.2) + 0.1;
+      },
+      {.traced = true});
+  const auto run = [&](Fusion fusion) {
+    rnn->options.fusion = fusion;
+    const Capture capture(*rnn, {"cell.gate"}, {.gradients = true});
+    const torch::Tensor y = std::get<0>(rnn(x, {}, {.lengths = torch::tensor({3, 1, 2})}));
+    Tensors all = torch::autograd::grad({y.sin().sum()}, {vector, cell->hh->weight});
+    all.insert(all.end(), {y, capture.steps("cell.gate"), capture.step_gradients("cell.gate")});
+    return all;
+  };
+  EXPECT_TRUE(all_close(run(Fusion::kRequired), run(Fusion::kOff)));
+}
+
 TEST_P(ScanKernels, AnIndexOutOfRangeIsAnErrorAndNoStrayRead) {
   if (!emulation) GTEST_SKIP() << "on a GPU the error is an assertion, which ends the process";
   ScanCase scanned = lookups_by_index(tensors_of(torch::kDouble));
@@ -80,6 +107,15 @@ class ManyScans : public ScanKernels {
   static unsigned first_turn() {
     return std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
   }
+
+  // The emulated card is small, and a few random steps do not fit it in every schedule.
+  static bool holds(ScanCase scanned) try {
+    scanned.options.schedule = schedule();
+    explain(scanned.step, scanned.state, scanned.inputs, scanned.options);
+    return true;
+  } catch (const c10::ValueError&) {
+    return false;
+  }
 };
 INSTANTIATE_TEST_SUITE_P(Cuda, ManyScans, on_each_schedule({torch::kCPU}), name_of_placement);
 
@@ -94,7 +130,10 @@ TEST_P(ManyScans, PublishedModels) {
 TEST_P(ManyScans, RandomScans) {
   const unsigned end = first_random_seed() + (random_cell_count(400) / 40);
   for (unsigned seed = first_random_seed() + first_turn(); seed < end; seed += kSchedules.size()) {
-    EXPECT_TRUE(equals_loop(draw_random_scan(seed, device()))) << "seed " << seed;
+    ScanCase scanned = draw_random_scan(seed, device());
+    scanned.options.fusion = Fusion::kRequired;
+    scanned.options.schedule = holds(scanned) ? schedule() : Schedule::kAuto;
+    EXPECT_TRUE(scan_equals_loop(scanned)) << "seed " << seed;
   }
 }
 

@@ -156,6 +156,91 @@ TEST_F(CustomFunctions, RunStepwiseIfTheirBackwardReadsDataMixesRowsOrHasEffects
   EXPECT_TRUE(last.has_storage());
 }
 
+// As an activity penalty does.
+Tensors adds_sign(const Tensor& g, const Tensors& saved) { return {g + saved[0].sign()}; }
+Tensors normalises(const Tensor& g, const Tensors& /*saved*/) {
+  return {g / g.square().sum(1, /*keepdim=*/true).sqrt()};
+}
+
+TEST_F(CustomFunctions, GetNothingFromThePadding) {
+  const std::vector<int64_t> lengths{4, 0, 1, 3};
+  for (const Lambdas::Backward& backward : std::vector<Lambdas::Backward>{adds_sign, normalises}) {
+    const ScanCase scanned =
+        around([&](const Tensor& z) { return Lambdas::apply(z, vector, product, backward); });
+    const auto gradient = [&](const Tensor& first, const Tensor& x, const ScanOptions& options) {
+      const Tensor y = scan(scanned.step, {first}, {x}, options).outputs[0];
+      return torch::autograd::grad({y.sum()}, {matrix})[0];
+    };
+    for (const bool reverse : {false, true}) {
+      Tensor alone = torch::zeros_like(matrix);
+      for (const int64_t row : {0, 2, 3}) {
+        alone += gradient(scanned.state[0].narrow(0, row, 1),
+                          scanned.inputs[0].narrow(1, row, 1).narrow(0, 0, lengths[row]),
+                          {.fusion = Fusion::kOff, .reverse = reverse});
+      }
+      for (const Fusion fusion : {Fusion::kRequired, Fusion::kOff}) {
+        EXPECT_TRUE(is_close(
+            gradient(scanned.state[0], scanned.inputs[0],
+                     {.fusion = fusion, .reverse = reverse, .lengths = torch::tensor(lengths)}),
+            alone));
+      }
+    }
+  }
+}
+
+// The batch is as large as the weight, and as each axis of the transposed rows.
+TEST_F(CustomFunctions, KeepTheGradientsOfWeightsAndOfTransposedRowsBesidePadding) {
+  const Lambdas::Forward multiplies = [](const Tensor& a, const Tensor& b) { return a.t().mm(b); };
+  const Lambdas::Backward its_derivative = [](const Tensor& g, const Tensors& saved) -> Tensors {
+    return {saved[1].mm(g.t()), saved[0].mm(g)};
+  };
+  ScanCase scanned = around(
+      [&](const Tensor& z) {
+        return Lambdas::apply(z.t(), matrix * 2, multiplies, its_derivative);
+      },
+      Fusion::kOff);
+  scanned.options.lengths = torch::tensor({4, 2, 1, 3});
+  EXPECT_TRUE(scan_equals_loop(scanned));
+}
+
+TEST_F(CustomFunctions, ThatFeedOnlyTheStateGetZerosWhereTheStepwiseLoopGivesThem) {
+  for (const Lambdas::Backward& backward : std::vector<Lambdas::Backward>{adds_sign, normalises}) {
+    const ScanStep step = [&](const Tensors& state, const Tensors& x) -> Scanned {
+      const Tensor h = (state[0].mm(matrix) + x[0]).tanh();
+      return {{Lambdas::apply(h, vector, product, backward)}, {h}};
+    };
+    const Tensor x = leaf({6, 4, 4});
+    for (int draw = 0; draw < 24; ++draw) {
+      ScanOptions options{.reverse = draw % 2 == 1, .segment_steps = draw % 3};
+      if (draw % 8 < 6) options.lengths = torch::randint(draw % 4, 7, {4});
+      if (draw % 8 > 3) options.resets = torch::rand({6, 4}) < 0.3;
+      const auto gradient = [&](Fusion fusion) {
+        options.fusion = fusion;
+        const Scanned all = scan(step, {torch::ones({4, 4}, torch::kDouble)}, {x}, options);
+        return torch::autograd::grad({all.outputs[0].sum()}, {x})[0];
+      };
+      const Tensor expected = gradient(Fusion::kOff);
+      EXPECT_TRUE(expected.isfinite().all().item<bool>()) << draw;
+      EXPECT_TRUE(is_close(gradient(Fusion::kRequired), expected)) << draw;
+    }
+  }
+}
+
+struct TellsAbsentFromZero : torch::autograd::Function<TellsAbsentFromZero> {
+  static Tensors forward(AutogradContext* context, const Tensor& x) {
+    context->set_materialize_grads(false);
+    return {x.sin(), x.cos()};
+  }
+  static Tensors backward(AutogradContext* /*context*/, const Tensors& gradients) {
+    return {gradients[1].defined() ? gradients[1] : gradients[0]};
+  }
+};
+
+TEST_F(CustomFunctions, RunStepwiseIfTheyCanTellAnAbsentGradientFromZeros) {
+  expect_stepwise([](const Tensor& z) { return TellsAbsentFromZero::apply(z)[0]; },
+                  "set_materialize_grads(false)");
+}
+
 TEST_F(CustomFunctions, HaveASecondDerivativeIfTheirBackwardIsLinear) {
   const Lambdas::Forward exponential = [](const Tensor& a, const Tensor& b) {
     return (a * b).sigmoid();

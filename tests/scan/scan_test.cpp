@@ -381,5 +381,18 @@ TEST_F(Scan, AShapedCellIsStackedResetAndStreamed) {
   EXPECT_TRUE(is_close(out, whole.slice(0, 3)));
 }
 
+TEST(ScanWithLengths, KeepsAZeroGradientZeroThroughAMaximumOfNaN) {
+  const Tensor x = torch::full({2, 2, 3}, NAN).requires_grad_();
+  const ScanStep step = [](const Tensors& state, const Tensors& input) -> Scanned {
+    return {state, {input[0].amax(1)}};
+  };
+  for (const Fusion fusion : {Fusion::kRequired, Fusion::kOff}) {
+    const Tensor y =
+        scan(step, {}, {x}, {.fusion = fusion, .lengths = torch::tensor({2, 1})}).outputs[0];
+    EXPECT_TRUE(
+        torch::autograd::grad({y}, {x}, {torch::zeros_like(y)})[0].eq(0).all().item<bool>());
+  }
+}
+
 }  // namespace
 }  // namespace tenter::testing

@@ -5,8 +5,9 @@
 //
 // A stream has a snapshot of the weights, and holds the state. Any split into blocks gives the
 // result of one call. process() and reset() never allocate, lock or wake a thread, unless they
-// throw. A stream runs no hooks, so it seals its layer: while it lives, adding a hook there or a
-// global one throws. It may outlive the layer. One thread at a time may use it.
+// throw. A stream takes in the traced hooks of its cells and can run no others, so it seals its
+// layer: while it lives, adding or removing a hook there or a global one throws. It may outlive the
+// layer. One thread at a time may use it.
 #pragma once
 
 #include <tenter/export.h>

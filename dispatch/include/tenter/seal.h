@@ -17,6 +17,14 @@
 
 namespace tenter {
 
+class TENTER_API Seal;
+
+namespace detail {
+// A stream's seal admits the traced hooks that are there, and refuses their removal.
+enum class SealFor : uint8_t { kUser, kStream };
+Seal seal(SealFor holder, const torch::nn::Module& root, const std::function<void()>& example);
+}  // namespace detail
+
 class [[nodiscard]] TENTER_API Seal {
  public:
   // Seals nothing. Assign one to end a seal early.
@@ -27,7 +35,8 @@ class [[nodiscard]] TENTER_API Seal {
 
  private:
   class State;
-  friend Seal seal(const torch::nn::Module& root, const std::function<void()>& example);
+  friend Seal detail::seal(detail::SealFor holder, const torch::nn::Module& root,
+                           const std::function<void()>& example);
 
   std::unique_ptr<State> state_;
 };

@@ -103,6 +103,10 @@ struct TENTER_API HookOptions {
   bool always_call = false;
   // Marks a hook as tooling rather than part of the model: a copy of the module does not get it.
   bool transient = false;
+  // Says that the hook is a pure function of its tensors. Inside a recurrent step it then becomes
+  // part of the fused kernel, and is NOT called at each step: it is called to be recorded, on
+  // tensors that hold no data. Anywhere else it runs as any other hook.
+  bool traced = false;
 };
 
 // Looks at calls without being a hook, so a fused or compiled body still runs, as one call.

@@ -3,8 +3,8 @@
 //   auto handle = tenter::register_module_forward_hook(
 //       [](tenter::Call& call) { std::cout << call.module().name() << '\n'; });
 //
-// Safe from any thread. While one exists, every recurrent cell runs stepwise and no guard is valid.
-// Registering throws while any module is sealed.
+// Safe from any thread. While one exists, no guard is valid, and unless it is traced every
+// recurrent cell runs stepwise. Registering throws while any module is sealed.
 #pragma once
 
 #include <tenter/call.h>

@@ -27,7 +27,8 @@ class TENTER_API HookHandle {
 
   // Calls that start afterwards do not run the hook. One that is under way still may, and so does
   // the backward pass of an earlier call; the hook's captures live until those end. Safe from any
-  // thread and from inside a hook. Does nothing once the hook or its module is gone.
+  // thread and from inside a hook. Does nothing once the hook or its module is gone. Throws while
+  // a stream that has taken the hook in lives.
   void remove() const;
 
   // Returns once the hook is running nowhere and its captures are destroyed. It never runs again,
@@ -37,22 +38,26 @@ class TENTER_API HookHandle {
 
  private:
   friend class detail::HookTable;
+  friend class ScopedHook;
+
+  void remove_when_possible() const noexcept;
 
   std::weak_ptr<detail::HookTable> table_;
   std::shared_ptr<const detail::HookSlot> slot_;
 };
 
-// Calls remove() when it is destroyed or assigned to.
+// Removes the hook when it is destroyed or assigned to. A hook that a stream has taken in then
+// stays, with a warning, until that stream is gone.
 class [[nodiscard]] TENTER_API ScopedHook {
  public:
   ScopedHook() = default;
   ScopedHook(HookHandle handle) : handle_(std::move(handle)) {}
   ScopedHook(ScopedHook&& other) noexcept : handle_(other.release()) {}
   ScopedHook& operator=(ScopedHook&& other) noexcept {
-    std::exchange(handle_, other.release()).remove();
+    std::exchange(handle_, other.release()).remove_when_possible();
     return *this;
   }
-  ~ScopedHook() { remove(); }
+  ~ScopedHook() { handle_.remove_when_possible(); }
 
   void remove() const { handle_.remove(); }
   void remove_and_wait() const { handle_.remove_and_wait(); }

@@ -7,6 +7,7 @@
 //
 // The tensors are copies without history, so a later in-place operation does not reach them. A
 // module that several paths lead to is hooked once. A thread sees only the calls that it made.
+// Inside a recurrent cell, the values are extra outputs of the kernel, so the cell stays fused.
 #pragma once
 
 #include <tenter/export.h>
@@ -49,6 +50,13 @@ class TENTER_API Capture {
   // The first output and its gradient. These throw unless there was exactly one call.
   at::Tensor output(const std::string& path) const;
   at::Tensor gradient(const std::string& path) const;
+
+  // The first output of every call, as one [steps, batch, ...] tensor, and its gradient. These
+  // throw unless the calls were one for each step of one sequence, or were made outside any
+  // sequence. The steps are in the order of the input, and the padding and absent gradients are
+  // zeros.
+  at::Tensor steps(const std::string& path) const;
+  at::Tensor step_gradients(const std::string& path) const;
 
   // Forgets this thread's calls.
   void clear();

@@ -60,7 +60,8 @@ struct TENTER_API NanSource {
   bool in_input = false;
 };
 
-// The first module that returns NaN without having received any.
+// The first module that returns NaN without having received any. It also looks into fused cells,
+// whose kernels then test each module's tensors.
 TENTER_API std::optional<NanSource> find_nan(torch::nn::Module& root,
                                              const std::function<void()>& run);
 TENTER_API std::ostream& operator<<(std::ostream& stream, const NanSource& source);

@@ -22,6 +22,7 @@ Json encode_module(const StoredModule& module) {
                              {"prepend", hook.prepend},
                              {"always_call", hook.always_call},
                              {"state", encode_state(hook.state)}});
+    if (hook.traced) json["hooks"].back()["traced"] = true;
   }
   for (const auto& [parameter, steps] : module.parametrizations) {
     for (const StoredParametrization& step : steps) {
@@ -49,6 +50,7 @@ StoredModule decode_module(const Json& json) {
     stored.kind = decode_kind(hook.at("kind").get<std::string>());
     stored.prepend = hook.at("prepend").get<bool>();
     stored.always_call = hook.at("always_call").get<bool>();
+    stored.traced = hook.value("traced", false);
     stored.state = decode_state(hook.at("state"));
   }
   for (const auto& [parameter, steps] : members(json.at("parametrizations"))) {

@@ -44,6 +44,7 @@ struct StoredHook {
   uint8_t kind;  // A HookKind.
   bool prepend, always_call;
   StoredState state;
+  bool traced = false;
 };
 
 struct StoredParametrization {

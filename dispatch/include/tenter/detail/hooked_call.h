@@ -14,8 +14,10 @@
 namespace tenter::detail {
 
 class BackwardSetup;
+class HookBarrier;
 class HookEntry;
 class Substitute;
+class TracedBackward;
 struct HookLists;
 
 // An argument that is one read-only tensor. It is not copied: once the call has begun, this points
@@ -74,6 +76,8 @@ class TENTER_API HookedCall {
     std::unique_ptr<BackwardSetup> backward;
     Substitute* substitute = nullptr;
     size_t observers_open = 0;
+    HookBarrier* barrier = nullptr;  // Inside a step that is being recorded.
+    std::unique_ptr<TracedBackward> traced_backward;
   };
 
   template <bool kTakes = false>
@@ -118,11 +122,14 @@ class TENTER_API HookedCall {
 
   // Returns whether there is an audience.
   bool start();
-  void open_extras(bool global, bool own);
+  bool start_recorded(HookBarrier& barrier);
+  void open_extras(Lists all);
   // Returns whether the inputs may have been replaced.
   bool run_early_entries();
   void run_after_body();
+  void run_after_recorded_body();
   void run_forward_hooks(const Lists& lists);
+  void run_or_trace(HookEntry& entry);
   void run_always_call_hooks(const Lists& lists, size_t skipped);
   void run(HookEntry& entry);
   void check(const Call::Tensors& tensors, size_t first_place, size_t count,
