@@ -37,20 +37,28 @@ std::vector<bool> read_by_gradient(const Graph& forward, const Graph& joint) {
   return read;
 }
 
-// A minimum cut between the costly products and the gradient. A node is an edge as wide as itself.
+// Saving a number costs this many times as much as reading an input again.
+constexpr int64_t kCostOfSaving = 3;
+
+// A minimum cut between the gradient and what is costly to have again. A node is an edge as wide as
+// itself. Without `in_history`, that includes the states and the inputs, and with it only products.
 std::vector<bool> cheapest_cut(const Graph& forward, const std::vector<bool>& needed,
-                               const std::vector<bool>& available) {
+                               const std::vector<bool>* in_history) {
   const auto entry = [](NodeId id) { return 2 * id; };
   const auto exit = [](NodeId id) { return (2 * id) + 1; };
+  const auto is_free = [&](NodeId id) {
+    return forward[id].level == Level::kUniform || (in_history != nullptr && (*in_history)[id]);
+  };
   const int source = entry(forward.size());
   const int sink = exit(forward.size());
   FlowNetwork network(sink + 1);
   for (NodeId id = 0; id < forward.size(); ++id) {
     const Node& node = forward[id];
-    if (is_sink(node.op) || available[id] || node.level == Level::kUniform) continue;
-    network.connect(entry(id), exit(id), node.width);
+    if (is_sink(node.op) || is_free(id)) continue;
+    network.connect(entry(id), exit(id), node.width * (node.op == Op::kInput ? 1 : kCostOfSaving));
     if (needed[id]) network.connect(exit(id), sink, FlowNetwork::kUnlimited);
-    if (is_costly(forward, node)) {
+    if (is_costly(forward, node) ||
+        (in_history == nullptr && (node.op == Op::kState || node.op == Op::kInput))) {
       network.connect(source, entry(id), FlowNetwork::kUnlimited);
     } else {
       for (const NodeId input : operands(node)) {
@@ -61,16 +69,14 @@ std::vector<bool> cheapest_cut(const Graph& forward, const std::vector<bool>& ne
   const std::vector<bool> recomputed = std::move(network).min_cut(source, sink);
   std::vector<bool> cut(forward.size());
   for (NodeId id = 0; id < forward.size(); ++id) {
-    cut[id] = recomputed[exit(id)] && !recomputed[entry(id)] && !available[id] &&
-              forward[id].level != Level::kUniform;
+    cut[id] = recomputed[exit(id)] && !recomputed[entry(id)] && !is_free(id) &&
+              !has(forward[id].op, ir::kSource);
   }
   return cut;
 }
 
-}  // namespace
-
-std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& derivative) {
-  // Backward nearly always reads the states, and their history holds their next values too.
+// The states, and their next values, which the history of the states holds too.
+std::vector<bool> find_history(const Graph& forward) {
   std::vector<bool> in_history(forward.size());
   for (const Node& node : forward.nodes) {
     if (node.op != Op::kNext) continue;
@@ -80,25 +86,51 @@ std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& der
     if (next.level != Level::kUniform && !is_maximum(forward, node.inputs[0]))
       in_history[node.inputs[0]] = true;
   }
-  std::vector<bool> needed = read_by_gradient(forward, derivative.graph);
-  const std::vector<bool> cut = cheapest_cut(forward, needed, in_history);
+  return in_history;
+}
 
-  std::vector<SavedValue> saved;
+struct Saving {
+  std::vector<SavedValue> values;
+  int64_t saved_width = 0;
+  int64_t input_width = 0;  // Of those that backward reads.
+
+  int64_t cost() const { return (kCostOfSaving * saved_width) + input_width; }
+};
+
+Saving saving_by(const Graph& forward, std::vector<bool> needed, const std::vector<bool>& cut,
+                 const std::vector<bool>& in_history) {
+  Saving saving;
   for (NodeId id = forward.size() - 1; id >= 0; --id) {
     if (!needed[id] || in_history[id]) continue;
     if (cut[id]) {
-      saved.push_back({id});
+      saving.values.push_back({id});
     } else {
       for (const NodeId input : operands(forward[id])) needed[input] = true;
+      if (forward[id].op == Op::kInput) saving.input_width += forward[id].width;
     }
   }
   for (const Node& node : forward.nodes) {
     if (node.op != Op::kNext) continue;
     const NodeId next = node.inputs[0];
     const NodeId state = node.inputs[1];
-    if (needed[state] || (needed[next] && in_history[next])) saved.push_back({next, state});
+    if (needed[state] || (needed[next] && in_history[next])) saving.values.push_back({next, state});
   }
-  return saved;
+  for (const SavedValue& value : saving.values) saving.saved_width += forward[value.node].width;
+  return saving;
+}
+
+}  // namespace
+
+std::vector<SavedValue> choose_saved(const Graph& forward, const Derivative& derivative) {
+  const std::vector<bool> needed = read_by_gradient(forward, derivative.graph);
+  // Backward nearly always reads the states. But one value in their place may spare it the inputs
+  // too, as a spiking neuron's potential does.
+  const std::vector<bool> history = find_history(forward);
+  const Saving usual = saving_by(forward, needed, cheapest_cut(forward, needed, &history), history);
+  const Saving other = saving_by(forward, needed, cheapest_cut(forward, needed, nullptr),
+                                 std::vector<bool>(forward.size()));
+  const bool is_better = other.cost() < usual.cost() && other.saved_width <= usual.saved_width;
+  return (is_better ? other : usual).values;
 }
 
 Graph forward_with_saving(const Graph& forward, const Signature& signature,

@@ -131,7 +131,7 @@ Graph merge_products(const Graph& graph) {
   });
 }
 
-// a * b + c becomes one operation, unless that would pull a * b into the loop.
+// a * b + c becomes one operation, unless that would pull a * b into the loop. So does a + -b.
 Graph contract_multiply_adds(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   return Rewriter::run(graph, [&](Rewriter& to, NodeId id) -> Expr {
@@ -142,6 +142,7 @@ Graph contract_multiply_adds(const Graph& graph) {
       if (term.op == Op::kMul && uses[sum.inputs[side]] == 1 && term.level == sum.level) {
         return MulAdd(to[term.inputs[0]], to[term.inputs[1]], to[sum.inputs[1 - side]]);
       }
+      if (term.op == Op::kNeg) return to[sum.inputs[1 - side]] - to[term.inputs[0]];
     }
     return {};
   });
