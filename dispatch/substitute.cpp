@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "hooks/access.h"
+#include "hooks/tied_weights.h"
 
 namespace tenter {
 namespace detail {
@@ -31,6 +32,7 @@ Substitute::Substitute(const Hookable& module, std::shared_ptr<const void> body,
   }
   for (const WatchedTree::Node& node : tree_.nodes()) {
     std::ranges::copy(node.module->parameters(/*recurse=*/false), std::back_inserter(parameters_));
+    for (const auto& tied : tied_weights(*node.module)) parameters_.push_back(*tied);
     std::ranges::copy(node.module->buffers(/*recurse=*/false), std::back_inserter(buffers_));
   }
   if (!options.reads_live_weights) weights_.emplace(parameters_, buffers_);

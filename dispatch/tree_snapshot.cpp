@@ -11,6 +11,7 @@
 #include "hooks/access.h"
 #include "hooks/member_bytes.h"
 #include "hooks/stock_members.h"
+#include "hooks/tied_weights.h"
 
 namespace tenter::detail {
 namespace {
@@ -98,6 +99,7 @@ TreeSnapshot::Registry::Registry(const torch::nn::Module& module) {
   for (const auto& item : StockMembers::children(module)) children.push_back(item->get());
   for (const auto& item : StockMembers::parameters(module)) parameters.emplace_back(*item);
   for (const auto& item : StockMembers::buffers(module)) buffers.emplace_back(*item);
+  for (const auto& item : tied_weights(module)) tied.emplace_back(*item);
 }
 
 const char* TreeSnapshot::Registry::find_edit(const torch::nn::Module& module) const {
@@ -107,7 +109,8 @@ const char* TreeSnapshot::Registry::find_edit(const torch::nn::Module& module) c
     return " has other children";
   }
   return std::ranges::equal(parameters, StockMembers::parameters(module).items(), same_tensor) &&
-                 std::ranges::equal(buffers, StockMembers::buffers(module).items(), same_tensor)
+                 std::ranges::equal(buffers, StockMembers::buffers(module).items(), same_tensor) &&
+                 std::ranges::equal(tied, tied_weights(module).items(), same_tensor)
              ? nullptr
              : " has other parameters or buffers";
 }

@@ -48,7 +48,7 @@ class TreeSnapshot {
     const char* find_edit(const torch::nn::Module& module) const;
 
     std::vector<const torch::nn::Module*> children;
-    std::vector<TensorIdentity> parameters, buffers;
+    std::vector<TensorIdentity> parameters, buffers, tied;
   };
 
   struct State {

@@ -88,6 +88,8 @@ std::string WatchedTree::describe(Change change, size_t label) const {
       return "the children of " + module + " were edited";
     case Change::kParametrization:
       return "the parametrizations of " + module + " were edited";
+    case Change::kTie:
+      return "a weight of " + module + " was tied to another";
     case Change::kHolder:
       return "a holder of " + module + " was assigned to or moved from";
     case Change::kLayer:

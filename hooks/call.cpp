@@ -24,6 +24,17 @@ const void* Call::find_argument(size_t index, const std::type_info& type) const 
   return argument.value;
 }
 
+detail::Argument& Call::find_replaceable(size_t index, const std::type_info& type) {
+  TORCH_CHECK(replacements_ != nullptr && !body_started_, "tenter: a hook tried to replace argument ",
+              index, " of ", module_->name(),
+              " after its body had run. Do that in a pre-forward hook.");
+  find_argument(index, type);
+  TORCH_CHECK(!arguments_[index].holds_tensors, "tenter: expected argument ", index, " of ",
+              module_->name(), " to hold no tensors, but it is a ", c10::demangle(type.name()),
+              ". Replace its tensors in call.inputs.");
+  return arguments_[index];
+}
+
 Hookable& BackwardCall::module() const {
   TORCH_CHECK(module_ != nullptr,
               "tenter: a backward hook asked for its module, which was destroyed or moved after "

@@ -19,6 +19,11 @@ namespace tenter {
 namespace detail {
 namespace {
 
+// tenter's own Transformers and attention have the stock names too.
+bool is_stock(const torch::nn::Module& module, std::string_view prefix) {
+  return body_of(module).as<Hookable>() == nullptr && module.name().starts_with(prefix);
+}
+
 // Whether a stock container calls a layer that is no longer registered, and not `child`.
 bool calls_a_replaced_layer(const auto& layers, const torch::nn::Module& parent,
                             const torch::nn::Module& child, const auto& pointer) {
@@ -64,14 +69,14 @@ bool stock_body_ignores(const torch::nn::Module& parent, const std::string& name
 }  // namespace
 
 bool builds_its_own_children(const torch::nn::Module& module) {
-  return module.name().starts_with("torch::nn::Transformer") ||
-         module.name().starts_with("torch::nn::AdaptiveLogSoftmaxWithLoss");
+  return is_stock(module, "torch::nn::Transformer") ||
+         is_stock(module, "torch::nn::AdaptiveLogSoftmaxWithLoss");
 }
 
 std::string why_never_called(const torch::nn::Module& parent, const std::string& name) {
-  if (name == "out_proj" && parent.name().starts_with("torch::nn::MultiheadAttention")) {
-    return "MultiheadAttention reads the weights of out_proj and never calls it. Hook the "
-           "attention instead, whose first output is out_proj's.";
+  if (name == "out_proj" && is_stock(parent, "torch::nn::MultiheadAttention")) {
+    return "LibTorch's MultiheadAttention reads the weights of out_proj and never calls it. Use "
+           "tenter::nn::MultiheadAttention, which does.";
   }
   const torch::nn::Module& child = *StockMembers::children(parent)[name];
   if (stock_body_ignores(parent, name, child)) {

@@ -10,7 +10,7 @@ namespace tenter::detail {
 // Why `parent` will not call its child `name`, and the remedy. Empty if nothing says so.
 std::string why_never_called(const torch::nn::Module& parent, const std::string& name);
 
-// By name, which a Hooked shares with its layer.
+// Whether it is one of LibTorch's own composite modules, or a Hooked around one.
 bool builds_its_own_children(const torch::nn::Module& module);
 
 }  // namespace tenter::detail

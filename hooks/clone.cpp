@@ -14,6 +14,7 @@
 #include "hooks/member_bytes.h"
 #include "hooks/named_types.h"
 #include "hooks/stock_members.h"
+#include "hooks/tied_weights.h"
 
 namespace tenter {
 namespace detail {
@@ -132,6 +133,7 @@ class Cloning {
       unregistered.push_back(part);
       fill_tree(*part, *built_[i].second);
     }
+    for (const auto& [to, from] : filled_) tensors_.repeat_ties(*to, *from);
     Captures captures(tensors_.copied(), filled_);
     for (const auto& [to, from] : filled_) {
       // train() spreads, also to a shared child that had its mode already.
@@ -153,6 +155,7 @@ class Cloning {
       follow_adopted(module);
       for (const auto& item : StockMembers::parameters(module)) tensors_.survey(*item);
       for (const auto& item : StockMembers::buffers(module)) tensors_.survey(*item);
+      for (const auto& item : tied_weights(module)) tensors_.survey(*item);
       if (const auto* hookable = module.as<Hookable>()) note_hook_tensors(*hookable);
       for (const auto& child : StockMembers::children(module)) {
         if (!*child) continue;
@@ -224,7 +227,11 @@ class Cloning {
       const auto* const attachment = dynamic_cast<const Attachment*>(child.get());
       if (attachment != nullptr) attachment->repeat_on(*copy.as<Hookable>());
     }
-    check_same_keys(copy.named_parameters(false), source.named_parameters(false), source.name());
+    TensorDict untied = copy.named_parameters(false);
+    for (const auto& tied : tied_weights(source)) {
+      if (untied.contains(tied.key())) untied.erase(tied.key());
+    }
+    check_same_keys(untied, source.named_parameters(false), source.name());
     check_same_keys(copy.named_buffers(false), source.named_buffers(false), source.name());
     check_same_keys(StockMembers::children(copy), StockMembers::children(source), source.name());
     check_same_members(copy, source);

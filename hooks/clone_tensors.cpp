@@ -3,6 +3,7 @@
 #include "hooks/access.h"
 #include "hooks/named_types.h"
 #include "hooks/stock_members.h"
+#include "hooks/tied_weights.h"
 
 namespace tenter::detail {
 namespace {
@@ -95,6 +96,27 @@ void ClonedTensors::fill(torch::nn::Module& copy, const torch::nn::Module& sourc
   // A buffer has no gradient, so sharing its memory is tie enough.
   for (const auto& item : source.named_buffers(false)) {
     fill(StockMembers::buffers(copy)[item.key()], *item);
+  }
+}
+
+void ClonedTensors::repeat_ties(torch::nn::Module& copy, const torch::nn::Module& source) {
+  for (const auto& item : tied_weights(source)) {
+    Hookable& module = *copy.as<Hookable>();
+    const at::Tensor* const from_constructor = tied_weights(copy).find(item.key());
+    if (const auto known = copies_.find(item->unsafeGetTensorImpl()); known != copies_.end()) {
+      borrow_parameter(module, item.key(), known->second.second);
+    } else if (from_constructor != nullptr && (is_part_ || from_constructor->is_same(*item))) {
+      fill(*from_constructor, *item);
+    } else {
+      if (is_part_) {
+        TORCH_WARN("tenter: the \"", item.key(), "\" of a ", source.name(),
+                   " is tied to a weight outside of it, so its clone gets one of its own. If that "
+                   "was the clone() of a stock parent, call tenter::clone(*model) instead.");
+      }
+      const at::Tensor own = item->variable_data();
+      fill(own, *item);
+      own_parameter(module, item.key(), own);
+    }
   }
 }
 

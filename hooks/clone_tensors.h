@@ -23,7 +23,9 @@ class ClonedTensors {
   // Gives `copy`, which has the same keys, the values and the ties of `source`'s own tensors.
   void fill(torch::nn::Module& copy, const torch::nn::Module& source);
 
-  // These two come after all modules are filled.
+  // These three come after all modules are filled.
+  // Repeats the ties of tie_weights(). A weight whose owner is not being cloned becomes `copy`'s.
+  void repeat_ties(torch::nn::Module& copy, const torch::nn::Module& source);
   // Repeats a tie that was made by assigning to a member, as in `head->weight = table->weight`.
   void repeat_member_ties(Hookable& copy, const Hookable& source);
   // The action for a copy of `hook`. `twin` is the one that the constructor has registered, if any.

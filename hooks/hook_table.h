@@ -75,6 +75,8 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
   Watchers watchers;
   // The module's parameters or children are no longer in the order that its constructor gave them.
   bool order_edited = false;
+  // By name, the parameters that it reads but that another module lists: see tied_weights.h.
+  torch::OrderedDict<std::string, at::Tensor> tied_weights;
   // By name, the children that a member held when replace_module() replaced them.
   std::map<std::string, std::weak_ptr<torch::nn::Module>> displaced_children;
   // For a Hooked, whose calls may catch up with its layer on several threads.

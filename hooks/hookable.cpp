@@ -1,3 +1,4 @@
+#include <c10/util/Type.h>
 #include <tenter/hookable.h>
 
 #include "hooks/hook_table.h"
@@ -27,6 +28,7 @@ Hookable& Hookable::operator=(const Hookable& other) {
   adopted_ = other.adopted_;
   followed_ = other.followed_;
   follows_calls_ = other.follows_calls_;
+  table_->tied_weights = other.table_->tied_weights;
   table_->assign(
       *other.table_, /*rebuilt=*/false,
       [](detail::HookEntry& hook, detail::HookEntry* /*twin*/) { return hook.copy_of_action(); });
@@ -91,6 +93,24 @@ ScopedHook Hookable::register_observer(Observer observer) {
 }
 
 std::vector<HookInfo> Hookable::hooks() const { return table_->list_hooks(); }
+
+void Hookable::visit_hooks(
+    const std::function<void(const Hook*, const BackwardHook*)>& visit) const {
+  const auto lists = table_->lists();
+  if (!lists) return;
+  for (const detail::HookList& list : lists->by_role) {
+    for (const auto& entry : list) {
+      const detail::HookEntry::Use use(*entry);
+      if (!use || !is_hook(entry->role)) continue;
+      visit(std::get_if<Hook>(&use.action()), std::get_if<BackwardHook>(&use.action()));
+    }
+  }
+}
+
+void Hookable::check_one_hook(const std::type_info& type, size_t count) const {
+  TORCH_CHECK(count == 1, "tenter: expected one hook of the type ", c10::demangle(type.name()),
+              " on ", name(), ", but it has ", count, ". hooks<T>() returns any number of them.");
+}
 
 void Hookable::remove_all_hooks() { table_->remove_hooks(); }
 

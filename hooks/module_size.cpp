@@ -48,6 +48,16 @@ std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module) {
   return {std::string_view(begin, base), std::string_view(base + base_size, begin + *size)};
 }
 
+std::vector<const void*> member_words(const torch::nn::Module& module) {
+  std::vector<const void*> words;
+  for (std::string_view bytes : member_bytes(body_of(module))) {
+    for (; bytes.size() >= sizeof(void*); bytes.remove_prefix(sizeof(void*))) {
+      std::memcpy(static_cast<void*>(&words.emplace_back()), bytes.data(), sizeof(void*));
+    }
+  }
+  return words;
+}
+
 std::vector<size_t> members_holding(const torch::nn::Module& parent,
                                     const torch::nn::Module& child) {
   const torch::nn::Module& body = body_of(parent);

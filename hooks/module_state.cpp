@@ -4,6 +4,9 @@
 
 #include <vector>
 
+#include "hooks/hook_tensors.h"
+#include "hooks/tied_weights.h"
+
 namespace tenter {
 namespace {
 
@@ -40,7 +43,10 @@ bool Hookable::is_training() const noexcept {
 template <class... Target>
 void Hookable::convert(Target... target) {
   follow_adopted_late();
+  detail::check_hooks_can_follow(*this, detail::Conversion(target...));
   const detail::Changing changing(*this, detail::Change::kConversion);
+  detail::convert_hook_tensors(*this, detail::Conversion(target...));
+  for (const auto& tied : detail::tied_weights(*this)) tied->set_data(tied->to(target...));
   if (!adopted_) return torch::nn::Module::to(target...);
   adopted_->to(target...);
   follow_adopted();

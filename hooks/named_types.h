@@ -61,6 +61,8 @@ NamedTypes<HookCodecs>& hook_types();
 bool is_savable(const HookEntry& entry);
 // Empty unless it is, and has not been destroyed.
 std::optional<HookState> saved_state(HookEntry& entry);
+// The same, also for a transient one.
+std::optional<HookState> state_of(HookEntry& entry);
 // Undefined unless there is one under `key`.
 at::Tensor tensor_in(const std::optional<HookState>& state, const std::string& key);
 // Empty if the type cannot be a hook of that role.

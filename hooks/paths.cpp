@@ -115,7 +115,9 @@ Hookable& find(torch::nn::Module& root, std::string_view path) {
               builder == nullptr
                   ? "Declare it with its tenter::nn name, or as tenter::Hooked<...>."
                   : c10::str("LibTorch builds it inside ", builder->name(),
-                             ": hook that as a whole, or write it from tenter::nn layers."));
+                             builder->name().starts_with("torch::nn::Transformer")
+                                 ? ": use the tenter::nn class of that name."
+                                 : ": hook that as a whole, or write it from tenter::nn layers."));
   return *hookable;
 }
 

@@ -4,6 +4,7 @@
 
 #include "hooks/hook_table.h"
 #include "hooks/paths.h"
+#include "hooks/tied_weights.h"
 #include "module/io/formats/text.h"
 #include "module/io/wording.h"
 
@@ -40,7 +41,7 @@ Places tenter_modules(const torch::nn::Module& root) {
 StateDict model_tensors(const torch::nn::Module& root) {
   StateDict tensors;
   const auto add = [&](const std::string& path, const torch::nn::Module& module) {
-    for (const auto& own : {module.named_parameters(false), module.named_buffers(false)}) {
+    for (const auto& own : {module.named_parameters(false), module.named_buffers(false), detail::tied_weights(module)}) {
       for (const auto& item : own) {
         TORCH_CHECK(tensors.emplace(join_path(path, item.key()), *item).second,
                     "tenter: ", name_module(path, module),

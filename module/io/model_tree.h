@@ -19,7 +19,7 @@ using Places = std::vector<Place>;
 // Parents first. A shared module comes once for each path.
 Places tenter_modules(const torch::nn::Module& root);
 
-// The parameters and buffers themselves, not aliases.
+// The parameters and buffers themselves, not aliases. A tied weight is there under each key.
 StateDict model_tensors(const torch::nn::Module& root);
 
 bool has_state_dict_hooks(const Places& places, detail::Role role);

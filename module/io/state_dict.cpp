@@ -1,6 +1,7 @@
 #include <tenter/state_dict.h>
 
 #include "module/io/apply_match.h"
+#include "module/io/assigned_members.h"
 
 namespace tenter {
 
@@ -8,7 +9,7 @@ StateDict state_dict(const torch::nn::Module& root) {
   IncompatibleKeys no_keys;
   StateDict tensors;
   io::run_state_dict_hooks(io::tenter_modules(root), detail::Role::kStateDictPre, tensors, no_keys);
-  tensors.merge(io::model_tensors(root));
+  tensors.merge(io::tensors_in_use(root));
   for (auto& [key, tensor] : tensors) tensor = tensor.detach();
   io::run_state_dict_hooks(io::tenter_modules(root), detail::Role::kStateDictPost, tensors,
                            no_keys);

@@ -8,6 +8,8 @@
 
 #include "hooks/paths.h"
 #include "hooks/tensor_view.h"
+#include "hooks/tied_weights.h"
+#include "module/io/assigned_members.h"
 #include "module/io/formats/text.h"
 #include "module/io/hook_loader.h"
 #include "module/io/hook_saver.h"
@@ -219,6 +221,13 @@ void Hookable::save(torch::serialize::OutputArchive& archive) const try {
               ", so its hooks would be lost. Use tenter::save, "
               "or register them with {.transient = true}.");
   is_as_adopted() ? adopted_->save(archive) : torch::nn::Module::save(archive);
+  // For a stock twin. A load takes these from their owners.
+  for (const auto& tied : detail::tied_weights(*this)) archive.write(tied.key(), *tied);
+  // A copy, since a load fills the registered tensor, which would then pass for the other.
+  for (const auto& assigned : io::assigned_members(*this)) {
+    if (assigned->is_leaf() && assigned->requires_grad())
+      archive.write(assigned.key(), assigned->detach().clone());
+  }
   archive.write(io::kArchiveVersionKey, c10::IValue(std::to_string(io::kFormatVersion)));
   archive.write(io::kArchiveHooksKey, c10::IValue(io::encode_modules(stored)));
   for (const auto& [key, tensor] : saver.extra_tensors()) {

@@ -16,11 +16,17 @@ namespace {
   TENTER_STOCK_LAYER(LSTMCell)
   TENTER_STOCK_LAYER(ModuleDict)
   TENTER_STOCK_LAYER(ModuleList)
+  TENTER_STOCK_LAYER(MultiheadAttention)
   TENTER_STOCK_LAYER(ParameterDict)
   TENTER_STOCK_LAYER(ParameterList)
   TENTER_STOCK_LAYER(RNN)
   TENTER_STOCK_LAYER(RNNCell)
   TENTER_STOCK_LAYER(Sequential)
+  TENTER_STOCK_LAYER(Transformer)
+  TENTER_STOCK_LAYER(TransformerDecoder)
+  TENTER_STOCK_LAYER(TransformerDecoderLayer)
+  TENTER_STOCK_LAYER(TransformerEncoder)
+  TENTER_STOCK_LAYER(TransformerEncoderLayer)
 #undef TENTER_STOCK_LAYER
   return true;
 }();

@@ -2,6 +2,7 @@
 #include <tenter/parametrize.h>
 
 #include "hooks/hook_table.h"
+#include "hooks/tied_weights.h"
 #include "module/tools/parameter_path.h"
 #include "module/tools/parametrized.h"
 
@@ -33,6 +34,9 @@ std::shared_ptr<ParametrizationList> expect_list(const ParameterPath& place) {
 }
 
 at::Tensor expect_parameter(const ParameterPath& place) {
+  TORCH_CHECK(!detail::tied_weights(place.module).contains(place.name), "tenter::parametrize: \"",
+              place.name, "\" of ", place.module.name(),
+              " is tied to another module's weight. Parametrize it in that module.");
   const auto parameters = place.module.named_parameters(/*recurse=*/false);
   TORCH_CHECK(parameters.contains(place.name), "tenter::parametrize: ", place.module.name(),
               " has no parameter \"", place.name, "\". It has {",

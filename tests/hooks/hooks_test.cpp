@@ -145,10 +145,10 @@ TEST(Hooks, FindNamesTheNearestChildrenFirst) {
 }
 
 TEST(Hooks, FindExplainsAChildThatIsNeverCalledOrThatLibTorchBuilds) {
-  nn::MultiheadAttention attention(4, 2);
+  Hooked<torch::nn::MultiheadAttention> attention(4, 2);
   EXPECT_THAT([&] { find(*attention, "out_proj"); },
-              fails_with("never calls it", "Hook the attention"));
-  nn::TransformerEncoderLayer layer(4, 2);
+              fails_with("never calls it", "tenter::nn::MultiheadAttention"));
+  Hooked<torch::nn::TransformerEncoderLayer> layer(4, 2);
   EXPECT_THAT([&] { find(*layer, "linear1"); }, fails_with("LibTorch builds it inside"));
 }
 

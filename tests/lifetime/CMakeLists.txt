@@ -33,7 +33,8 @@ add_executable(tenter_address_rest EXCLUDE_FROM_ALL
   ../module/archives_test.cpp ../module/workers_test.cpp ../dispatch/members_test.cpp
   ../module/state_dict_test.cpp ../module/stock_test.cpp ../module/tools_test.cpp
   ../dispatch/stale_test.cpp ../hooks/clone_test.cpp ../module/runs_test.cpp
-  ../support/allocations.cpp)
+  ../dispatch/arguments_test.cpp ../module/hook_tensors_test.cpp ../module/tied_test.cpp
+  ../module/transformer_test.cpp ../support/allocations.cpp)
 target_link_libraries(tenter_address_rest PRIVATE tenter_address_library tenter_test_files)
 add_dependencies(tenter_address_rest tenter_python_files)
 set_target_properties(tenter_address_rest

@@ -1,7 +1,7 @@
 target_sources(tenter_tests PRIVATE
   archives_test.cpp crossing_test.cpp own_files_test.cpp python_files_test.cpp reload_test.cpp
   runs_test.cpp state_dict_test.cpp stock_test.cpp tools_test.cpp with_cells_test.cpp
-  workers_test.cpp)
+  workers_test.cpp hook_tensors_test.cpp tied_test.cpp transformer_test.cpp)
 
 find_program(TENTER_PYTHON python3 REQUIRED DOC "A Python with torch, numpy and safetensors")
 set(python_files ${CMAKE_CURRENT_BINARY_DIR}/python_files)

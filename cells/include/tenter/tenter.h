@@ -23,3 +23,4 @@
 #include <tenter/state_dict.h>
 #include <tenter/stream.h>
 #include <tenter/substitute.h>
+#include <tenter/tie_weights.h>

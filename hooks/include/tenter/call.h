@@ -10,12 +10,14 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
+#include <tenter/detail/replacements.h>
 #include <tenter/export.h>
 
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <typeinfo>
+#include <utility>
 
 namespace tenter {
 
@@ -28,6 +30,7 @@ struct TENTER_API Argument {
   const std::type_info* type;
   const void* value;
   bool consumed;  // The body takes it by value, and it cannot be copied.
+  bool holds_tensors;
 };
 }  // namespace detail
 
@@ -40,12 +43,21 @@ class TENTER_API Call {
 
   Hookable& module() const { return *module_; }
 
-  // The arguments as the caller gave them, tensors or not. Throws unless T is that one's type.
+  // The arguments as the caller gave them, tensors or not, or as replace_argument() has left them.
+  // Throws unless T is that one's type.
   template <class T>
   const T& argument(size_t index) const {
     return *static_cast<const T*>(find_argument(index, typeid(T)));
   }
   size_t argument_count() const { return arguments_.size(); }
+
+  // For a pre-forward hook: the body and later hooks get `value`, and the caller's own variable
+  // stays as it is. T must be that argument's type, and hold none of `inputs`.
+  template <class T>
+  void replace_argument(size_t index, T value) {
+    detail::Argument& argument = find_replaceable(index, typeid(T));
+    argument.value = std::addressof(replacements_->add(std::move(value)));
+  }
 
   // Whether the body or a hook has thrown. Only always_call hooks and observers can see true.
   bool failed() const { return failed_; }
@@ -63,9 +75,11 @@ class TENTER_API Call {
 
   explicit Call(Hookable& module) : module_(&module) {}
   const void* find_argument(size_t index, const std::type_info& type) const;
+  detail::Argument& find_replaceable(size_t index, const std::type_info& type);
 
   Hookable* module_;
-  std::span<const detail::Argument> arguments_;
+  std::span<detail::Argument> arguments_;
+  detail::Replacements* replacements_ = nullptr;  // Null in a call without pre-hooks.
   mutable uint64_t id_ = 0;
   bool body_started_ = false;
   bool failed_ = false;

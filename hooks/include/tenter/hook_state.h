@@ -9,7 +9,8 @@
 //   TENTER_REGISTER_HOOK(Scale, "app.Scale");
 //
 // Numbers, strings and tensors come back bit for bit. load() is called on a default-constructed
-// hook. A type without members needs neither function.
+// hook. A type without members needs neither function. to() converts in place the tensors that
+// save() gives, so give the hook's own, and not a detach() or a clone().
 #pragma once
 
 #include <tenter/call.h>

@@ -70,11 +70,29 @@ class TENTER_API Hookable : public torch::nn::Module {
   // Not a hook: it is not listed, counted or copied. tenter::observe does this for a tree.
   ScopedHook register_observer(Observer observer);
 
-  // These three concern this module's own hooks: not its children's, and not global ones.
+  // These five concern this module's own hooks: not its children's, and not global ones.
   bool has_hooks() const noexcept { return (own_flags() & detail::kHookFlags) != 0; }
   // By kind, and within a kind in the order in which they run.
   std::vector<HookInfo> hooks() const;
   void remove_all_hooks();
+  // Copies of the hooks of that type, in the same order, with their state as it is now. A copy
+  // shares its tensors with the hook. Another thread must not be changing that state.
+  template <class T>
+  std::vector<T> hooks() const {
+    std::vector<T> found;
+    visit_hooks([&](const Hook* forward, const BackwardHook* backward) {
+      const T* const hook = forward != nullptr ? forward->target<T>() : backward->target<T>();
+      if (hook != nullptr) found.push_back(*hook);
+    });
+    return found;
+  }
+  // The same, where there is exactly one. Otherwise it throws.
+  template <class T>
+  T hook() const {
+    std::vector<T> found = hooks<T>();
+    check_one_hook(typeid(T), found.size());
+    return std::move(found.front());
+  }
 
   // Whether a call would run a hook on this module, its own or a global one.
   bool call_is_hooked() const noexcept { return (call_flags() & detail::kHookFlags) != 0; }
@@ -94,7 +112,8 @@ class TENTER_API Hookable : public torch::nn::Module {
   std::shared_ptr<torch::nn::Module> clone(
       const std::optional<at::Device>& device = std::nullopt) const override;
 
-  // The rest is torch::nn::Module's interface, made to tell guards of a change.
+  // The rest is torch::nn::Module's interface, made to tell guards of a change. to() also converts
+  // the tensors of hooks of a registered type, in place.
   void train(bool on = true) override;
   bool is_training() const noexcept override;
   void to(at::Device device, at::ScalarType dtype, bool non_blocking = false) override;
@@ -174,6 +193,10 @@ class TENTER_API Hookable : public torch::nn::Module {
     detail::note_module_size<Child>();
     return {*this, detail::Change::kChildren};
   }
+
+  // One of the two is null.
+  void visit_hooks(const std::function<void(const Hook*, const BackwardHook*)>& visit) const;
+  void check_one_hook(const std::type_info& type, size_t count) const;
 
   template <class... Target>
   void convert(Target... target);

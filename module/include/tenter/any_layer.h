@@ -70,6 +70,8 @@ class TENTER_API AnyLayer {
 
   bool maps_tensor_to_tensor() const { return on_tensor_ != nullptr; }
 
+  // Throws unless the module has one forward() that an AnyModule can call.
+  torch::nn::AnyModule& any_module() const;
   const std::shared_ptr<torch::nn::Module>& ptr() const { return module_; }
   operator std::shared_ptr<torch::nn::Module>() const { return module_; }
   torch::nn::Module* operator->() const { return module_.get(); }
@@ -89,8 +91,6 @@ class TENTER_API AnyLayer {
   static auto fits_any_module(Result (Class::*)(Args...))
       -> std::bool_constant<std::is_copy_constructible_v<Result> &&
                             torch::detail::check_not_lvalue_references<Args...>()>;
-
-  torch::nn::AnyModule& any_module() const;
 
   std::shared_ptr<torch::nn::Module> module_;
   void* typed_ = nullptr;

@@ -25,13 +25,20 @@ constexpr bool is_copyable() {
 }
 
 // How the hooked path keeps an argument. Read-only values that hold tensors are copied, so that
-// a hook can replace them; everything else stays a reference.
+// a hook can replace them; nothing else is.
 template <class Arg, class Value = std::remove_cvref_t<Arg>>
 struct Held {
-  using Type =
-      std::conditional_t<HoldsTensors<Value> && std::is_const_v<std::remove_reference_t<Arg>>,
-                         Value, Arg&&>;
-  static Type hold(Arg&& arg) { return std::forward<Arg>(arg); }
+  using Given = std::remove_reference_t<Arg>;
+
+  static decltype(auto) hold(Arg&& arg) {
+    if constexpr (!HoldsTensors<Value>) {
+      return LentValue<Given>{std::addressof(arg)};
+    } else if constexpr (std::is_const_v<Given>) {
+      return Value(arg);
+    } else {
+      return std::forward<Arg>(arg);
+    }
+  }
 };
 
 template <>
@@ -60,11 +67,22 @@ constexpr bool is_consumed() {
   }
 }
 
+template <class Arg, class Kept>
+inline constexpr bool kIsLentValue = std::is_same_v<Kept, LentValue<std::remove_reference_t<Arg>>>;
+
+template <class Arg>
+Argument describe_argument(std::remove_reference_t<Arg>& arg) {
+  using Kept = decltype(Held<Arg>::hold(std::declval<Arg>()));
+  return {&typeid(Arg), std::addressof(arg), is_consumed<Arg>(), !kIsLentValue<Arg, Kept>};
+}
+
 // What the body gets. Where it would take the value away from the forward hooks, that is a copy.
 template <class Arg, class Value>
 decltype(auto) lend(Value& held) {
   if constexpr (std::is_same_v<Value, LentTensor>) {
     return *held.tensor;
+  } else if constexpr (kIsLentValue<Arg, Value>) {
+    return lend<Arg>(*held.value);
   } else if constexpr (std::is_reference_v<Arg>) {
     return held;
   } else if constexpr (is_consumed<Arg>()) {
@@ -121,8 +139,7 @@ C10_NOINLINE Result call_hooked(Hookable& module, Body body, Args&&... args) {
   };
   if (!call.has_audience()) return run_body(std::forward<Args>(args)...);
 
-  const std::array<Argument, sizeof...(Args)> arguments{
-      Argument{&typeid(Args), std::addressof(args), is_consumed<Args>()}...};
+  std::array<Argument, sizeof...(Args)> arguments{describe_argument<Args>(args)...};
   const auto run_all = [&](auto&&... held) -> Result {
     try {
       call.before_body(arguments, held...);

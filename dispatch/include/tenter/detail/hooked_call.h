@@ -24,6 +24,12 @@ struct TENTER_API LentTensor {
   const at::Tensor* tensor;
 };
 
+// An argument without tensors. It is not copied: this points at the caller's, or at a pre-hook's.
+template <class Value>
+struct LentValue {
+  Value* value;
+};
+
 class TENTER_API HookedCall {
  public:
   explicit HookedCall(Hookable& module) : call_(module), has_audience_(start()) {}
@@ -32,14 +38,17 @@ class TENTER_API HookedCall {
   bool has_audience() const { return has_audience_; }
 
   template <class... Args>
-  [[gnu::always_inline]] void before_body(std::span<const Argument> arguments, Args&... args) {
+  [[gnu::always_inline]] void before_body(std::span<Argument> arguments, Args&... args) {
     call_.arguments_ = arguments;
     (gather_input(args), ...);
     input_count_ = call_.inputs.size();
+    if (extras_) call_.replacements_ = &extras_->replacements;
     [[maybe_unused]] const bool replaced = extras_ && run_early_entries();
     call_.body_started_ = true;
     [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
     (hand_over(args, next, replaced), ...);
+    [[maybe_unused]] const Argument* argument = arguments.data();
+    if (replaced) (follow_replacement(args, *argument++), ...);
   }
 
   template <class... Result>
@@ -71,6 +80,7 @@ class TENTER_API HookedCall {
 
     Lists lists;  // First, so that they outlive what they have opened.
     std::shared_ptr<void> scope;
+    Replacements replacements;
     std::unique_ptr<BackwardSetup> backward;
     Substitute* substitute = nullptr;
     size_t observers_open = 0;
@@ -115,6 +125,12 @@ class TENTER_API HookedCall {
       ++next;
     });
   }
+
+  template <class Value>
+  static void follow_replacement(LentValue<Value>& arg, const Argument& argument) {
+    arg.value = static_cast<Value*>(const_cast<void*>(argument.value));
+  }
+  static void follow_replacement(const auto& /*tensors*/, const Argument& /*argument*/) {}
 
   // Returns whether there is an audience.
   bool start();

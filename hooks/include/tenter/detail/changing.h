@@ -24,6 +24,7 @@ enum class Change : uint8_t {
   kLoad,
   kChildren,
   kParametrization,
+  kTie,
   kHolder,  // One that held the module has let go of it.
   kLayer,   // The layer inside a Hooked has edited what it registers.
   kAssignment,
