@@ -25,8 +25,8 @@ const void* Call::find_argument(size_t index, const std::type_info& type) const 
 }
 
 detail::Argument& Call::find_replaceable(size_t index, const std::type_info& type) {
-  TORCH_CHECK(replacements_ != nullptr && !body_started_, "tenter: a hook tried to replace argument ",
-              index, " of ", module_->name(),
+  TORCH_CHECK(replacements_ != nullptr && !body_started_,
+              "tenter: a hook tried to replace argument ", index, " of ", module_->name(),
               " after its body had run. Do that in a pre-forward hook.");
   find_argument(index, type);
   TORCH_CHECK(!arguments_[index].holds_tensors, "tenter: expected argument ", index, " of ",

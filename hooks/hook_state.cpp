@@ -48,7 +48,8 @@ std::optional<HookState> saved_state(HookEntry& entry) {
 
 std::optional<HookState> state_of(HookEntry& entry) {
   const HookEntry::Use use(entry);
-  if (!use || !is_hook(entry.role) || hook_types().find(*entry.type) == nullptr) return std::nullopt;
+  if (!use || !is_hook(entry.role) || hook_types().find(*entry.type) == nullptr)
+    return std::nullopt;
   const HookCodecs& codecs = hook_types().find(*entry.type)->factory;
   HookState state;
   if (const auto* hook = std::get_if<Hook>(&use.action())) {

@@ -41,7 +41,8 @@ Places tenter_modules(const torch::nn::Module& root) {
 StateDict model_tensors(const torch::nn::Module& root) {
   StateDict tensors;
   const auto add = [&](const std::string& path, const torch::nn::Module& module) {
-    for (const auto& own : {module.named_parameters(false), module.named_buffers(false), detail::tied_weights(module)}) {
+    for (const auto& own : {module.named_parameters(false), module.named_buffers(false),
+                            detail::tied_weights(module)}) {
       for (const auto& item : own) {
         TORCH_CHECK(tensors.emplace(join_path(path, item.key()), *item).second,
                     "tenter: ", name_module(path, module),

@@ -25,7 +25,8 @@ void check_sequences(const torch::nn::MultiheadAttentionOptions& options, const 
       key.size(1) == query.size(1) && value.size(1) == key.size(1) && value.size(0) == key.size(0),
       "tenter: expected attention's query, key and value to have one batch size, and the last two "
       "one length, but got ",
-      query.sizes(), ", ", key.sizes(), " and ", value.sizes(), ". Steps come first, then the batch.");
+      query.sizes(), ", ", key.sizes(), " and ", value.sizes(),
+      ". Steps come first, then the batch.");
 }
 
 void check_masks(const at::Tensor& attn_mask, const at::Tensor& key_padding_mask, int64_t batch,
@@ -40,12 +41,12 @@ void check_masks(const at::Tensor& attn_mask, const at::Tensor& key_padding_mask
           "Pass a float mask that is -infinity where attention is forbidden, and 0 elsewhere.");
     }
   }
-  TORCH_CHECK_VALUE(!key_padding_mask.defined() ||
-                        (key_padding_mask.scalar_type() == at::kBool &&
-                         key_padding_mask.sizes().equals({batch, sources})),
-                    "tenter: expected a key padding mask of Bool [batch, sources] = [", batch, ", ",
-                    sources, "] that is true at padding, but got ", key_padding_mask.scalar_type(),
-                    " ", key_padding_mask.sizes(), ".");
+  TORCH_CHECK_VALUE(
+      !key_padding_mask.defined() || (key_padding_mask.scalar_type() == at::kBool &&
+                                      key_padding_mask.sizes().equals({batch, sources})),
+      "tenter: expected a key padding mask of Bool [batch, sources] = [", batch, ", ", sources,
+      "] that is true at padding, but got ", key_padding_mask.scalar_type(), " ",
+      key_padding_mask.sizes(), ".");
 }
 
 // Keys that the layer adds itself are never masked.
@@ -105,7 +106,8 @@ std::array<at::Tensor, 3> MultiheadAttentionImpl::project(const at::Tensor& quer
   std::array<at::Tensor, 3> projected;
   for (int64_t first = 0, count = 1; first < 3; first += count) {
     const auto is_first = [&](const at::Tensor* input) { return input->is_same(*inputs[first]); };
-    count = is_packed && std::all_of(inputs.begin() + first, inputs.end(), is_first) ? 3 - first : 1;
+    count =
+        is_packed && std::all_of(inputs.begin() + first, inputs.end(), is_first) ? 3 - first : 1;
     const auto rows = [&](const at::Tensor& all) {
       return all.defined() && count < 3 ? all.narrow(0, first * width, count * width) : all;
     };
@@ -133,7 +135,8 @@ std::tuple<at::Tensor, at::Tensor> MultiheadAttentionImpl::compute(
     return x.contiguous().view({x.size(0), batch * heads, head_dim}).transpose(0, 1);
   };
   const auto with_added_steps = [&](const at::Tensor& x, const at::Tensor& learned) {
-    const at::Tensor all = by_head(learned.defined() ? at::cat({x, learned.expand({1, batch, -1})}) : x);
+    const at::Tensor all =
+        by_head(learned.defined() ? at::cat({x, learned.expand({1, batch, -1})}) : x);
     return options.add_zero_attn() ? at::constant_pad_nd(all, {0, 0, 0, 1}) : all;
   };
   const auto [q, k, v] = project(query, key, value);

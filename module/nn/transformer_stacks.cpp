@@ -50,8 +50,8 @@ void TransformerStack<Signature, Options>::take_parts_of(const Stock& stock) {
   absl::flat_hash_map<const torch::nn::Module*, size_t> first_places;
   for (const auto& layer : *stock.layers) {
     const auto typed = std::dynamic_pointer_cast<typename StockLayer::Impl>(layer);
-    TORCH_CHECK_TYPE(typed, "tenter: expected only stock layers in ", stock.name(), ", but it has a ",
-                     layer->name(), ". Put that in after the conversion.");
+    TORCH_CHECK_TYPE(typed, "tenter: expected only stock layers in ", stock.name(),
+                     ", but it has a ", layer->name(), ". Put that in after the conversion.");
     const size_t first = first_places.emplace(layer.get(), layers->size()).first->second;
     layers->push_back(first < layers->size()
                           ? (*layers)[first]

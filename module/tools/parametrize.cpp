@@ -36,7 +36,8 @@ std::shared_ptr<ParametrizationList> expect_list(const ParameterPath& place) {
 at::Tensor expect_parameter(const ParameterPath& place) {
   TORCH_CHECK(!detail::tied_weights(place.module).contains(place.name), "tenter::parametrize: \"",
               place.name, "\" of ", place.module.name(),
-              " is tied to another module's weight. Parametrize it in that module.");
+              " is tied to another module's weight, but a parameter of its own was expected. Leave "
+              "out tie_weights().");
   const auto parameters = place.module.named_parameters(/*recurse=*/false);
   TORCH_CHECK(parameters.contains(place.name), "tenter::parametrize: ", place.module.name(),
               " has no parameter \"", place.name, "\". It has {",

@@ -46,7 +46,8 @@ void tie_weights(torch::nn::Module& root, std::string_view path, std::string_vie
               "that returns the member's address.");
   const at::Tensor* const read = detail::Access::parameter_member(owner.module, owner.name);
   TORCH_CHECK(read == nullptr || read->is_same(kept), "tenter::tie_weights: the member for \"",
-              source, "\" has been assigned another tensor than its parameter. Leave out that "
+              source,
+              "\" has been assigned another tensor than its parameter. Leave out that "
               "assignment, or name the module whose parameter that is as the source.");
   // Otherwise the weight would lose its owner.
   const bool is_same_place = &reader.module == &owner.module && reader.name == owner.name;

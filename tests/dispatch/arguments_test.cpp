@@ -68,18 +68,17 @@ TEST(Arguments, AViewOutlivesWhatTheHookMadeItFrom) {
   EXPECT_EQ(module.forward("", "", {}, std::nullopt, {}), "aa[1][1]1");
 
   nn::ConvTranspose1d up(torch::nn::ConvTranspose1dOptions(1, 1, 3).stride(2));
-  up->register_forward_pre_hook([](Call& call) {
-    call.replace_argument<std::optional<Sizes>>(1, std::vector<int64_t>{6});
-  });
+  up->register_forward_pre_hook(
+      [](Call& call) { call.replace_argument<std::optional<Sizes>>(1, std::vector<int64_t>{6}); });
   EXPECT_EQ(up->forward(torch::ones({1, 1, 2}), std::nullopt).size(2), 6);
   EXPECT_THAT([&] { up(torch::ones({1, 1, 2})); }, fails_with("left at its default"));
 }
 
 TEST(Arguments, ACompiledBodyGetsTheReplacement) {
-  Lambda<int(int)> module([](int value) { return value; });
-  module.register_forward_pre_hook([](Call& call) { call.replace_argument(0, 2); });
-  const Substitution installed = module.substitute([](int value) { return -value; });
-  EXPECT_EQ(module.forward(1), -2) << installed.reason();
+  const auto module = std::make_shared<Lambda<int(int)>>([](int value) { return value; });
+  module->register_forward_pre_hook([](Call& call) { call.replace_argument(0, 2); });
+  const Substitution installed = module->substitute([](int value) { return -value; });
+  EXPECT_EQ(module->forward(1), -2) << installed.reason();
 }
 
 TEST(Arguments, EachThreadsCallHasItsOwn) {

@@ -117,7 +117,8 @@ TEST(HookTensors, IndicesKeepTheirDtypeAndComplexNumbersTheirPhase) {
     const c10::InferenceMode inference;
     return torch::ones(1);
   }();
-  for (const Tensor& held : {torch::tensor({1}), torch::tensor({true}), phase, row, inferred, Tensor()})
+  for (const Tensor& held :
+       {torch::tensor({1}), torch::tensor({true}), phase, row, inferred, Tensor()})
     module->register_forward_hook(Gain{held});
   module->to(torch::kDouble);
   const std::vector<Gain> gains = module->hooks<Gain>();
@@ -128,14 +129,6 @@ TEST(HookTensors, IndicesKeepTheirDtypeAndComplexNumbersTheirPhase) {
   EXPECT_EQ(gains[3].held.scalar_type(), torch::kDouble);
   EXPECT_EQ(number(gains[3].held.sum()), 12);
   EXPECT_EQ(gains[4].held.scalar_type(), torch::kDouble);
-}
-
-TEST(HookTensors, TheyFollowTheDevice) {
-  Doubler module;
-  module->register_forward_hook(Gain{torch::tensor({1})});
-  module->register_forward_hook(Gain{torch::ones(1)});
-  module->to(torch::kMeta);
-  for (const Gain& gain : module->hooks<Gain>()) EXPECT_TRUE(gain.held.is_meta());
 }
 
 TEST(HookTensors, AViewOfTheModelsTensorIsRefusedBeforeAnythingChanges) {

@@ -27,9 +27,9 @@ using torch::Tensor;
 struct GptBlock : Module<Tensor(const Tensor&)> {
   nn::LayerNorm ln_1 = register_module("ln_1", nn::LayerNorm(std::vector<int64_t>{8}));
   nn::MultiheadAttention attn = register_module("attn", nn::MultiheadAttention(8, 2));
-  nn::Sequential mlp = register_module(
-      "mlp", nn::Sequential(nn::LayerNorm(std::vector<int64_t>{8}), nn::Linear(8, 16), nn::GELU(),
-                            nn::Linear(16, 8)));
+  nn::Sequential mlp =
+      register_module("mlp", nn::Sequential(nn::LayerNorm(std::vector<int64_t>{8}),
+                                            nn::Linear(8, 16), nn::GELU(), nn::Linear(16, 8)));
 
   Tensor compute(const Tensor& x) override {
     const Tensor mask = nn::TransformerImpl::generate_square_subsequent_mask(x.size(0));
@@ -48,7 +48,8 @@ struct Gpt : torch::nn::Cloneable<Gpt> {
     head = register_module("head", nn::Linear(torch::nn::LinearOptions(8, 11).bias(false)));
     wte = register_module("wte", nn::Embedding(11, 8));
     wpe = register_module("wpe", nn::Embedding(4, 8));
-    h = register_module("h", nn::Sequential(std::make_shared<GptBlock>(), std::make_shared<GptBlock>()));
+    h = register_module("h",
+                        nn::Sequential(std::make_shared<GptBlock>(), std::make_shared<GptBlock>()));
     if (tie == Tie::kProper) tie_weights(*this, "head.weight", "wte.weight");
     if (tie == Tie::kAssigned) head->weight = wte->weight;
   }
@@ -200,6 +201,22 @@ TEST(Tied, AnAssignmentIsFollowedOrWarnedOfInAnyModule) {
                                              HasSubstr("tenter::tie_weights()")));
 }
 
+TEST(Tied, AParametrizedOwnerLendsItsOriginalAlsoInClonesAndLoads) {
+  const auto model = gpt(Tie::kProper);
+  weight_norm(*model, "wte.weight");
+  torch::optim::SGD sgd(model->parameters(), 0.1);
+  model->train_once(sgd);
+  const ScratchFolder folder;
+  save(*model, folder / "model");
+  const auto loaded = gpt(Tie::kProper);
+  load(*loaded, folder / "model");
+  for (const auto& each : {model, clone(*model), loaded}) {
+    EXPECT_TRUE(each->logits().equal(model->logits()));
+    EXPECT_TRUE(each->head->weight.is_same(
+        each->named_parameters()["wte.parametrizations.weight.original1"]));
+  }
+}
+
 TEST(Tied, ChainsAndCirclesLeaveOneOwner) {
   nn::Sequential model(nn::PReLU{}, nn::PReLU{}, nn::PReLU{});
   tie_weights(*model, "0.weight", "1.weight");
@@ -246,7 +263,7 @@ TEST(Tied, MisuseIsNamedAndChangesNothing) {
   EXPECT_EQ(model->parameters().size(), 10);
 
   tie("5.bias", "0.bias")();
-  EXPECT_THAT([&] { weight_norm(*model, "5.bias"); }, fails_with("is tied", "in that module"));
+  EXPECT_THAT([&] { weight_norm(*model, "5.bias"); }, fails_with("is tied", "tie_weights()"));
   weight_norm(*model, "0.weight");
   EXPECT_THAT(tie("5.weight", "0.weight"), fails_with("remove_parametrizations"));
 }

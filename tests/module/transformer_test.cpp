@@ -128,14 +128,16 @@ TEST_F(Transformers, AttentionIsTheStockOneUnderEveryOption) {
 }
 
 TEST_F(Transformers, LayersAreTheStockOnesWithEveryActivation) {
-  const std::vector<torch::nn::activation_t> activations{
-      torch::kReLU, torch::kGELU, [](const Tensor& x) { return x.tanh(); }};
+  const std::vector<torch::nn::activation_t> activations{torch::kReLU, torch::kGELU,
+                                                         [](const Tensor& x) { return x.tanh(); }};
   for (const auto& activation : activations) {
     expect_twins<nn::TransformerEncoderLayer, torch::nn::TransformerEncoderLayer>(
         [&](auto& layer) { return layer(src) + layer->forward(src, {}, padding(5)); },
         torch::nn::TransformerEncoderLayerOptions(encoding).activation(activation));
     expect_twins<nn::TransformerDecoderLayer, torch::nn::TransformerDecoderLayer>(
-        [&](auto& layer) { return layer(tgt, src, causal(3), memory_mask, padding(3), padding(5)); },
+        [&](auto& layer) {
+          return layer(tgt, src, causal(3), memory_mask, padding(3), padding(5));
+        },
         torch::nn::TransformerDecoderLayerOptions(decoding).activation(activation));
   }
 }
@@ -146,11 +148,12 @@ TEST_F(Transformers, StacksAreTheStockOnes) {
       [&](auto& encoder) { return encoder(src, causal(5), padding(5)); },
       torch::nn::TransformerEncoderOptions(encoding, 2).norm(norm));
   expect_twins<nn::TransformerDecoder, torch::nn::TransformerDecoder>(
-      [&](auto& decoder) { return decoder(tgt, src); }, torch::nn::TransformerDecoderLayer(decoding),
-      2);
+      [&](auto& decoder) { return decoder(tgt, src); },
+      torch::nn::TransformerDecoderLayer(decoding), 2);
   expect_twins<nn::Transformer, torch::nn::Transformer>(
       [&](auto& both) {
-        return both(src, tgt, causal(5), causal(3), memory_mask, padding(5), padding(3), padding(5));
+        return both(src, tgt, causal(5), causal(3), memory_mask, padding(5), padding(3),
+                    padding(5));
       },
       torch::nn::TransformerOptions(whole).dropout(0.1));
 }
@@ -170,7 +173,8 @@ TEST_F(Transformers, ConvertedPrototypesGiveTheStockValuesAndPassOnTheirHooks) {
   const torch::nn::TransformerEncoder stock_encoder(
       torch::nn::TransformerEncoderOptions(encoding, 2)
           .norm(torch::nn::AnyModule(torch::nn::LayerNorm(normalizing))));
-  const torch::nn::TransformerDecoder stock_decoder(torch::nn::TransformerDecoderLayer(decoding), 2);
+  const torch::nn::TransformerDecoder stock_decoder(torch::nn::TransformerDecoderLayer(decoding),
+                                                    2);
   const torch::nn::Transformer stock(torch::nn::TransformerOptions(whole)
                                          .custom_encoder(torch::nn::AnyModule(stock_encoder))
                                          .custom_decoder(torch::nn::AnyModule(stock_decoder)));
@@ -237,7 +241,8 @@ TEST_F(Transformers, AHookReplacesTheAttentionWeights) {
   EXPECT_TRUE(weights.equal(torch::eye(5).expand({2, 5, 5})));
 
   handle.remove();
-  attention->attn_weights->register_forward_hook([](Call& call) { call.outputs[0] = torch::eye(5); });
+  attention->attn_weights->register_forward_hook(
+      [](Call& call) { call.outputs[0] = torch::eye(5); });
   EXPECT_THAT([&] { attention(src, src, src); }, fails_with("[2, 2, 5, 5]", "left [5, 5]"));
 }
 
@@ -261,7 +266,8 @@ TEST_F(Transformers, InputsThatAreMerelyEqualEachGetTheirGradient) {
   attention->to(torch::kDouble);
   const auto gradients = [&](double apart) {
     std::vector<Tensor> inputs;
-    for (const int i : {0, 1, 2}) inputs.push_back((src.to(torch::kDouble) + i * apart).requires_grad_());
+    for (const int i : {0, 1, 2})
+      inputs.push_back((src.to(torch::kDouble) + i * apart).requires_grad_());
     const Tensor y = std::get<0>(attention(inputs[0], inputs[1], inputs[2]));
     return torch::stack(torch::autograd::grad({y.square().sum()}, inputs));
   };

@@ -107,5 +107,21 @@ TEST(ToolsOnCells, AParametrizedCellStaysFusedWithOneMaskForTheSequence) {
   EXPECT_TRUE(run(Fusion::kRequired).allclose(run(Fusion::kOff), 1e-4, 1e-5));
 }
 
+TEST(ToolsOnCells, TiedRecurrentWeightsStayFusedAndTiedInAClone) {
+  nn::GRU gru(3, 3);
+  gru->set_fusion(Fusion::kRequired);
+  tie_weights(*gru, "weight_hh_l0", "weight_ih_l0");
+  torch::nn::GRU stock(3, 3);
+  load_state_dict(*stock, state_dict(*gru));
+  const Tensor x = torch::randn({5, 2, 3});
+  std::get<0>(stock(x)).square().sum().backward();
+  const Tensor both = stock->parameters()[0].grad() + stock->parameters()[1].grad();
+  for (const auto& each : {clone(*gru), gru.ptr()}) {
+    ASSERT_EQ(each->parameters().size(), 3);
+    std::get<0>(each->forward(x)).square().sum().backward();
+    EXPECT_TRUE(each->parameters()[0].grad().allclose(both, 1e-4, 1e-5));
+  }
+}
+
 }  // namespace
 }  // namespace tenter::testing

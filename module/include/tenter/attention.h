@@ -34,7 +34,8 @@ class TENTER_API MultiheadAttentionImpl : public Module<detail::AttentionSignatu
   void _reset_parameters();  // The stock name.
 
   torch::nn::MultiheadAttentionOptions options;
-  at::Tensor in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight;  // The first, or the rest.
+  at::Tensor in_proj_weight, q_proj_weight, k_proj_weight,
+      v_proj_weight;  // The first, or the rest.
   at::Tensor in_proj_bias, bias_k, bias_v;
   int64_t head_dim = 0;
   // Its input is the heads side by side, [targets, batch, heads * head_dim].

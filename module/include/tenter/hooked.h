@@ -127,7 +127,8 @@ namespace detail {
 template <class Layer, class Result, class... Args>
 class CompleteHooked<Layer, Result(Args...)> final
     : public HookedImpl<Layer, Result(Args...)>,
-      public ShortCallsOf<CompleteHooked<Layer, Result(Args...)>, LayerBody<Layer>, Result, Args...>::Type {
+      public ShortCallsOf<CompleteHooked<Layer, Result(Args...)>, LayerBody<Layer>, Result,
+                          Args...>::Type {
   using Base = HookedImpl<Layer, Result(Args...)>;
   using ShortCalls = typename ShortCallsOf<CompleteHooked, LayerBody<Layer>, Result, Args...>::Type;
 

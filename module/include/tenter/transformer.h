@@ -149,7 +149,8 @@ class TENTER_API TransformerEncoderImpl
   TransformerEncoderImpl(const torch::nn::TransformerEncoderLayer& layer, int64_t num_layers);
   explicit TransformerEncoderImpl(const torch::nn::TransformerEncoderOptions& options);
   explicit TransformerEncoderImpl(const torch::nn::TransformerEncoder& stock);
-  TransformerEncoderImpl(detail::WithoutParts /*tag*/, torch::nn::TransformerEncoderOptions options);
+  TransformerEncoderImpl(detail::WithoutParts /*tag*/,
+                         torch::nn::TransformerEncoderOptions options);
 
   at::Tensor compute(const at::Tensor& src, const at::Tensor& src_mask = {},
                      const at::Tensor& src_key_padding_mask = {}) override;
@@ -176,7 +177,8 @@ class TENTER_API TransformerDecoderImpl
   TransformerDecoderImpl(const torch::nn::TransformerDecoderLayer& layer, int64_t num_layers);
   explicit TransformerDecoderImpl(const torch::nn::TransformerDecoderOptions& options);
   explicit TransformerDecoderImpl(const torch::nn::TransformerDecoder& stock);
-  TransformerDecoderImpl(detail::WithoutParts /*tag*/, torch::nn::TransformerDecoderOptions options);
+  TransformerDecoderImpl(detail::WithoutParts /*tag*/,
+                         torch::nn::TransformerDecoderOptions options);
 
   at::Tensor compute(const at::Tensor& tgt, const at::Tensor& memory,
                      const at::Tensor& tgt_mask = {}, const at::Tensor& memory_mask = {},

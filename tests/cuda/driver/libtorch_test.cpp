@@ -3,6 +3,7 @@
 
 #include "examples/char_model/model.h"
 #include "tests/cuda/driver/fixture.h"
+#include "tests/support/saved_hooks.h"
 
 namespace tenter::testing {
 namespace {
@@ -153,6 +154,19 @@ TEST_F(CudaDriver, AWrongTf32ProductIsNeverUsedNotEvenStepwise) {
   gru->to(device);
   EXPECT_TRUE(is_close(first_gradient(gru, x.to(device)).cpu(), expected));
   EXPECT_THAT(warnings.messages, ElementsAre(HasSubstr("full float32")));
+}
+
+TEST_F(CudaDriver, TheTensorsOfHooksFollowTheDeviceAndStayTied) {
+  nn::Linear fc(2, 2);
+  for (const Tensor& held : {torch::tensor({3}), torch::ones(1), fc->bias})
+    fc->register_forward_hook(Gain{held});
+  const torch::Device device = plug_in();
+  fc->to(device, torch::kDouble);
+  const std::vector<Gain> gains = fc->hooks<Gain>();
+  for (const Gain& gain : gains) EXPECT_EQ(gain.held.device(), device);
+  EXPECT_EQ(gains[0].held.scalar_type(), torch::kLong);
+  EXPECT_EQ(gains[1].held.scalar_type(), torch::kDouble);
+  EXPECT_TRUE(gains[2].held.is_same(fc->bias));
 }
 
 }  // namespace

@@ -16,7 +16,11 @@ template <class Layer>
 struct LayerBody {
   template <class... Given>
   static constexpr bool accepts() {
-    return HasOneForward<Layer> && requires(Layer& layer) { layer.forward(std::declval<Given>()...); };
+    return HasOneForward<Layer>&&
+      requires(Layer & layer)
+    {
+      layer.forward(std::declval<Given>()...);
+    };
   }
   static decltype(auto) call(auto& wrapper, auto&&... given) {
     return wrapper.layer(nullptr).forward(std::forward<decltype(given)>(given)...);
