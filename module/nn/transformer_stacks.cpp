@@ -108,7 +108,7 @@ at::Tensor TransformerStack<Signature, Options>::run(const at::Tensor& x, const 
     for (const nn::AnyLayer& layer : *layers) y = layer.forward(y, rest...);
     return y;
   };
-  const at::Tensor y = dispatch<at::Tensor>(*layers, all_layers, x, others...);
+  const auto y = dispatch<at::Tensor>(*layers, all_layers, x, others...);
   return norm ? (*norm)(y) : y;
 }
 

@@ -42,7 +42,7 @@ void expect_same_results(auto& ours, auto& stock, const auto& call) {
   const auto run = [&](auto& module) {
     torch::manual_seed(3);
     module->zero_grad();
-    const Tensor y = call(module);
+    Tensor y = call(module);
     (y * torch::randn_like(y)).sum().backward();
     return y;
   };

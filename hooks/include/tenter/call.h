@@ -26,11 +26,16 @@ class Hookable;
 namespace detail {
 class HookedCall;
 
-struct TENTER_API Argument {
+// Constant for a signature, so that a call stores only a pointer to it.
+struct TENTER_API ArgumentForm {
   const std::type_info* type;
-  const void* value;
   bool consumed;  // The body takes it by value, and it cannot be copied.
   bool holds_tensors;
+};
+
+struct TENTER_API Argument {
+  const ArgumentForm* form;
+  const void* value;
 };
 }  // namespace detail
 
@@ -56,7 +61,7 @@ class TENTER_API Call {
   template <class T>
   void replace_argument(size_t index, T value) {
     detail::Argument& argument = find_replaceable(index, typeid(T));
-    argument.value = std::addressof(replacements_->add(std::move(value)));
+    argument.value = static_cast<void*>(std::addressof(replacements_->add(std::move(value))));
   }
 
   // Whether the body or a hook has thrown. Only always_call hooks and observers can see true.

@@ -71,10 +71,9 @@ template <class Arg, class Kept>
 inline constexpr bool kIsLentValue = std::is_same_v<Kept, LentValue<std::remove_reference_t<Arg>>>;
 
 template <class Arg>
-Argument describe_argument(std::remove_reference_t<Arg>& arg) {
-  using Kept = decltype(Held<Arg>::hold(std::declval<Arg>()));
-  return {&typeid(Arg), std::addressof(arg), is_consumed<Arg>(), !kIsLentValue<Arg, Kept>};
-}
+inline constexpr ArgumentForm kArgumentForm{
+    &typeid(Arg), is_consumed<Arg>(),
+    !kIsLentValue<Arg, decltype(Held<Arg>::hold(std::declval<Arg>()))>};
 
 // What the body gets. Where it would take the value away from the forward hooks, that is a copy.
 template <class Arg, class Value>
@@ -139,7 +138,8 @@ C10_NOINLINE Result call_hooked(Hookable& module, Body body, Args&&... args) {
   };
   if (!call.has_audience()) return run_body(std::forward<Args>(args)...);
 
-  std::array<Argument, sizeof...(Args)> arguments{describe_argument<Args>(args)...};
+  std::array<Argument, sizeof...(Args)> arguments{
+      Argument{&kArgumentForm<Args>, static_cast<const void*>(std::addressof(args))}...};
   const auto run_all = [&](auto&&... held) -> Result {
     try {
       call.before_body(arguments, held...);

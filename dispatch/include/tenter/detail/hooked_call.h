@@ -42,13 +42,16 @@ class TENTER_API HookedCall {
     call_.arguments_ = arguments;
     (gather_input(args), ...);
     input_count_ = call_.inputs.size();
-    if (extras_) call_.replacements_ = &extras_->replacements;
-    [[maybe_unused]] const bool replaced = extras_ && run_early_entries();
+    [[maybe_unused]] bool replaced = false;
+    if (C10_UNLIKELY(extras_.has_value())) {
+      call_.replacements_ = &extras_->replacements;
+      replaced = run_early_entries();
+      [[maybe_unused]] const Argument* argument = arguments.data();
+      (follow_replacement(args, *argument++), ...);
+    }
     call_.body_started_ = true;
     [[maybe_unused]] const at::Tensor* next = call_.inputs.data();
     (hand_over(args, next, replaced), ...);
-    [[maybe_unused]] const Argument* argument = arguments.data();
-    if (replaced) (follow_replacement(args, *argument++), ...);
   }
 
   template <class... Result>
