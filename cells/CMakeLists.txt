@@ -1,4 +1,8 @@
-tenter_folder(cells BELOW module dispatch hooks)
+if(SKBUILD)
+  tenter_folder(cells)
+else()
+  tenter_folder(cells BELOW module dispatch hooks)
+endif()
 
 # The compiler's middle and the kernels do not see LibTorch's headers, which keeps them quick to
 # compile.
@@ -24,11 +28,8 @@ tenter_part(tenter_cells
           runtime/backend.cpp runtime/choice.cpp runtime/compiled_step.cpp runtime/fallback.cpp
           runtime/faults.cpp runtime/kept_arguments.cpp runtime/launch.cpp
           runtime/launch_backward.cpp runtime/padding.cpp runtime/replay.cpp runtime/scan.cpp
-          runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/trust.cpp
-          runtime/window.cpp layers/built_in.cpp layers/cell.cpp layers/checks.cpp
-          layers/drop_in.cpp layers/layers.cpp layers/module_bytes.cpp layers/packed.cpp
-          layers/recurrences.cpp layers/recurrent.cpp layers/scan.cpp layers/stacked.cpp
-          layers/stream_engine.cpp layers/stream_layer.cpp
+          runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/streamed_step.cpp
+          runtime/trust.cpp runtime/window.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)
@@ -36,3 +37,15 @@ target_precompile_headers(tenter_cells PRIVATE
 add_subdirectory(cuda)
 tenter_compile_by_folder(tenter_cells)
 set_source_files_properties(ir/evaluate.cpp loops/plain_tensors.cpp PROPERTIES UNITY_GROUP runtime)
+
+# The Python package has layers of its own.
+if(NOT SKBUILD)
+  tenter_part(tenter_layers
+    SOURCES layers/built_in.cpp layers/cell.cpp layers/checks.cpp layers/drop_in.cpp
+            layers/layers.cpp layers/module_bytes.cpp layers/packed.cpp layers/recurrences.cpp
+            layers/recurrent.cpp layers/scan.cpp layers/stacked.cpp layers/stream_engine.cpp
+            layers/stream_layer.cpp
+    LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
+  target_precompile_headers(tenter_layers REUSE_FROM tenter_cells)
+  tenter_compile_by_folder(tenter_layers)
+endif()

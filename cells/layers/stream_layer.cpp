@@ -7,29 +7,14 @@
 
 #include "cells/layers/checks.h"
 #include "cells/layers/recurrences.h"
-#include "cells/loops/slot_tensors.h"
-#include "cells/passes/tiny_numbers.h"
 #include "cells/record/recording.h"
-#include "cells/runtime/faults.h"
-#include "cells/runtime/step_cache.h"
-#include "cells/runtime/trust.h"
 
 namespace tenter::detail {
 namespace {
 
-at::Tensor snapshot(const at::Tensor& tensor) {
-  return tensor.detach().clone(at::MemoryFormat::Contiguous);
-}
-
 Tensors snapshot(Tensors state) {
-  for (at::Tensor& tensor : state) tensor = snapshot(tensor);
+  for (at::Tensor& tensor : state) tensor = runtime::snapshot(tensor);
   return state;
-}
-
-void check_streamable(const Cell& cell, const std::optional<record::Obstacle>& obstacle) {
-  TORCH_CHECK(!obstacle, "tenter: only a fused cell can be streamed, and ", cell.name(),
-              " is not: ", obstacle->reason,
-              ". Remove the cause, or call the layer on each block with its last state.");
 }
 
 // For a step that refuses a wrong width in words of its own, as the stock cells do: the sizes of
@@ -53,7 +38,7 @@ int64_t only_input_width(Cell& cell, CellSequence trial) {
     at::Tensor& x = trial.sequence.inputs[0];
     x = x.new_zeros({1, trial.sequence.batch, width});
     record::Fit fit = record::try_input(recurrence, trial.sequence);
-    if (fit.obstacle && fit.obstacle->expected) check_streamable(cell, fit.obstacle);
+    if (fit.obstacle && fit.obstacle->expected) runtime::check_streamable(recurrence, fit.obstacle);
     return fit;
   };
   const int64_t width = 2 + try_width(2).shortfall;
@@ -82,49 +67,9 @@ CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType
 }  // namespace
 
 StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
-    : first_(first_step(cell, options, dtype)), state_(snapshot(first_.sequence.state)) {
+    : first_(first_step(cell, options, dtype)) {
   CellRecurrence recurrence(cell, first_.constants);
-  record::Recording recording = record_step(recurrence, first_.sequence, {.dtype = dtype});
-  check_streamable(cell, recording.obstacle);
-  TORCH_CHECK(recording.noise.empty(),
-              "tenter: a stream cannot draw random numbers, but the step of ", cell.name(),
-              " does. Call eval() first.");
-  const auto expect_dtype = [&](at::ScalarType other) {
-    TORCH_CHECK_TYPE(other == dtype, "tenter: a stream holds only ", dtype,
-                     " numbers, but the step of ", cell.name(), " has ", other,
-                     " ones in its state or output, or computes in them.");
-  };
-  expect_dtype(recording.dtype);
-  expect_dtype(recording.outputs[0].dtype);
-  for (const at::Tensor& tensor : state_) expect_dtype(tensor.scalar_type());
-
-  const ir::Signature& signature = recording.signature;
-  step_ = runtime::find_compiled_step(recording.graph, signature);
-  check_streamable(cell, runtime::vet_step(recurrence, first_.sequence, dtype, *step_, recording,
-                                           /*steps=*/INT64_MAX));
-  scalars_ = std::move(recording.scalars);
-  output_slot_ = signature.slots(ir::Role::kOutput)[0];
-  slots_.resize(signature.size());
-  for (size_t i = 0; const auto [first, last] : signature.states()) {
-    slots_[first] = slots_[last] = strided(state_[i++].view({options.batch, -1}));
-  }
-  for (int slot = 0; slot < signature.size(); ++slot) {
-    if (recording.captured[slot].defined()) {
-      slots_[slot] = strided(captured_.emplace_back(snapshot(recording.captured[slot])));
-      if (signature[slot].transposed) slots_[slot] = strided(captured_.back().t());
-    } else if (signature[slot].role == ir::Role::kFaults) {
-      slots_[slot] = strided(faults_ = at::zeros({options.batch, signature[slot].width}, dtype));
-    }
-  }
-  const auto prepare =
-      dtype == at::kFloat ? cpu::PreparedRun::prepare<float> : cpu::PreparedRun::prepare<double>;
-  run_ = prepare(step_->inference().pass.on_cpu(),
-                 {.steps = options.max_steps,
-                  .batch = options.batch,
-                  .slots = slots_,
-                  .scalars = scalars_,
-                  .flush_denormals = !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_,
-                                                                      /*trains=*/false)});
+  step_ = std::make_unique<runtime::StreamedStep>(recurrence, first_.sequence, options.max_steps);
 }
 
 void StreamLayer::rehearse(Cell& cell) const {
@@ -132,18 +77,10 @@ void StreamLayer::rehearse(Cell& cell) const {
       .step(first_.sequence.state, {first_.sequence.inputs[0][0]});
 }
 
-void StreamLayer::run(loops::Strided in, loops::Strided out, int64_t steps) {
-  slots_[0] = in;  // A recording's first slot is its input.
-  slots_[output_slot_] = out;
-  if (faults_.defined()) std::memset(faults_.data_ptr(), 0, faults_.nbytes());
-  run_->run(steps);
-  if (faults_.defined()) runtime::throw_faults(faults_);
-}
-
 void StreamLayer::reset() {
-  for (size_t i = 0; i < state_.size(); ++i) {
-    std::memcpy(state_[i].data_ptr(), first_.sequence.state[i].const_data_ptr(),
-                state_[i].nbytes());
+  const Tensors& state = step_->state();
+  for (size_t i = 0; i < state.size(); ++i) {
+    std::memcpy(state[i].data_ptr(), first_.sequence.state[i].const_data_ptr(), state[i].nbytes());
   }
 }
 

@@ -4,9 +4,8 @@
 #include <tenter/cell.h>
 #include <tenter/stream.h>
 
-#include "cells/cpu/prepared_run.h"
 #include "cells/layers/checks.h"
-#include "cells/runtime/compiled_step.h"
+#include "cells/runtime/streamed_step.h"
 
 namespace tenter::detail {
 
@@ -18,24 +17,17 @@ class StreamLayer {
   StreamLayer& operator=(const StreamLayer&) = delete;
 
   int64_t features() const { return first_.sequence.inputs[0].size(2); }
-  int64_t output_features() const { return step_->signature()[output_slot_].width; }
-  const State& state() const { return state_; }
+  int64_t output_features() const { return step_->output_features(); }
+  State state() const { return State(step_->state()); }
 
   // Calls the cell once, as the stream would.
   void rehearse(Cell& cell) const;
-  void run(loops::Strided in, loops::Strided out, int64_t steps);
+  void run(loops::Strided in, loops::Strided out, int64_t steps) { step_->run(in, out, steps); }
   void reset();
 
  private:
   CellSequence first_;  // One step of zeros, from the first state.
-  State state_;
-  std::shared_ptr<runtime::CompiledStep> step_;
-  int output_slot_ = 0;
-  Tensors captured_;
-  at::Tensor faults_;  // Undefined if the step checks nothing.
-  std::vector<double> scalars_;
-  std::vector<loops::Strided> slots_;
-  std::unique_ptr<cpu::PreparedRun> run_;
+  std::unique_ptr<runtime::StreamedStep> step_;
 };
 
 }  // namespace tenter::detail

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/zeros.h>
 #include <absl/container/flat_hash_set.h>
+#include <c10/util/Type.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
@@ -17,6 +18,8 @@ namespace {
 using ir::CustomBackward;
 using ir::Expr;
 using torch::autograd::variable_list;
+
+constexpr const char* kInBackward = "in the backward of a custom autograd::Function, ";
 
 // Moves what depends on the two placeholders into a graph of its own. What that reads of the rest
 // joins `inputs`.
@@ -58,6 +61,12 @@ at::IntArrayRef sizes_of(const torch::autograd::InputMetadata& metadata) {
   return C10_AS_INTARRAYREF_SLOW(metadata.shape_as_dim_vector());
 }
 
+// Python's nodes go by the name of the user's class, and their type is in another library.
+bool is_custom_function(const torch::autograd::Node& node) {
+  return node.name().starts_with("torch::autograd::CppNode") ||
+         c10::demangle(typeid(node).name()) == "torch::autograd::PyNode";
+}
+
 // As one row, so that it may do anything with its gradient's axes.
 bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
   const at::NoGradGuard no_grad;
@@ -79,7 +88,8 @@ bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
   }
   return !tracer.so_far().obstacle && tracer.so_far().noise.empty() &&
          passes::is_linear_in_states(tracer.builder().graph(), tracer.so_far().scalars);
-} catch (const std::exception&) {
+} catch (std::exception& error) {
+  outer.notice(error);
   return false;
 }
 
@@ -202,10 +212,16 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
     }
   } catch (const Tracer::Stop&) {
     symbols.excuse_from(first_of_backward);
-    if (!had_obstacle) tracer_.blame("in the backward of a custom autograd::Function, ");
+    if (!had_obstacle) tracer_.blame(kInBackward);
     throw;
-  } catch (const std::exception& error) {
+  } catch (std::exception& error) {
     symbols.excuse_from(first_of_backward);
+    tracer_.notice(error);
+    // On its way through an interpreter, a Stop becomes another error.
+    if (!had_obstacle && tracer_.so_far().obstacle) {
+      tracer_.blame(kInBackward);
+      throw Tracer::Stop();
+    }
     tracer_.refuse("the backward of a custom autograd::Function threw on tensors without data: " +
                    first_line_of(error));
   }
@@ -229,6 +245,9 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
 
 void CustomFunctions::check_those_on_weights() {
   if (!has_paused_) return;
+  for (const auto& [order, result] : results_) {
+    if (node_has_hooks(*result.node)) tracer_.refuse(Tracer::kGradientHook);
+  }
   std::vector<torch::autograd::Node*> nodes;
   absl::flat_hash_set<const torch::autograd::Node*> seen;
   const auto add = [&](torch::autograd::Node* node) {
@@ -244,8 +263,8 @@ void CustomFunctions::check_those_on_weights() {
   for (size_t i = 0; i < nodes.size(); ++i) {
     torch::autograd::Node& node = *nodes[i];
     for (const torch::autograd::Edge& edge : node.next_edges()) add(edge.function.get());
-    if (!node.name().starts_with("torch::autograd::CppNode")) continue;
-    if (!node.tensor_pre_hooks().empty()) tracer_.refuse(Tracer::kGradientHook);
+    if (!is_custom_function(node)) continue;
+    if (node_has_hooks(node)) tracer_.refuse(Tracer::kGradientHook);
     if (!has_linear_backward(node, tracer_)) {
       tracer_.refuse(
           "a custom autograd::Function on weights alone has a backward that may not be linear, and "

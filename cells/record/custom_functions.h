@@ -5,7 +5,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/core/Tensor.h>
-#include <torch/csrc/autograd/edge.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <map>
 #include <vector>

@@ -14,8 +14,13 @@ const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
 
 }  // namespace
 
+bool node_has_hooks(torch::autograd::Node& node) {
+  return !node.tensor_pre_hooks().empty() || !node.pre_hooks().empty() ||
+         !node.post_hooks().empty();
+}
+
 bool has_gradient_hook(const at::Tensor& tensor) {
-  if (const auto& node = tensor.grad_fn()) return !node->tensor_pre_hooks().empty();
+  if (const auto& node = tensor.grad_fn()) return node_has_hooks(*node);
   const torch::autograd::AutogradMeta* meta = torch::autograd::impl::get_autograd_meta(tensor);
   return meta != nullptr && !meta->hooks_.empty();
 }

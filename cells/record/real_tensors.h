@@ -10,6 +10,7 @@
 
 namespace tenter::record {
 
+bool node_has_hooks(torch::autograd::Node& node);
 bool has_gradient_hook(const at::Tensor& tensor);
 
 // Whether its memory is not LibTorch's, as after from_blob(), and so may not outlive the step.

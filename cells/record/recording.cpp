@@ -28,6 +28,7 @@ Dtypes dtypes_of(const Tensors& state) {
 
 void trace(Tracer& tracer, Recurrence& recurrence, const Sequence& sequence,
            const Dtypes& state_dtypes) {
+  tracer.set_owner(recurrence);
   const auto record = [&] {
     try {
       const auto [state, x] = tracer.begin(sequence, state_dtypes);
@@ -51,6 +52,8 @@ Recording record_once(Recurrence& recurrence, const Sequence& sequence, const Dt
                       const RecordOptions& options) {
   Tracer tracer(sequence.batch, sequence.device, options);
   trace(tracer, recurrence, sequence, state_dtypes);
+  if (tracer.any_symbol_kept())
+    recurrence.collect_garbage([&] { return !tracer.any_symbol_kept(); });
   TORCH_CHECK(!tracer.any_symbol_kept(), "tenter: the step of ", recurrence.name(),
               " keeps one of its tensors after it returns.", kSideEffectRemedy);
   if (!tracer.input_error().empty()) {

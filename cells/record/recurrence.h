@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <tenter/scan.h>
 
+#include <exception>
 #include <optional>
 #include <string>
 #include <typeinfo>
@@ -35,6 +36,17 @@ class Recurrence {
   // Calls `record`, which calls step() on symbols. Calls `stop`, which throws, before any hook
   // would run. Throws if the step turns out to have side effects.
   virtual void watch(absl::FunctionRef<void()> record, absl::FunctionRef<void(Obstacle)> stop) = 0;
+
+  // The rest is for a step that an interpreter runs.
+
+  // Tells apart authors that share one type.
+  virtual uint64_t author_number() const { return 0; }
+  // Where the step is in its source, as words to put after an obstacle.
+  virtual std::string location() const { return {}; }
+  // Sees an error of a custom backward that the recording swallows. It may be an interrupt.
+  virtual void notice(std::exception& /*error*/) {}
+  // Frees what only garbage holds, and may stop as soon as `is_enough` says so.
+  virtual void collect_garbage(absl::FunctionRef<bool()> /*is_enough*/) {}
 };
 
 }  // namespace tenter::record

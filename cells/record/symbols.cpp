@@ -17,6 +17,16 @@ namespace {
 // The table's, the caller's, and that of the call's stack.
 constexpr size_t kHandlesOfASoleTarget = 3;
 
+bool is_known_to_python(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr;
+}
+
+// By anything but the table. A tensor's Python object lives as long as the tensor, used or not.
+bool is_held(const at::Tensor& tensor) {
+  const bool is_idle = tensor.unsafeGetTensorImpl()->pyobj_slot()->has_unique_reference();
+  return tensor.use_count() > (is_idle ? 2 : 1);
+}
+
 // Its type depends on the version of LibTorch.
 bool was_ever_set(const auto& weak) {
   if constexpr (requires { weak._unsafe_get_target(); }) {
@@ -164,7 +174,7 @@ ir::Expr Symbols::read(const at::Tensor& symbol, const Shape& shape, bool imagin
 
 bool Symbols::has_other_views(const Symbol& symbol) const {
   return std::ranges::any_of(symbols_, [&](const Symbol& other) {
-    return &other != &symbol && other.storage == symbol.storage && other.tensor.use_count() > 1;
+    return &other != &symbol && other.storage == symbol.storage && is_held(other.tensor);
   });
 }
 
@@ -190,7 +200,7 @@ void Symbols::reattach(const Symbol& written) {
     if (other.alias == written.alias) {
       other.detached = false;
       set_requires_grad(other);
-    } else if (other.tensor.use_count() > 1) {
+    } else if (is_held(other.tensor)) {
       tracer_.refuse("the step writes in place through data() or detach()");
     }
   }
@@ -203,9 +213,10 @@ void Symbols::write(const at::Tensor& target, ir::Expr value, ir::Expr imaginary
   Symbol& written = find(target);
   Storage& storage = storages_[written.storage];
   if (storage.write_refusal != nullptr) tracer_.refuse(storage.write_refusal);
+  // Any number of Python's variables count as one handle.
   if (storage.layout != Layout::kKnown &&
       (storage.may_be_shared || target.use_count() > kHandlesOfASoleTarget ||
-       has_other_views(written))) {
+       is_known_to_python(target) || has_other_views(written))) {
     if (storage.layout == Layout::kUnknown) tracer_.refuse(kUnknownLayout);
     relies_on_arguments_ = true;
   }
@@ -315,7 +326,7 @@ bool Symbols::any_kept() {
 
 bool Symbols::any_held_from(size_t first) const {
   return std::ranges::any_of(symbols_ | std::views::drop(first), [](const Symbol& symbol) {
-    return !symbol.excused && symbol.tensor.use_count() > 1;
+    return !symbol.excused && is_held(symbol.tensor);
   });
 }
 

@@ -49,6 +49,7 @@ Tracer::Tracer(int64_t batch, at::Device device, RecordOptions options)
 
 void Tracer::note(Obstacle obstacle) {
   std::optional<Obstacle>& first = recording_.obstacle;
+  if (owner_ != nullptr && (!first || surveys())) obstacle.reason += owner_->location();
   if (!first) {
     first = std::move(obstacle);
   } else if (surveys() && !first->expected &&

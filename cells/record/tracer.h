@@ -4,6 +4,7 @@
 // and joins the graph as a captured argument where it meets a symbol.
 #pragma once
 
+#include <ATen/core/grad_mode.h>
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
@@ -24,7 +25,10 @@ std::string first_line_of(const std::exception& error);
 class Tracer {
  public:
   // Unwinds the step, and any code of LibTorch's that lies between.
-  struct Stop : std::exception {};
+  struct Stop : std::exception {
+    static constexpr const char* kText = "tenter: the recording of this step stops here";
+    const char* what() const noexcept override { return kText; }
+  };
 
   static constexpr const char* kRunsAutograd = "the step calls autograd::grad() or backward()";
   static constexpr const char* kGradientHook = "the step registers a gradient hook on a tensor";
@@ -60,6 +64,12 @@ class Tracer {
   // Call after the step's result has been dropped.
   bool any_symbol_kept();
   Recording recording() &&;
+
+  // Whose step this is. It is asked where each obstacle lies.
+  void set_owner(Recurrence& owner) { owner_ = &owner; }
+  void notice(std::exception& error) const {
+    if (owner_ != nullptr) owner_->notice(error);
+  }
 
   // The first obstacle stands, also if the step catches what is thrown. A survey adds the others.
   void note(Obstacle obstacle);
@@ -122,6 +132,7 @@ class Tracer {
   int64_t batch_;
   at::Device device_;
   RecordOptions options_;
+  Recurrence* owner_ = nullptr;
   bool grad_mode_ = at::GradMode::is_enabled();
   int graph_task_;
   ir::Builder builder_;

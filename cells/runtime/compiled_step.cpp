@@ -39,9 +39,9 @@ void CompiledStep::count_bytes(const ir::Graph& graph, size_t per_node) {
     bytes_ += std::min(node.width, kWidestSplit) / kColumnsPerByte;
 }
 
-std::atomic<int64_t>& CompiledStep::agreements(const std::type_info& author) {
+std::atomic<int64_t>& CompiledStep::agreements(const std::type_info& author, uint64_t number) {
   const std::scoped_lock lock(mutex_);
-  return agreements_[author];
+  return agreements_[{author, number}];
 }
 
 const CompiledStep::Forward& CompiledStep::forward(const SlotSet& wanted) {

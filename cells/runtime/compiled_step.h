@@ -49,7 +49,7 @@ class TENTER_API CompiledStep {
   const Backward& backward(const SlotSet& wanted, const SlotSet& given, bool keep_zeros = false);
 
   // How many recordings of this graph by one author have agreed. See trust.h.
-  std::atomic<int64_t>& agreements(const std::type_info& author);
+  std::atomic<int64_t>& agreements(const std::type_info& author, uint64_t number);
   // An estimate of its memory, with the passes so far.
   size_t bytes() const { return bytes_; }
 
@@ -63,7 +63,7 @@ class TENTER_API CompiledStep {
   std::atomic<size_t> bytes_ = 0;
 
   std::mutex mutex_;
-  std::map<std::type_index, std::atomic<int64_t>> agreements_;
+  std::map<std::pair<std::type_index, uint64_t>, std::atomic<int64_t>> agreements_;
   std::map<SlotSet, std::unique_ptr<Forward>> forwards_;
   std::map<SlotSet, std::unique_ptr<Pass>> recomputations_;
   std::map<std::tuple<SlotSet, SlotSet, bool>, std::unique_ptr<Backward>> backwards_;

@@ -87,7 +87,8 @@ std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
                                          CompiledStep& step, const record::Recording& first,
                                          int64_t steps) {
   if (steps < 2 || recurrence.author() == nullptr) return std::nullopt;
-  std::atomic<int64_t>& agreements = step.agreements(*recurrence.author());
+  std::atomic<int64_t>& agreements =
+      step.agreements(*recurrence.author(), recurrence.author_number());
   const int64_t count = std::min(steps - 1, kAgreementsForTrust - agreements.load());
   if (count <= 0) return std::nullopt;
   // A generator cannot be read during a capture.

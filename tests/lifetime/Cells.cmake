@@ -1,7 +1,7 @@
 # For ./run sanitize: cells/ on top of the libraries of CMakeLists.txt, with the CPU's kernels for
 # this processor alone. It has no CUDA.
 set(cells_sources ${CMAKE_CURRENT_SOURCE_DIR}/plain_pool.cpp ${PROJECT_SOURCE_DIR}/cells/cuda/no_toolkit.cpp)
-foreach(part tenter_graph tenter_cpu tenter_cuda tenter_cells)
+foreach(part tenter_graph tenter_cpu tenter_cuda tenter_cells tenter_layers)
   get_target_property(folder ${part} SOURCE_DIR)
   get_target_property(sources ${part} SOURCES)
   foreach(source ${sources})

@@ -1,0 +1,81 @@
+#include "cells/runtime/streamed_step.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <cstring>
+
+#include "cells/loops/slot_tensors.h"
+#include "cells/passes/tiny_numbers.h"
+#include "cells/runtime/faults.h"
+#include "cells/runtime/step_cache.h"
+#include "cells/runtime/trust.h"
+
+namespace tenter::runtime {
+
+at::Tensor snapshot(const at::Tensor& tensor) {
+  return tensor.detach().clone(at::MemoryFormat::Contiguous);
+}
+
+void check_streamable(const record::Recurrence& recurrence,
+                      const std::optional<record::Obstacle>& obstacle) {
+  TORCH_CHECK(!obstacle, "tenter: only a fused cell can be streamed, and ", recurrence.name(),
+              " is not: ", obstacle->reason,
+              ". Remove the cause, or call the layer on each block with its last state.");
+}
+
+StreamedStep::StreamedStep(record::Recurrence& recurrence, const record::Sequence& first,
+                           int64_t max_steps) {
+  const at::ScalarType dtype = first.inputs[0].scalar_type();
+  for (const at::Tensor& tensor : first.state) state_.push_back(snapshot(tensor));
+  record::Recording recording = record_step(recurrence, first, {.dtype = dtype});
+  check_streamable(recurrence, recording.obstacle);
+  TORCH_CHECK(recording.noise.empty(),
+              "tenter: a stream cannot draw random numbers, but the step of ", recurrence.name(),
+              " does. Call eval() first.");
+  const auto expect_dtype = [&](at::ScalarType other) {
+    TORCH_CHECK_TYPE(other == dtype, "tenter: a stream holds only ", dtype,
+                     " numbers, but the step of ", recurrence.name(), " has ", other,
+                     " ones in its state or output, or computes in them.");
+  };
+  expect_dtype(recording.dtype);
+  expect_dtype(recording.outputs[0].dtype);
+  for (const at::Tensor& tensor : state_) expect_dtype(tensor.scalar_type());
+
+  const ir::Signature& signature = recording.signature;
+  step_ = find_compiled_step(recording.graph, signature);
+  check_streamable(recurrence, vet_step(recurrence, first, dtype, *step_, recording,
+                                        /*steps=*/INT64_MAX));
+  scalars_ = std::move(recording.scalars);
+  output_slot_ = signature.slots(ir::Role::kOutput)[0];
+  slots_.resize(signature.size());
+  for (size_t i = 0; const auto [before, after] : signature.states()) {
+    slots_[before] = slots_[after] = strided(state_[i++].view({first.batch, -1}));
+  }
+  for (int slot = 0; slot < signature.size(); ++slot) {
+    if (recording.captured[slot].defined()) {
+      slots_[slot] = strided(captured_.emplace_back(snapshot(recording.captured[slot])));
+      if (signature[slot].transposed) slots_[slot] = strided(captured_.back().t());
+    } else if (signature[slot].role == ir::Role::kFaults) {
+      slots_[slot] = strided(faults_ = at::zeros({first.batch, signature[slot].width}, dtype));
+    }
+  }
+  const auto prepare =
+      dtype == at::kFloat ? cpu::PreparedRun::prepare<float> : cpu::PreparedRun::prepare<double>;
+  run_ = prepare(step_->inference().pass.on_cpu(),
+                 {.steps = max_steps,
+                  .batch = first.batch,
+                  .slots = slots_,
+                  .scalars = scalars_,
+                  .flush_denormals = !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_,
+                                                                      /*trains=*/false)});
+}
+
+void StreamedStep::run(loops::Strided in, loops::Strided out, int64_t steps) {
+  slots_[0] = in;  // A recording's first slot is its input.
+  slots_[output_slot_] = out;
+  if (faults_.defined()) std::memset(faults_.data_ptr(), 0, faults_.nbytes());
+  run_->run(steps);
+  if (faults_.defined()) throw_faults(faults_);
+}
+
+}  // namespace tenter::runtime
