@@ -67,7 +67,7 @@ at::Tensor checked_lengths(const at::Tensor& lengths, const Sequence& sequence) 
                    "tenter: expected integer lengths, but got ", lengths.scalar_type(),
                    ". Convert them with to(torch::kLong).");
   const at::Tensor copy = lengths.to(at::kLong, /*non_blocking=*/false, /*copy=*/true);
-  if (copy.is_cpu()) {
+  if (copy.is_cpu() && !may_be_fake(copy)) {
     for (const int64_t length : std::span(copy.const_data_ptr<int64_t>(), copy.numel())) {
       TORCH_CHECK_VALUE(length >= 0 && length <= sequence.steps,
                         "tenter: expected lengths from 0 to the input's ", sequence.steps,

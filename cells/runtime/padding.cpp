@@ -19,7 +19,8 @@ at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::T
 }
 
 at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths) {
-  if (lengths.numel() == 0 || (lengths.is_cpu() && lengths.all().item<bool>())) return rows;
+  const bool can_look = lengths.is_cpu() && !may_be_fake(lengths);
+  if (lengths.numel() == 0 || (can_look && lengths.all().item<bool>())) return rows;
   const auto [most, longest] = lengths.max(0, /*keepdim=*/true);
   const at::Tensor donor = rows.detach().index_select(0, longest.to(rows.device()));
   return in_rows(lengths.gt(0), rows, in_rows(most.gt(0), donor, donor.new_zeros({})));

@@ -5,6 +5,11 @@
 
 namespace tenter::runtime {
 
+// As the tensors of Python's export are, which have no numbers to read.
+inline bool may_be_fake(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->is_python_dispatch();
+}
+
 // [steps, batch, 1], bool: false in the padding.
 at::Tensor valid_steps(const at::Tensor& lengths, int64_t steps);
 

@@ -38,7 +38,7 @@ class Stepper {
         shortest_(padded_ ? 0 : sequence.steps),
         longest_(sequence.steps),
         state_(sequence.state) {
-    if (!padded_ || cuda::is_capturing(sequence.device)) return;
+    if (!padded_ || cuda::is_capturing(sequence.device) || may_be_fake(sequence.lengths)) return;
     const at::Tensor lengths = sequence.lengths.cpu();
     shortest_ = lengths.min().item<int64_t>();
     longest_ = lengths.max().item<int64_t>();
@@ -158,7 +158,7 @@ class Stepper {
   const record::Sequence& sequence_;
   IndexedStep step_;
   bool padded_;
-  // Inside the capture of a CUDA graph the lengths cannot be read, and these are only bounds.
+  // Only bounds where the lengths cannot be read: in the capture of a CUDA graph, or in an export.
   int64_t shortest_;
   int64_t longest_;
   Tensors state_;
