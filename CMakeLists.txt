@@ -5,6 +5,7 @@ project(tenter VERSION 0.3.0 LANGUAGES CXX
 option(TENTER_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TENTER_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(TENTER_BUILD_BENCHMARKS "Build the benchmark" OFF)
+option(TENTER_BUILD_PYTHON "Build the Python package" OFF)
 option(TENTER_CUDA "Fuse on CUDA, if the toolkit is found" ON)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -12,9 +13,13 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-find_package(Torch 2.10 REQUIRED)
-find_package(absl REQUIRED)
-find_package(hwy 1.0 REQUIRED)
+if(SKBUILD)
+  include(python/Dependencies.cmake)
+else()
+  find_package(Torch 2.10 REQUIRED)
+  find_package(absl REQUIRED)
+  find_package(hwy 1.0 REQUIRED)
+endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 include(cmake/Parts.cmake)
@@ -28,6 +33,13 @@ set_target_properties(tenter PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   INSTALL_RPATH_USE_LINK_PATH ON)
+
+# pip builds only the compiler and the binding.
+if(SKBUILD)
+  add_subdirectory(cells)
+  add_subdirectory(python)
+  return()
+endif()
 
 add_subdirectory(hooks)
 add_subdirectory(dispatch)
@@ -45,4 +57,7 @@ if(TENTER_BUILD_TESTS)
 endif()
 if(TENTER_BUILD_BENCHMARKS)
   add_subdirectory(bench)
+endif()
+if(TENTER_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()

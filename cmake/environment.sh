@@ -29,6 +29,8 @@ use_conda() {
 use_system() {
   local venv=$deps/venv missing=() need
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+  [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    missing+=(python3-dev)
   if type -P "${CXX:-g++}" >/dev/null; then
     for need in absl/base/config.h:libabsl-dev hwy/highway.h:libhwy-dev gtest/gtest.h:libgtest-dev \
       zip.h:libzip-dev zlib.h:zlib1g-dev nlohmann/json_fwd.hpp:nlohmann-json3-dev \
@@ -52,6 +54,18 @@ use_system() {
   fi
   export PATH=$venv/bin:$PATH CXX=${CXX:-g++}
   export CMAKE_PREFIX_PATH=$venv${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+}
+
+# Puts the packages of a requirements file on PYTHONPATH. They lie beside the route's own, since
+# a change to those means installing all of them again.
+use_python_packages() {
+  local folder=$deps/python-$1-$TENTER_SETUP
+  if ! cmp -s "$2" "$folder/requirements.txt"; then
+    rm -rf "$folder"
+    python3 -m pip install --quiet --no-deps --target "$folder" --requirement "$2" >&2
+    cp "$2" "$folder/requirements.txt"
+  fi
+  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
 }
 
 case $TENTER_SETUP in

@@ -4,9 +4,11 @@ files() { git ls-files -z --cached --others --exclude-standard -- "${@:2}" | { g
 
 cd "$root"
 files 'h|cpp' "$@" | xargs -0 -r clang-format --dry-run --Werror
-files py "$@" | xargs -0 -r ruff check --quiet
-files py "$@" | xargs -0 -r ruff format --check --quiet
-files py "$@" ':!tests' | xargs -0 -r mypy --strict --cache-dir build/mypy
+files 'pyi?' "$@" | xargs -0 -r ruff check --quiet
+files 'pyi?' "$@" | xargs -0 -r ruff format --check --quiet
+# The benchmark apart, since it has a __main__.py too.
+files py "$@" ':!tests' ':!python/tests' ':!python/bench' | xargs -0 -r mypy --strict --cache-dir build/mypy
+files py "$@" | { grep -z '^python/bench/' || true; } | xargs -0 -r mypy --strict --cache-dir build/mypy
 python3 cmake/includes.py
 
 # Parsing LibTorch takes most of clang-tidy's time, so it gets precompiled headers where the

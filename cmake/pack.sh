@@ -10,4 +10,6 @@ cp -a --parents include/{absl,benchmark,gmock,gtest,hwy,nlohmann} include/{zlib,
   lib/lib{absl_*,benchmark*,gmock*,gtest*,hwy*,z,stdc++}.so* lib/libgcc_s.so.1 \
   lib/lib{zip,bz2,crypto}.so* "$pack"
 strip --strip-debug "$pack"/lib/lib{stdc++.so.6,gcc_s.so.1}
+python3 -m pip install --quiet --no-deps --no-compile --target "$pack/python" \
+  --requirement "$root/python/requirements.txt"
 du -sh "$pack"

@@ -12,7 +12,7 @@ import report
 import stages
 from jobs import Outcome, run_together
 
-DEFAULT_STAGES = ["example", "ratios", "test", "cpu", "sanitize"]
+DEFAULT_STAGES = ["example", "ratios", "test", "python", "cpu", "sanitize"]
 ALL_STAGES = ["build", *DEFAULT_STAGES, "bench"]
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from typing import Any
+from xml.etree import ElementTree
 
 from jobs import Ended, Status
 
@@ -68,3 +69,21 @@ def tests(ended: Ended) -> tuple[Status, str]:
         return "skipped", "no GPU"
     instruction_sets = {case.get("instruction_sets", "") for case in ran}
     return failure(ended) or ("passed", max(instruction_sets, key=len))
+
+
+def python_tests(ended: Ended) -> tuple[Status, str]:
+    path = ended.folder / "tests.xml"
+    if not path.exists():
+        return failure(ended) or ("FAILED", "it wrote no results")
+    cases = list(ElementTree.parse(path).iter("testcase"))
+
+    def those_with(*tags: str) -> list[str]:
+        return [c.attrib["name"] for c in cases if any(part.tag in tags for part in c)]
+
+    if failed := those_with("failure", "error"):
+        return "FAILED", ", ".join(failed)
+    if ended.exit_code != 0:
+        return "FAILED", f"exit code {ended.exit_code}"
+    if len(those_with("skipped")) == len(cases):
+        return "skipped", "no GPU"
+    return "passed", ""

@@ -124,6 +124,18 @@ def test() -> list[Round]:
     return rounds
 
 
+def python() -> list[Round]:
+    def job(name: str) -> Job:
+        tests = ROOT / "python" / "tests" / f"test_{name}.py"
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", str(tests)]
+        path = {"PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}"}
+        options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
+        return Job("Python", command + options, judges.python_tests, path | ONE_THREAD)
+
+    names = ["scan", "recurrent", "drop_in", "hooks", "with_torch", "others_cells"]
+    return [Round(55, [job(name) for name in names])]
+
+
 def cpu() -> list[Round]:
     pattern = "KnownCell/*:Math.*:Operations.*:Products.*:RandomCells.*"
     return [Round(25, sharded("CPU kernels", pattern, {"OMP_NUM_THREADS": "2"}))]
@@ -164,6 +176,7 @@ def plan(names: list[str]) -> list[tuple[str, Round]]:
         "example": (example, "char_model"),
         "ratios": (ratios, "tenter_bench"),
         "test": (test, "tenter_tests"),
+        "python": (python, "tenter_python"),
         "cpu": (cpu, "tenter_tests"),
         "sanitize": (sanitize, "tenter_tests"),
         "bench": (bench, "tenter_bench"),

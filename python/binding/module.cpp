@@ -1,0 +1,120 @@
+// tenter._core. Python checks and flattens the arguments; tenter/_core.pyi has the signatures.
+#include <tenter/running_rows.h>
+#include <torch/csrc/Exceptions.h>
+
+#include "cells/loops/slot_tensors.h"
+#include "cells/record/tracer.h"
+#include "cells/runtime/scan.h"
+#include "cells/runtime/streamed_step.h"
+#include "python/binding/recurrence.h"
+
+namespace tenter::python {
+namespace {
+
+using MaybeTensor = std::optional<at::Tensor>;
+
+struct Call {
+  record::Sequence sequence;
+  runtime::Settings settings;
+};
+
+Call make_call(const Tensors& state, const Tensors& inputs, uint8_t fusion,
+               std::optional<int64_t> steps, bool reverse, bool batch_first,
+               const MaybeTensor& lengths, const MaybeTensor& resets, const Tensors& reset_to,
+               int32_t segment_steps, uint8_t schedule, bool is_drop_in) {
+  return {runtime::make_sequence(state, inputs,
+                                 {.steps = steps,
+                                  .reverse = reverse,
+                                  .batch_first = batch_first,
+                                  .lengths = lengths.value_or(at::Tensor()),
+                                  .resets = resets.value_or(at::Tensor()),
+                                  .reset_to = reset_to,
+                                  .segment_steps = segment_steps}),
+          {static_cast<Fusion>(fusion), static_cast<Schedule>(schedule), segment_steps,
+           is_drop_in ? at::Float32Op::RNN : at::Float32Op::MATMUL}};
+}
+
+// Python gives them again, in its own words and at the caller's line.
+struct Warnings : c10::WarningHandler {
+  void process(const c10::Warning& warning) override { texts.push_back(warning.msg()); }
+  std::vector<std::string> texts;
+};
+
+auto run_scan(py::object step, const Call& call) {
+  PythonRecurrence recurrence(std::move(step));
+  Warnings warnings;
+  const c10::WarningUtils::WarningHandlerGuard collect(&warnings);
+  const py::gil_scoped_release no_gil;
+  Scanned scanned = runtime::scan(recurrence, call.sequence, call.settings, [] { return true; });
+  return std::tuple(std::move(scanned.state), std::move(scanned.outputs),
+                    std::move(warnings.texts));
+}
+
+auto explain_scan(py::object step, const Call& call) {
+  PythonRecurrence recurrence(std::move(step));
+  const py::gil_scoped_release no_gil;
+  const Plan plan = runtime::plan_of(
+      runtime::choose_path(recurrence, call.sequence, call.settings, /*survey=*/true));
+  std::optional<int> schedule;
+  if (plan.schedule) schedule = static_cast<int>(*plan.schedule);
+  return std::tuple(plan.fused, plan.reason, schedule, plan.graph, plan.code);
+}
+
+class StreamLayer {
+ public:
+  StreamLayer(py::object step, const Tensors& state, const at::Tensor& first, int64_t max_steps)
+      : max_steps_(max_steps) {
+    PythonRecurrence recurrence(std::move(step));
+    const py::gil_scoped_release no_gil;
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    step_.emplace(recurrence, runtime::make_sequence(state, {first}, {}), max_steps);
+  }
+
+  const Tensors& state() const { return step_->state(); }
+  int64_t output_features() const { return step_->output_features(); }
+
+  // Both are [steps, batch, features], in the layer's sizes and dtype.
+  void run(const at::Tensor& in, const at::Tensor& out) {
+    TORCH_CHECK_VALUE(is_strided(in), "tenter: expected a block to be a plain tensor, but got ",
+                      in.toString(), ".");
+    const int64_t steps = in.size(0);
+    for (int64_t done = 0; done < steps; done += max_steps_) {
+      const Steps piece{done, std::min(steps, done + max_steps_)};
+      step_->run(strided(in, piece), strided(out, piece), piece.count());
+    }
+  }
+
+ private:
+  int64_t max_steps_;
+  std::optional<runtime::StreamedStep> step_;
+};
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is pybind11's.
+void translate_error(std::exception_ptr error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error&) {
+    torch::translate_exception_to_python(error);
+  } catch (const python_error&) {
+    torch::translate_exception_to_python(error);
+  }
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  py::register_local_exception_translator(translate_error);
+  module.attr("STOP") = record::Tracer::Stop::kText;
+  py::class_<Call>(module, "Call", py::module_local()).def(py::init(&make_call));
+  module.def("scan", &run_scan);
+  module.def("explain", &explain_scan);
+  module.def("running_rows", &running_rows);
+  module.def("is_recording", &record::is_recording);
+  py::class_<StreamLayer>(module, "StreamLayer", py::module_local())
+      .def(py::init<py::object, const Tensors&, const at::Tensor&, int64_t>())
+      .def("state", &StreamLayer::state)
+      .def("output_features", &StreamLayer::output_features)
+      .def("run", &StreamLayer::run, py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace tenter::python

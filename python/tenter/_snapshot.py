@@ -1,0 +1,341 @@
+"""Finds what a step could change, so that a recording's side effects are seen and undone.
+
+It starts at the step and follows the names in its code: closures, globals, attributes, and the
+functions among them. Going by name keeps it quick inside a large model, and away from what other
+threads are doing there. The code of torch, NumPy and the standard library is not followed.
+"""
+
+import copyreg
+import functools
+import queue
+import random
+import sys
+from collections import UserDict, UserList, deque
+from collections.abc import Callable, Iterator, Mapping
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from ._bytecode import names_in, place_of
+from ._kept import Change
+from ._saved import (
+    MISSING,
+    Saver,
+    Undo,
+    contents_of,
+    restore,
+    save_attribute,
+    save_entry,
+    saver_of,
+)
+
+_LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "tenter"}
+_INERT = {
+    *(bool, int, float, complex, str, bytes, type(None)),
+    *(torch.Tensor, nn.Parameter, torch.Size, torch.dtype, torch.device),
+}
+_CANNOT_BE_UNDONE = (Iterator, queue.Queue, queue.SimpleQueue, torch.jit.ScriptModule)
+_CONTAINERS = (
+    nn.Sequential,
+    nn.ModuleList,
+    nn.ModuleDict,
+    nn.ParameterList,
+    nn.ParameterDict,
+)
+
+# Methods that run although no code names them.
+_OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "pow",
+    "and",
+    "or",
+    "lshift",
+    "rshift",
+]
+_IMPLICIT = frozenset(
+    f"__{name}__"
+    for name in [
+        *[
+            "call",
+            "getattr",
+            "setattr",
+            "getitem",
+            "setitem",
+            "delitem",
+            "iter",
+            "len",
+            "bool",
+            "contains",
+        ],
+        *[
+            "enter",
+            "exit",
+            "get",
+            "set",
+            "int",
+            "float",
+            "index",
+            "neg",
+            "eq",
+            "lt",
+            "gt",
+        ],
+        *(side + operator for operator in _OPERATORS for side in ("", "r", "i")),
+    ]
+)
+_OF_A_CALLED_CLASS = (
+    "__init__",
+    "__post_init__",
+    "forward",
+    "setup_context",
+    "backward",
+)
+
+
+def _is_library(module_name: str | None) -> bool:
+    return (module_name or "").partition(".")[0] in _LIBRARIES
+
+
+class _Traits(NamedTuple):
+    users_classes: tuple[type, ...]
+    saver: Saver | None
+    slots: tuple[str, ...]
+    cannot_be_undone: bool
+    is_module: bool
+
+
+def _find_traits(kind: type) -> _Traits:
+    users = tuple(each for each in kind.__mro__ if not _is_library(each.__module__))
+    return _Traits(
+        users,
+        saver_of(kind),
+        tuple(copyreg._slotnames(kind)) if users else (),  # type: ignore[attr-defined]
+        issubclass(kind, _CANNOT_BE_UNDONE),
+        issubclass(kind, nn.Module),
+    )
+
+
+_traits_of: Callable[[type], _Traits] = functools.lru_cache(1024)(_find_traits)
+
+
+class Snapshot:
+    def __init__(self) -> None:
+        # Why the step must not even be tried.
+        self.refusal: str | None = None
+        self._seen: dict[int, object] = {}
+        self._todo: list[tuple[str, Any]] = []
+        self._codes: list[CodeType] = []
+        self._undos: list[tuple[str, Undo]] = []
+        self._caches: list[tuple[Any, int]] = []
+        # The attributes that the code so far names, and those of them still to be looked up.
+        self._names = set(_IMPLICIT)
+        self._new_names: set[str] = set()
+        self._stored: set[str] = set()
+        self._reads_any = self._writes_any = False
+        # Each owner of attributes with a mapping of them, and copies of the first so many.
+        self._namespaces: list[tuple[Any, Mapping[str, Any]]] = []
+        self._copies: list[dict[str, Any]] = []
+        self._modules: list[nn.Module] = []
+        self._modules_read_whole = self._modules_copied = 0
+
+    def add(self, name: str, root: object) -> None:
+        """Call before any code of `root` runs."""
+        todo, seen = self._todo, self._seen
+        todo.append((name, root))
+        while todo:
+            name, item = todo.pop()
+            kind = type(item)
+            if kind not in _INERT and id(item) not in seen:
+                seen[id(item)] = item
+                _VISITS.get(kind, Snapshot._visit_object)(self, name, item)
+            if not todo:
+                self._follow_new_names()
+        if self._stored or self._writes_any:
+            self._copy_namespaces()
+
+    def add_call(self, module: nn.Module) -> None:
+        traits = _traits_of(type(module))
+        if traits.cannot_be_undone:
+            self.add("self", module)
+        elif traits.users_classes or "forward" in module.__dict__:
+            self.add("forward", module.forward)
+
+    def undo(self) -> list[Change]:
+        """Puts back all that has changed."""
+        changed = [Change(name) for name, undo in self._undos if undo()]
+        for (owner, now), old in zip(self._namespaces, self._copies):
+            for name in {*now, *old} if self._writes_any else self._stored:
+                if now.get(name, MISSING) is not old.get(name, MISSING):
+                    changed.append(Change(name, now, now.get(name)))
+                    restore(owner, now, name, old.get(name, MISSING))
+        return changed
+
+    def has_filled_a_cache(self) -> bool:
+        return any(cache.cache_info().misses != old for cache, old in self._caches)
+
+    def place_of(self, name: str) -> str:
+        return place_of(name, self._codes)
+
+    def _copy_namespaces(self) -> None:
+        namespaces = self._namespaces
+        for module in self._modules[self._modules_copied :]:
+            namespaces += (module, module._parameters), (module, module._buffers)
+        self._modules_copied = len(self._modules)
+        self._copies += [dict(each) for _, each in namespaces[len(self._copies) :]]
+
+    def _follow_new_names(self) -> None:
+        todo = self._todo
+        if names := self._new_names:
+            self._names |= names
+            self._new_names = set()
+            for _, attributes in self._namespaces:
+                for name in attributes.keys() & names:
+                    todo.append((name, attributes[name]))
+        if self._reads_any:
+            for module in self._modules[self._modules_read_whole :]:
+                todo += vars(module).items()
+            self._modules_read_whole = len(self._modules)
+
+    def _add_namespace(self, owner: object, attributes: Mapping[str, Any]) -> None:
+        self._namespaces.append((owner, attributes))
+        for name in self._names.intersection(attributes):
+            self._todo.append((name, attributes[name]))
+
+    def _add_classes(self, classes: tuple[type, ...]) -> None:
+        for each in classes:
+            if (
+                id(each.__mro__) not in self._seen
+            ):  # Its own id stands for a call of it.
+                self._seen[id(each.__mro__)] = each
+                self._add_namespace(each, vars(each))
+
+    def _visit_function(self, name: str, function: FunctionType) -> None:
+        todo, variables, code = self._todo, function.__globals__, function.__code__
+        if _is_library(variables.get("__name__")):
+            todo.append((name, getattr(function, "__wrapped__", None)))
+            return
+        names = names_in(code)
+        self._codes.append(code)
+        self._new_names |= names.attributes - self._names
+        self._stored |= names.stored_attributes
+        self._reads_any |= names.reads_any
+        self._writes_any |= names.writes_any
+        for each in names.globals:
+            todo.append((each, variables.get(each)))
+        for each in names.imports:
+            todo.append((each, sys.modules.get(each)))
+        for each in names.stored_globals:
+            self._undos.append((each, save_entry(variables, each)))
+        for each, cell in zip(code.co_freevars, function.__closure__ or ()):
+            if each != "__class__":  # super() has it, and calls no constructor.
+                todo.append((each, contents_of(cell)))
+            if each in names.stored_free:
+                self._undos.append((each, save_attribute(cell, "cell_contents")))
+        if defaults := function.__defaults__:
+            todo += zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1])
+        if function.__kwdefaults__:
+            todo += function.__kwdefaults__.items()
+        self._add_namespace(function, function.__dict__)
+
+    def _visit_method(self, name: str, method: Any) -> None:
+        self._todo.append((name, getattr(method, "__func__", None)))
+        self._todo.append((name, getattr(method, "__self__", None)))
+
+    def _visit_python_module(self, name: str, module: ModuleType) -> None:
+        title = module.__name__
+        if title == "random":
+            self._todo.append((name, random.random))
+        elif title == "numpy":  # It loads its generator at the first use.
+            self._namespaces.append((module, {"random": _NumpyRandom()}))
+            if "random" in self._names:
+                self._todo.append(("random", module.random))
+        elif title == "numpy.random":
+            self._todo.append((name, module.rand))
+        elif not _is_library(title):
+            self._add_namespace(module, vars(module))
+
+    def _visit_class(self, name: str, kind: type) -> None:
+        classes = _traits_of(kind).users_classes
+        self._add_classes(classes)
+        for each in classes:
+            attributes = vars(each)
+            self._todo += [(name, attributes.get(m)) for m in _OF_A_CALLED_CLASS]
+
+    def _visit_object(self, name: str, item: Any) -> None:
+        todo = self._todo
+        classes, saver, slots, cannot_be_undone, is_module = _traits_of(type(item))
+        if cannot_be_undone:
+            self.refusal = (
+                f"the step uses `{name}`, a {type(item).__name__}, whose changes could not be "
+                f"undone{self.place_of(name)}"
+            )
+            return
+        if is_module:
+            return self._visit_module(item, classes)
+        if isinstance(item, type):
+            return self._visit_class(name, item)
+        if isinstance(item, ModuleType):
+            return self._visit_python_module(name, item)
+        if saver is not None:
+            self._undos.append((name, saver(item)))
+        if isinstance(item, (dict, list, tuple, set, frozenset, deque)):
+            held = list(item.values() if isinstance(item, dict) else item)
+            if not _INERT.issuperset(map(type, held)):
+                todo += [(name, each) for each in held]
+        elif isinstance(item, (UserDict, UserList)):
+            todo.append((name, item.data))
+        elif isinstance(item, functools.partial):
+            todo += [(name, each) for each in (item.func, item.args, item.keywords)]
+        elif isinstance(item, property):
+            todo += [(name, item.fget), (name, item.fset)]
+        elif isinstance(item, functools.cached_property):
+            self._stored.add(name)
+            todo.append((name, item.func))
+        elif isinstance(item, functools._lru_cache_wrapper):
+            self._caches.append((item, item.cache_info().misses))
+            todo.append((name, item.__wrapped__))
+        elif isinstance(item, _NumpyRandom):
+            todo.append((name, sys.modules["numpy"].random))
+        elif not classes and callable(item):  # Such as a method of a compiled class.
+            self._visit_method(name, item)
+        for slot in slots:
+            self._undos.append((slot, save_attribute(item, slot)))
+            todo.append((slot, getattr(item, slot, None)))
+        self._add_classes(classes)
+        if type(item).__dictoffset__:
+            self._add_namespace(item, vars(item))
+        return None
+
+    def _visit_module(self, module: nn.Module, classes: tuple[type, ...]) -> None:
+        own = module.__dict__
+        self._modules.append(module)
+        self._add_namespace(module, own)
+        self._add_namespace(module, own["_modules"])
+        if classes:
+            self._add_classes(classes)
+        if isinstance(module, _CONTAINERS):
+            self._todo += own["_modules"].items()
+            self._todo.append(("_parameters", own["_parameters"]))
+
+
+class _NumpyRandom:
+    """Stands for numpy.random until some code names it."""
+
+    __slots__ = ()
+
+
+_VISITS: dict[type, Callable[[Snapshot, str, Any], None]] = {
+    FunctionType: Snapshot._visit_function,
+    MethodType: Snapshot._visit_method,
+    BuiltinMethodType: Snapshot._visit_method,
+    staticmethod: Snapshot._visit_method,
+    classmethod: Snapshot._visit_method,
+    ModuleType: Snapshot._visit_python_module,
+}

@@ -1,0 +1,269 @@
+"""A step on flat lists of tensors, as the extension calls it. See binding/recurrence.h."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType, TracebackType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from . import _barrier, _core, _hooks, _kept
+from ._nests import Layout, Nest, flatten, leaves_as, unflatten
+from ._saved import Undo, save_entry
+from ._snapshot import Snapshot
+from ._wording import is_users, place
+
+Flat = tuple[list[Tensor], list[Tensor]]
+
+
+@dataclass(slots=True)
+class Source:
+    """The code of a step."""
+
+    function: Callable[[Nest, Nest], tuple[Nest, Nest]]
+    name: str
+    # The user's function or module that it calls. None if it is all tenter's own.
+    origin: Any
+    # What else of the user's it is given.
+    constants: tuple[object, ...] = ()
+
+
+class RecordAgain(Exception):
+    """The recording has filled a cache, so it is not like those that would follow."""
+
+
+class _Halt(BaseException):
+    """Unwinds a step. It is no Exception, which would run the hooks that have always_call."""
+
+
+def _author_of(origin: Any) -> int:
+    """The same for all steps that have the same code, and never 0."""
+    while isinstance(origin, partial):
+        origin = origin.func
+    return hash(getattr(origin, "__code__", type(origin))) & sys.maxsize | 1
+
+
+class Step:
+    def __init__(
+        self,
+        source: Source,
+        state_layout: Layout,
+        x_layout: Layout,
+        *,
+        has_batch: bool = True,
+        checks_rows: bool = False,
+        raises: bool = False,
+    ) -> None:
+        self.name = source.name
+        self.author = 0 if source.origin is None else _author_of(source.origin)
+        self.y_layout: Layout = None
+        self.called: list[nn.Module] = []
+        self.may_record_again = True
+        # See _kept.py: whether the caller can run the ends for real, and what for.
+        self.may_keep = False
+        self.kept: list[_kept.Kept] = []
+        self._next_state: list[Tensor] = []
+        self._stand_ins: dict[int, Tensor] = {}
+        self._kept_undos: list[Undo] = []
+        self._source = source
+        self._state_layout = state_layout
+        self._x_layout = x_layout
+        self._has_batch = has_batch
+        self._checks_rows = checks_rows
+        self.raises = raises
+        self.has_run = False
+        self._snapshot: Snapshot | None = None
+        self._obstacle: tuple[str, bool] | None = None
+        self._cached: set[Any] = set()
+
+    def keep(self, kept: list[_kept.Kept]) -> None:
+        self.may_keep, self.kept = False, kept
+
+    def run(self, state: list[Tensor], x: list[Tensor]) -> Flat:
+        """On real tensors."""
+        result = self._call(state, x, is_first=not self.has_run)
+        self.has_run = True
+        return result
+
+    def begin(self) -> None:
+        self._obstacle = None
+        origin = self._source.origin
+        if origin is None:
+            return
+        self.called.clear()
+        self._cached = set(parametrize._cache)
+        if self.kept:
+            self._stand_ins = _kept.stand_ins(self.kept)
+            self._kept_undos = [
+                save_entry(each.attributes, each.name) for each in self.kept
+            ]
+        self._snapshot = snapshot = Snapshot()
+        if not isinstance(origin, nn.Module):
+            snapshot.add("step", origin)
+        if self._source.constants:
+            snapshot.add("constants", self._source.constants)
+        _barrier.listen(self._enter)
+
+    def record(self, state: list[Tensor], x: list[Tensor]) -> Flat | None:
+        """On symbols. None if it cannot be recorded."""
+        if self._snapshot is not None and self._snapshot.refusal:
+            return None
+        try:
+            return self._call(state, x, is_first=True)
+        except _Halt:
+            return None
+        except Exception as error:
+            if _core.STOP in str(error):
+                return None
+            if self.raises:
+                error.add_note(
+                    f'tenter: the step of {self.name} raised this as fusion="required" '
+                    "recorded it, on tensors that have no data."
+                )
+                raise
+            what = f"{type(error).__name__}: {error}".partition("\n")[0]
+            frames = list(traceback.walk_tb(error.__traceback__))[::-1]
+            where = self._place_among(frames)
+            frames.clear()  # This frame is among them.
+            self._note(f"the step threw on tensors without data: {what}{where}")
+            return None
+
+    def end(self) -> tuple[str, bool] | None:
+        """Undoes what the recording did. Gives an obstacle, and whether the user asked for it."""
+        snapshot = self._snapshot
+        if snapshot is None:
+            return self._obstacle
+        _barrier.stop_listening(self._enter)
+        # Each recording must do the same work, so none may leave its own in the cache.
+        for key in parametrize._cache.keys() - self._cached:
+            cached = parametrize._cache.pop(key)
+            if cached is not None and not torch._C._has_storage(cached):
+                self._note("a cached parametrization draws random numbers")
+        if snapshot.refusal:
+            self._note(snapshot.refusal)
+        changes = snapshot.undo()
+        for undo in self._kept_undos:
+            undo()
+        state, self._next_state, self._snapshot = self._next_state, [], None
+        if changes or self.kept:
+            self._judge(changes, state, snapshot)
+        if self._obstacle is None and snapshot.has_filled_a_cache():
+            if self.may_record_again:
+                raise RecordAgain
+            self._note("the step adds to a functools cache each time")
+        return self._obstacle
+
+    def _judge(
+        self, changes: list[_kept.Change], state: list[Tensor], snapshot: Snapshot
+    ) -> None:
+        kept = (
+            _kept.kept_in(changes, state) if self._obstacle is None and state else None
+        )
+        if kept and self.may_keep:
+            raise _kept.KeepsTensors(kept)
+        if not (kept and _kept.are_alike(kept, self.kept)):
+            name = (changes or self.kept)[0].name
+            self._note(f"the step changes `{name}`{snapshot.place_of(name)}")
+
+    def location(self) -> str:
+        frames: list[tuple[FrameType, int]] = []
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if frame.f_code is Step.record.__code__:
+                return self._place_among(frames)
+            frames.append((frame, line))
+        return self._place_among([])
+
+    def notice(self, error: BaseException, trace: TracebackType | None) -> None:
+        if not isinstance(error, (Exception, _Halt)):
+            raise error.with_traceback(trace)
+
+    def _call(self, state: list[Tensor], x: list[Tensor], is_first: bool) -> Flat:
+        if not self._has_batch:
+            state, x = [s.squeeze(0) for s in state], [each.squeeze(0) for each in x]
+        is_recording = self._snapshot is not None
+        if is_recording and self.kept:
+            _kept.assign(self.kept, self._stand_ins | dict(enumerate(state)))
+        result = self._source.function(
+            unflatten(self._state_layout, state), unflatten(self._x_layout, x)
+        )
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise TypeError(
+                "tenter: expected the step to return a pair (state, y), but got a "
+                f"{type(result).__name__}. If it has no output, return (state, None)."
+            )
+        following = leaves_as(
+            self._state_layout, result[0], "the next state", "the first"
+        )
+        if is_recording:
+            self._next_state = following
+        if is_first:
+            y: list[Tensor] = []
+            self.y_layout = flatten(result[1], y, "the step's output")
+        else:
+            y = leaves_as(self.y_layout, result[1], "each output", "the first")
+        if not self._has_batch:
+            return [s.unsqueeze(0) for s in following], [
+                each.unsqueeze(0) for each in y
+            ]
+        if self._checks_rows:
+            _check_rows(y, (state or x)[0].shape[0])
+        return following, y
+
+    def _note(self, reason: str, expected: bool = False) -> None:
+        self._obstacle = self._obstacle or (reason, expected)
+
+    def _enter(self, module: nn.Module) -> None:
+        snapshot = self._snapshot
+        assert snapshot is not None
+        self.called.append(module)
+        if _hooks.has_hooks(module):
+            self._admit_hooks(module, snapshot)
+        snapshot.add_call(module)
+        if snapshot.refusal:
+            raise _Halt
+
+    def _admit_hooks(self, module: nn.Module, snapshot: Snapshot) -> None:
+        for tables in _hooks.hooks_of(module), _hooks.GLOBAL_HOOKS:
+            hooks = _hooks.listed(tables)
+            if any(tables[2:]) or not all(isinstance(h, _hooks.Traced) for h in hooks):
+                if tables is _hooks.GLOBAL_HOOKS:
+                    self._note("a global hook is registered", expected=True)
+                else:
+                    self._note(
+                        f"{self._describe(module)} has hooks{self.location()}",
+                        expected=True,
+                    )
+                raise _Halt
+            for each in hooks:
+                snapshot.add("hook", (each.hook, module))
+
+    def _describe(self, module: nn.Module) -> str:
+        origin = self._source.origin
+        if isinstance(origin, nn.Module):
+            for path, each in origin.named_modules(prefix="cell"):
+                if each is module:
+                    return f'"{path}"'
+        return f"a {type(module).__name__} in the step"
+
+    def _place_among(self, frames: list[tuple[FrameType, int]]) -> str:
+        """Of the first frame that is the user's, or else of the step itself."""
+        for frame, line in frames:
+            if is_users(frame):
+                return place(frame.f_code.co_filename, line)
+        origin = self._source.origin
+        code = getattr(getattr(origin, "forward", origin), "__code__", None)
+        return place(code.co_filename, code.co_firstlineno) if code else ""
+
+
+def _check_rows(outputs: list[Tensor], batch: int) -> None:
+    for index, output in enumerate(outputs):
+        if output.shape[:1] != (batch,):
+            raise ValueError(
+                f"tenter: with lengths or batch_first, expected output {index} of the step to "
+                f"have the batch's {batch} rows, but got shape {list(output.shape)}."
+            )

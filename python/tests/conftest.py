@@ -1,0 +1,23 @@
+import pytest
+import torch
+
+no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.fixture(
+    params=["cpu", pytest.param("cuda", marks=[pytest.mark.on_gpu, no_gpu])]
+)
+def device(request):
+    torch.set_default_device(None if request.param == "cpu" else request.param)
+    yield request.param
+    torch.set_default_device(None)
+
+
+@pytest.fixture(autouse=True)
+def seeded_float64():
+    """In float64, rounding cannot hide a fault."""
+    torch.manual_seed(0)
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
+    assert not torch.nn.modules.module._global_forward_pre_hooks
