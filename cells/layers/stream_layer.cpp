@@ -33,7 +33,7 @@ std::set<int64_t> likely_widths(const Cell& cell) {
 
 // Raw pointers cannot say how wide they are, so the step must allow exactly one width.
 int64_t only_input_width(Cell& cell, CellSequence trial) {
-  CellRecurrence recurrence(cell, trial.constants);
+  CellRecurrence recurrence(cell, trial.constants, Observers::kHidden);
   const auto try_width = [&](int64_t width) {
     at::Tensor& x = trial.sequence.inputs[0];
     x = x.new_zeros({1, trial.sequence.batch, width});
@@ -68,13 +68,8 @@ CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType
 
 StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
     : first_(first_step(cell, options, dtype)) {
-  CellRecurrence recurrence(cell, first_.constants);
+  CellRecurrence recurrence(cell, first_.constants, Observers::kHidden);
   step_ = std::make_unique<runtime::StreamedStep>(recurrence, first_.sequence, options.max_steps);
-}
-
-void StreamLayer::rehearse(Cell& cell) const {
-  CellRecurrence(cell, first_.constants)
-      .step(first_.sequence.state, {first_.sequence.inputs[0][0]});
 }
 
 void StreamLayer::reset() {

@@ -20,8 +20,6 @@ class StreamLayer {
   int64_t output_features() const { return step_->output_features(); }
   State state() const { return State(step_->state()); }
 
-  // Calls the cell once, as the stream would.
-  void rehearse(Cell& cell) const;
   void run(loops::Strided in, loops::Strided out, int64_t steps) { step_->run(in, out, steps); }
   void reset();
 

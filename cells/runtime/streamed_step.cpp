@@ -32,6 +32,8 @@ StreamedStep::StreamedStep(record::Recurrence& recurrence, const record::Sequenc
   TORCH_CHECK(recording.noise.empty(),
               "tenter: a stream cannot draw random numbers, but the step of ", recurrence.name(),
               " does. Call eval() first.");
+  TORCH_CHECK(recording.taps.empty(), "tenter: a stream keeps no values but its output, and ",
+              recurrence.name(), " has a Capture inside. Destroy that first.");
   const auto expect_dtype = [&](at::ScalarType other) {
     TORCH_CHECK_TYPE(other == dtype, "tenter: a stream holds only ", dtype,
                      " numbers, but the step of ", recurrence.name(), " has ", other,
