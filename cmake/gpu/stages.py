@@ -132,7 +132,15 @@ def python() -> list[Round]:
         options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
         return Job("Python", command + options, judges.python_tests, path | ONE_THREAD)
 
-    names = ["scan", "recurrent", "drop_in", "hooks", "with_torch", "others_cells"]
+    names = [
+        "scan",
+        "recurrent",
+        "drop_in",
+        "hooks",
+        "capture",
+        "with_torch",
+        "others_cells",
+    ]
     return [Round(55, [job(name) for name in names])]
 
 

@@ -7,6 +7,7 @@
 #include "cells/runtime/scan.h"
 #include "cells/runtime/streamed_step.h"
 #include "python/binding/recurrence.h"
+#include "python/binding/traced_hooks.h"
 
 namespace tenter::python {
 namespace {
@@ -110,6 +111,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("explain", &explain_scan);
   module.def("running_rows", &running_rows);
   module.def("is_recording", &record::is_recording);
+  bind_traced_hooks(module);
   py::class_<StreamLayer>(module, "StreamLayer", py::module_local())
       .def(py::init<py::object, const Tensors&, const at::Tensor&, int64_t>())
       .def("state", &StreamLayer::state)

@@ -9,6 +9,7 @@ from . import _torch_version  # noqa: F401  It must come before the extension lo
 # isort: split
 from . import nn
 from ._build import VERSION as __version__
+from ._capture import Capture
 from ._core import running_rows
 from ._hooks import traced
 from ._options import Fusion, Schedule
@@ -19,6 +20,7 @@ from ._stream import Stream
 from ._wording import StepwiseWarning
 
 __all__ = [
+    "Capture",
     "Fusion",
     "Plan",
     "Recurrent",

@@ -11,8 +11,11 @@ from typing import Any
 
 from torch import nn
 from torch.nn.modules import module as torch_module
+from torch.utils.hooks import BackwardHook
 
+from . import _core
 from ._hooks import BARRIER, GLOBAL_HOOKS, listed
+from ._traced_backward import TracedBackward
 
 Listener = Callable[[nn.Module], None]
 
@@ -52,6 +55,16 @@ def listen(listener: Listener) -> None:
             frames._stance = frames.DynamoStance("force_eager")
 
 
+def _backward_hook(*arguments: Any) -> Any:
+    kind: Any = TracedBackward if _core.is_recording() else BackwardHook
+    return kind(*arguments)
+
+
+def trace_backward_hooks() -> None:
+    """Until no thread listens. The call that the listener is being told of is the first."""
+    vars(torch_module)["BackwardHook"] = _backward_hook
+
+
 def stop_listening(listener: Listener) -> None:
     with _lock:
         thread = threading.get_ident()
@@ -69,6 +82,7 @@ def stop_listening(listener: Listener) -> None:
 def _take_down() -> None:
     global _users_stance
     _pre_hooks.pop(BARRIER, None)
+    vars(torch_module)["BackwardHook"] = BackwardHook
     torch_module._has_any_global_hook = _has_any_global_hook
     if _users_stance is not None:
         _dynamo_frames()._stance = _users_stance

@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from torch import Tensor
 
@@ -36,3 +37,19 @@ class StreamLayer:
     def state(self) -> list[Tensor]: ...
     def output_features(self) -> int: ...
     def run(self, block: Tensor, out: Tensor, /) -> None: ...
+
+def note_hook(author: int, /) -> None: ...
+def tap(tensor: Tensor, receive: Callable[[Tensor, list[bool]], None], /) -> None: ...
+
+Gradients: TypeAlias = list[Tensor | None]
+
+class Gates:
+    def __init__(self, inputs: Gradients, at_inputs: bool, /) -> None: ...
+    def take_inputs(self) -> Gradients: ...
+    def finish(
+        self,
+        outputs: Gradients,
+        pre_hooks: Callable[[Gradients], Gradients],
+        hooks: Callable[[Gradients, Gradients], Gradients],
+        /,
+    ) -> Gradients: ...

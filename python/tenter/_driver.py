@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch._compile import _disable_dynamo
 
-from . import _core
+from . import _core, _sequence
 from ._kept import KeepsTensors, Kept, assign
 from ._nests import Nest, flatten, leaves_as, unflatten
 from ._options import FUSIONS, SCHEDULES, Options
@@ -154,6 +154,15 @@ def _loop(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest,
 
 def _run(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest, Nest]:
     scan = _Scan(source, init, xs, options)
+    if not _sequence.open_captures:
+        return _run_scan(source, init, xs, scan)
+    lengths = None if options.lengths is None else options.lengths.clone()
+    with _sequence.running(_sequence.Sequence(scan.steps(), options.reverse, lengths)):
+        return _run_scan(source, init, xs, scan)
+
+
+def _run_scan(source: Source, init: Nest, xs: Nest, scan: _Scan) -> tuple[Nest, Nest]:
+    options = scan.options
     if scan.has_subclass:
         if options.fusion == "required" or options.rows_end_apart():
             raise TypeError(

@@ -64,6 +64,14 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
+def has_old_backward_hooks(module: nn.Module) -> bool:
+    """Those of register_backward_hook(), which hang on a node that a recording does not have."""
+    return bool(
+        (module._backward_hooks and not module._is_full_backward_hook)
+        or (GLOBAL_HOOKS[3] and not torch_module._global_is_full_backward_hook)
+    )
+
+
 def listed(tables: tuple[Mapping[int, Any], ...]) -> list[Any]:
     return [
         hook for table in tables for key, hook in list(table.items()) if key != BARRIER

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -228,19 +228,27 @@ class Step:
             raise _Halt
 
     def _admit_hooks(self, module: nn.Module, snapshot: Snapshot) -> None:
-        for tables in _hooks.hooks_of(module), _hooks.GLOBAL_HOOKS:
-            hooks = _hooks.listed(tables)
-            if any(tables[2:]) or not all(isinstance(h, _hooks.Traced) for h in hooks):
-                if tables is _hooks.GLOBAL_HOOKS:
-                    self._note("a global hook is registered", expected=True)
-                else:
-                    self._note(
-                        f"{self._describe(module)} has hooks{self.location()}",
-                        expected=True,
-                    )
-                raise _Halt
-            for each in hooks:
-                snapshot.add("hook", (each.hook, module))
+        own, everywhere = _hooks.hooks_of(module), _hooks.GLOBAL_HOOKS
+        if not all(isinstance(each, _hooks.Traced) for each in _hooks.listed(own)):
+            self._halt(f"{self._describe(module)} has hooks{self.location()}")
+        if not all(
+            isinstance(each, _hooks.Traced) for each in _hooks.listed(everywhere)
+        ):
+            self._halt("a global hook is registered")
+        if _hooks.has_old_backward_hooks(module):
+            self._halt(
+                f"{self._describe(module)} has backward hooks that are not full ones"
+            )
+        for each in _hooks.listed(own + everywhere):
+            _core.note_hook(_author_of(each.hook))
+            snapshot.add("hook", (each.hook, module))
+        if any(own[2:] + everywhere[2:]):
+            _barrier.trace_backward_hooks()
+            self.may_keep = False  # A gradient may stay away from the ends.
+
+    def _halt(self, reason: str) -> NoReturn:
+        self._note(reason, expected=True)
+        raise _Halt
 
     def _describe(self, module: nn.Module) -> str:
         origin = self._source.origin

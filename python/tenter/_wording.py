@@ -20,6 +20,7 @@ _TERMS = {
     "{.steps = n}": "steps=n",
     "to(torch::kLong)": "long()",
     "clone(MemoryFormat::Contiguous)": "clone(memory_format=torch.contiguous_format)",
+    "Destroy that": "Close that",
     "NoGradGuard": "no_grad()",
     "autograd::": "autograd.",
 }

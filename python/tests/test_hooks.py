@@ -171,10 +171,7 @@ def test_another_threads_hooks_run_during_a_recording():
     assert seen == [1]
 
 
-TRACED = ["forward_pre_hook", "forward_hook"]
-
-
-@pytest.mark.parametrize("kind", TRACED)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("where", ["gate", "cell", "everywhere"])
 @pytest.mark.parametrize("ragged", [False, True])
 def test_a_traced_hook_is_fused(device, kind, where, ragged):
@@ -197,7 +194,7 @@ def test_what_a_traced_hook_captures_gets_gradients(device):
     assert_same(rnn(x, h), cell_loop(rnn.cell, x, h), [down, up, x])
 
 
-@pytest.mark.parametrize("kind", TRACED)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_traced_hook_with_effects_runs_at_each_step(kind):
     rnn, (x, h), seen = tenter.Recurrent(Gated()), sequence(), []
     register(kind, rnn.cell.gate, tenter.traced(lambda m, t, *_: seen.append(t[0])))
@@ -214,7 +211,7 @@ def test_an_ordinary_hook_beside_a_traced_one():
     assert len(seen) == 2 * len(x)
 
 
-@pytest.mark.parametrize("kind", TRACED)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
     "duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
 )
@@ -222,3 +219,31 @@ def test_a_copy_keeps_its_traced_hooks(kind, duplicate):
     rnn, (x, h) = tenter.Recurrent(Gated(), fusion="required"), sequence()
     register(kind, rnn.cell.gate, tenter.traced(KINDS[kind]))
     assert_same(duplicate(rnn)(x, h), cell_loop(rnn.cell, x, h), [x, h])
+
+
+def test_traced_backward_hooks_run_in_pytorchs_order(device):
+    rnn, (x, h) = tenter.Recurrent(Gated(), fusion="required"), sequence()
+    gate, weight = rnn.cell.gate, torch.randn(4, 6)
+    gate.register_full_backward_pre_hook(tenter.traced(clip_gradients))
+    gate.register_full_backward_pre_hook(
+        tenter.traced(lambda m, g: (g[0] * 3,)), prepend=True
+    )
+    gate.register_full_backward_hook(
+        tenter.traced(lambda m, i, o: (i[0] + o[0] @ weight,))
+    )
+    gate.register_forward_hook(tenter.traced(shift_output))
+    assert_same(rnn(x, h), cell_loop(rnn.cell, x, h), [x, h, *rnn.parameters()])
+    with torch.no_grad():
+        assert_close(rnn(x, h), cell_loop(rnn.cell, x, h))
+    assert everywhere.BackwardHook is torch.utils.hooks.BackwardHook
+
+
+def test_a_traced_hook_that_does_not_fuse_is_named():
+    def sorting(module, gradients):
+        return (gradients[0].sort(1).values,)
+
+    rnn, (x, h) = tenter.Recurrent(Gated()), sequence()
+    rnn.cell.gate.register_full_backward_pre_hook(tenter.traced(sorting))
+    with pytest.warns(tenter.StepwiseWarning) as caught:
+        assert_same(rnn(x, h), cell_loop(rnn.cell, x, h), [x, h])
+    assert place(sorting, ".sort(") in str(caught[0].message)
