@@ -22,6 +22,7 @@ int Tracer::capture(const at::Tensor& real, ir::Role role, bool transposed) {
       (is_borrowed(real) || (role != ir::Role::kWeight && real_tensors_.is_temporary(real)));
   const int slot = recording_.signature.add(
       {role, static_cast<int>(real.size(transposed ? 0 : -1)), transposed});
+  if (!real.requires_grad()) untrained_slots_.push_back(slot);
   recording_.captured.resize(slot);
   recording_.captured.push_back(copy ? real.clone() : real);
   return slot;

@@ -318,6 +318,10 @@ Recording Tracer::recording() && {
   recording_.graph = std::move(builder_).release();
   recording_.taps = std::move(taps_).release();
   recording_.captured.resize(recording_.signature.size());
+  for (const int slot : untrained_slots_) {
+    at::Tensor& tensor = recording_.captured[slot];
+    if (tensor.requires_grad()) tensor = tensor.detach();  // The step had frozen it for a while.
+  }
   for (at::Tensor& tensor : recording_.captured) {
     if (!tensor.defined() || tensor.scalar_type() == recording_.dtype) continue;
     tensor = tensor.to(stored_dtype(tensor.scalar_type(), recording_.dtype));

@@ -154,6 +154,7 @@ class Tracer {
   std::vector<std::pair<ir::Expr, RowType>> states_;
   std::array<std::vector<ir::Expr>, kFaults> expectations_;
   std::vector<std::pair<ir::Expr, at::ScalarType>> integers_;
+  std::vector<int> untrained_slots_;  // Of the tensors that required no gradient when captured.
   RealTensors real_tensors_;
   Symbols symbols_{*this};
   CustomFunctions functions_{*this};

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.autograd import graph
 
 from ._bytecode import names_in, place_of
 from ._kept import Change
@@ -44,6 +45,19 @@ _CONTAINERS = (
     nn.ParameterList,
     nn.ParameterDict,
 )
+# A kernel saves other tensors than the step would.
+_SAVING_HOOKS = {
+    "saved_tensors_hooks": graph.saved_tensors_hooks,
+    "save_on_cpu": graph.save_on_cpu,
+}
+# Most of what a step reaches, so they get a short way.
+_STOCK_LAYERS = {
+    each
+    for each in vars(nn).values()
+    if isinstance(each, type)
+    and issubclass(each, nn.Module)
+    and not issubclass(each, _CONTAINERS)
+}
 
 # Methods that run although no code names them.
 _OPERATORS = [
@@ -134,9 +148,8 @@ class Snapshot:
         self._codes: list[CodeType] = []
         self._undos: list[tuple[str, Undo]] = []
         self._caches: list[tuple[Any, int]] = []
-        # The attributes that the code so far names, and those of them still to be looked up.
+        # The attributes that the code so far names.
         self._names = set(_IMPLICIT)
-        self._new_names: set[str] = set()
         self._stored: set[str] = set()
         self._reads_any = self._writes_any = False
         # Each owner of attributes with a mapping of them, and copies of the first so many.
@@ -155,16 +168,21 @@ class Snapshot:
             if kind not in _INERT and id(item) not in seen:
                 seen[id(item)] = item
                 _VISITS.get(kind, Snapshot._visit_object)(self, name, item)
-            if not todo:
-                self._follow_new_names()
+            if not todo and self._reads_any:
+                self._read_modules_whole()
         if self._stored or self._writes_any:
             self._copy_namespaces()
 
     def add_call(self, module: nn.Module) -> None:
-        traits = _traits_of(type(module))
+        kind = type(module)
+        if "forward" in module.__dict__:
+            self.add("forward", module.forward)
+        if kind in _STOCK_LAYERS:
+            return
+        traits = _traits_of(kind)
         if traits.cannot_be_undone:
             self.add("self", module)
-        elif traits.users_classes or "forward" in module.__dict__:
+        elif traits.users_classes:
             self.add("forward", module.forward)
 
     def undo(self) -> list[Change]:
@@ -187,21 +205,21 @@ class Snapshot:
         namespaces = self._namespaces
         for module in self._modules[self._modules_copied :]:
             namespaces += (module, module._parameters), (module, module._buffers)
+            if not module._modules:  # Or it is among them already.
+                namespaces.append((module, module._modules))
         self._modules_copied = len(self._modules)
         self._copies += [dict(each) for _, each in namespaces[len(self._copies) :]]
 
-    def _follow_new_names(self) -> None:
-        todo = self._todo
-        if names := self._new_names:
-            self._names |= names
-            self._new_names = set()
-            for _, attributes in self._namespaces:
-                for name in attributes.keys() & names:
-                    todo.append((name, attributes[name]))
-        if self._reads_any:
-            for module in self._modules[self._modules_read_whole :]:
-                todo += vars(module).items()
-            self._modules_read_whole = len(self._modules)
+    def _read_modules_whole(self) -> None:
+        for module in self._modules[self._modules_read_whole :]:
+            self._todo += vars(module).items()
+        self._modules_read_whole = len(self._modules)
+
+    def _add_names(self, names: frozenset[str]) -> None:
+        self._names |= names
+        for _, attributes in self._namespaces:
+            for name in attributes.keys() & names:
+                self._todo.append((name, attributes[name]))
 
     def _add_namespace(self, owner: object, attributes: Mapping[str, Any]) -> None:
         self._namespaces.append((owner, attributes))
@@ -223,7 +241,9 @@ class Snapshot:
             return
         names = names_in(code)
         self._codes.append(code)
-        self._new_names |= names.attributes - self._names
+        self._add_names(names.attributes - self._names)
+        for each in names.attributes & _SAVING_HOOKS.keys():
+            todo.append((each, _SAVING_HOOKS[each]))
         self._stored |= names.stored_attributes
         self._reads_any |= names.reads_any
         self._writes_any |= names.writes_any
@@ -245,11 +265,13 @@ class Snapshot:
         self._add_namespace(function, function.__dict__)
 
     def _visit_method(self, name: str, method: Any) -> None:
-        self._todo.append((name, getattr(method, "__func__", None)))
         self._todo.append((name, getattr(method, "__self__", None)))
+        self._todo.append((name, getattr(method, "__func__", None)))
 
     def _visit_python_module(self, name: str, module: ModuleType) -> None:
         title = module.__name__
+        if module is torch:
+            return
         if title == "random":
             self._todo.append((name, random.random))
         elif title == "numpy":  # It loads its generator at the first use.
@@ -271,6 +293,10 @@ class Snapshot:
     def _visit_object(self, name: str, item: Any) -> None:
         todo = self._todo
         classes, saver, slots, cannot_be_undone, is_module = _traits_of(type(item))
+        kind = item if isinstance(item, type) else type(item)
+        if issubclass(kind, graph.saved_tensors_hooks):
+            self.refusal = f"the step has hooks for saved tensors{self.place_of(name)}"
+            return
         if cannot_be_undone:
             self.refusal = (
                 f"the step uses `{name}`, a {type(item).__name__}, whose changes could not be "
@@ -313,16 +339,19 @@ class Snapshot:
             self._add_namespace(item, vars(item))
         return None
 
-    def _visit_module(self, module: nn.Module, classes: tuple[type, ...]) -> None:
+    def _visit_stock_layer(self, name: str, module: nn.Module) -> None:
         own = module.__dict__
         self._modules.append(module)
         self._add_namespace(module, own)
-        self._add_namespace(module, own["_modules"])
-        if classes:
-            self._add_classes(classes)
+        if own["_modules"]:
+            self._add_namespace(module, own["_modules"])
+
+    def _visit_module(self, module: nn.Module, classes: tuple[type, ...]) -> None:
+        self._visit_stock_layer("", module)
+        self._add_classes(classes)
         if isinstance(module, _CONTAINERS):
-            self._todo += own["_modules"].items()
-            self._todo.append(("_parameters", own["_parameters"]))
+            self._todo += module._modules.items()
+            self._todo.append(("_parameters", module._parameters))
 
 
 class _NumpyRandom:
@@ -338,4 +367,5 @@ _VISITS: dict[type, Callable[[Snapshot, str, Any], None]] = {
     staticmethod: Snapshot._visit_method,
     classmethod: Snapshot._visit_method,
     ModuleType: Snapshot._visit_python_module,
+    **dict.fromkeys(_STOCK_LAYERS, Snapshot._visit_stock_layer),
 }

@@ -62,7 +62,7 @@ class Step:
         self.name = source.name
         self.author = 0 if source.origin is None else _author_of(source.origin)
         self.y_layout: Layout = None
-        self.called: list[nn.Module] = []
+        self.on_call: Callable[[nn.Module], None] | None = None
         self.may_record_again = True
         # See _kept.py: whether the caller can run the ends for real, and what for.
         self.may_keep = False
@@ -95,7 +95,6 @@ class Step:
         origin = self._source.origin
         if origin is None:
             return
-        self.called.clear()
         self._cached = set(parametrize._cache)
         if self.kept:
             self._stand_ins = _kept.stand_ins(self.kept)
@@ -103,8 +102,7 @@ class Step:
                 save_entry(each.attributes, each.name) for each in self.kept
             ]
         self._snapshot = snapshot = Snapshot()
-        if not isinstance(origin, nn.Module):
-            snapshot.add("step", origin)
+        snapshot.add("step", origin)
         if self._source.constants:
             snapshot.add("constants", self._source.constants)
         _barrier.listen(self._enter)
@@ -207,9 +205,8 @@ class Step:
         else:
             y = leaves_as(self.y_layout, result[1], "each output", "the first")
         if not self._has_batch:
-            return [s.unsqueeze(0) for s in following], [
-                each.unsqueeze(0) for each in y
-            ]
+            y = [each.unsqueeze(0) for each in y]
+            return [each.unsqueeze(0) for each in following], y
         if self._checks_rows:
             _check_rows(y, (state or x)[0].shape[0])
         return following, y
@@ -220,7 +217,8 @@ class Step:
     def _enter(self, module: nn.Module) -> None:
         snapshot = self._snapshot
         assert snapshot is not None
-        self.called.append(module)
+        if self.on_call is not None:
+            self.on_call(module)
         if _hooks.has_hooks(module):
             self._admit_hooks(module, snapshot)
         snapshot.add_call(module)

@@ -70,13 +70,10 @@ class Stream:
             )
 
         self._layers: list[_core.StreamLayer] = []
-        called = [owner]
+        self._hook_tables = {id(table): table for table in _hooks.GLOBAL_HOOKS}
+        self._watch_hooks_of(owner)
         for source, own in zip(sources, self._by_layer(self._first), strict=True):
-            called += self._add_layer(source, own, max_steps)
-        self._hook_tables = [*_hooks.GLOBAL_HOOKS]
-        self._hook_tables += [
-            table for each in called for table in _hooks.hooks_of(each)
-        ]
+            self._add_layer(source, own, max_steps)
         self._hooks = self._hook_keys()
 
     def process(self, block: Block, out: Block | None = None) -> Block:
@@ -144,9 +141,7 @@ class Stream:
             return [tensors]
         return [list(own) for own in zip(*tensors, strict=True)]
 
-    def _add_layer(
-        self, source: Source, state: list[Tensor], max_steps: int
-    ) -> list[nn.Module]:
+    def _add_layer(self, source: Source, state: list[Tensor], max_steps: int) -> None:
         def one_output(state: Nest, x: Nest) -> tuple[Nest, Nest]:
             state, y = source.function(state, x)
             if not isinstance(y, Tensor):
@@ -157,6 +152,7 @@ class Stream:
 
         checked = Source(one_output, source.name, source.origin, source.constants)
         step = Step(checked, self._layout, LEAF)
+        step.on_call = self._watch_hooks_of
         x = torch.zeros(
             1, self.batch, self.output_features, dtype=self.dtype, device="cpu"
         )
@@ -166,10 +162,12 @@ class Stream:
             )
         self._layers.append(layer)
         self.output_features = layer.output_features()
-        return step.called
+
+    def _watch_hooks_of(self, module: nn.Module) -> None:
+        self._hook_tables |= {id(table): table for table in _hooks.hooks_of(module)}
 
     def _hook_keys(self) -> list[int]:
-        tables = filter(None, self._hook_tables)
+        tables = filter(None, self._hook_tables.values())
         return [key for table in tables for key in list(table) if key != _hooks.BARRIER]
 
     def _checked(self, block: Any, width: int, role: str) -> Tensor:

@@ -382,6 +382,33 @@ def test_what_only_looks_like_an_effect_is_fused():
     assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
 
 
+def test_a_module_that_the_step_makes_and_one_with_its_own_call():
+    class Scale(nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        def forward(self, x):
+            return x * self.factor
+
+    class Counting(Gated):
+        calls = 0
+
+        def __call__(self, x, h):
+            self.calls += 1
+            return super().__call__(x, h)
+
+    def step(h, x):
+        return Scale(h)(x).tanh(), h
+
+    x, h = sequence(features=4)
+    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
+    rnn = tenter.Recurrent(Counting(4))
+    with pytest.warns(tenter.StepwiseWarning, match="`calls`"):
+        rnn(x, h)
+    assert rnn.cell.calls == len(x)
+
+
 def test_another_threads_work_on_the_same_object_stands():
     shared = types.SimpleNamespace(rate=0.5, batches=[], count=0)
     recording, has_worked = threading.Event(), threading.Event()

@@ -144,6 +144,27 @@ def test_a_checkpoint_inside_the_step(use_reentrant):
     assert_close([s.grad for s in sources], list(gradients(expected, sources)))
 
 
+def test_hooks_for_saved_tensors_inside_the_step():
+    def step(h, x):
+        with torch.autograd.graph.saved_tensors_hooks(torch.round, torch.clone):
+            return h * x, h
+
+    x, h = sequence(features=4)
+    with pytest.warns(tenter.StepwiseWarning, match="saved tensors"):
+        assert_same(tenter.scan(step, h, x), loop(step, h, x), [x, h])
+
+
+def test_a_weight_that_the_step_freezes_for_a_while():
+    w, (x, h) = torch.randn(4, requires_grad=True), sequence(features=4)
+
+    def step(h, x):
+        h = h * w.requires_grad_(False)
+        return h + x * w.requires_grad_(True), h
+
+    fused = tenter.scan(step, h, x, fusion="required")
+    assert_same(fused, loop(step, h, x), [w, x, h])
+
+
 @pytest.mark.parametrize(
     "add", [parametrizations.weight_norm, parametrizations.orthogonal]
 )
