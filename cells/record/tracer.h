@@ -4,6 +4,7 @@
 // and joins the graph as a captured argument where it meets a symbol.
 #pragma once
 
+#include <ATen/core/grad_mode.h>
 #include <absl/container/flat_hash_map.h>
 
 #include <array>
@@ -24,7 +25,10 @@ std::string first_line_of(const std::exception& error);
 class Tracer {
  public:
   // Unwinds the step, and any code of LibTorch's that lies between.
-  struct Stop : std::exception {};
+  struct Stop : std::exception {
+    static constexpr const char* kText = "tenter: the recording of this step stops here";
+    const char* what() const noexcept override { return kText; }
+  };
 
   static constexpr const char* kRunsAutograd = "the step calls autograd::grad() or backward()";
   static constexpr const char* kGradientHook = "the step registers a gradient hook on a tensor";
@@ -61,6 +65,12 @@ class Tracer {
   // Call after the step's result has been dropped.
   bool any_symbol_kept();
   Recording recording() &&;
+
+  // Whose step this is. It is asked where each obstacle lies.
+  void set_owner(Recurrence& owner) { owner_ = &owner; }
+  void notice(std::exception& error) const {
+    if (owner_ != nullptr) owner_->notice(error);
+  }
 
   // The first obstacle stands, also if the step catches what is thrown. A survey adds the others.
   void note(Obstacle obstacle);
@@ -132,6 +142,7 @@ class Tracer {
   int64_t batch_;
   at::Device device_;
   RecordOptions options_;
+  Recurrence* owner_ = nullptr;
   bool grad_mode_ = at::GradMode::is_enabled();
   int graph_task_;
   ir::Builder builder_;
@@ -143,6 +154,7 @@ class Tracer {
   std::vector<std::pair<ir::Expr, RowType>> states_;
   std::array<std::vector<ir::Expr>, kFaults> expectations_;
   std::vector<std::pair<ir::Expr, at::ScalarType>> integers_;
+  std::vector<int> untrained_slots_;  // Of the tensors that required no gradient when captured.
   RealTensors real_tensors_;
   Symbols symbols_{*this};
   CustomFunctions functions_{*this};

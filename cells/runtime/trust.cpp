@@ -88,8 +88,8 @@ std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
                                          int64_t steps) {
   const std::type_info* author = recurrence.author();
   if (steps < 2 || (author == nullptr && first.hook_authors == 0)) return std::nullopt;
-  std::atomic<int64_t>& agreements =
-      step.agreements(author != nullptr ? *author : typeid(void), first.hook_authors);
+  std::atomic<int64_t>& agreements = step.agreements(
+      author != nullptr ? *author : typeid(void), first.hook_authors ^ recurrence.author_number());
   const int64_t count = std::min(steps - 1, kAgreementsForTrust - agreements.load());
   if (count <= 0) return std::nullopt;
   // A generator cannot be read during a capture.

@@ -1,0 +1,55 @@
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from torch import Tensor
+
+from ._step import Step
+
+STOP: str
+
+class Call:
+    def __init__(
+        self,
+        state: Sequence[Tensor],
+        inputs: Sequence[Tensor],
+        fusion: int,
+        steps: int | None,
+        reverse: bool,
+        batch_first: bool,
+        lengths: Tensor | None,
+        resets: Tensor | None,
+        reset_to: Sequence[Tensor],
+        segment_steps: int,
+        schedule: int,
+        is_drop_in: bool,
+        /,
+    ) -> None: ...
+
+def scan(step: Step, call: Call, /) -> tuple[list[Tensor], list[Tensor], list[str]]: ...
+def explain(step: Step, call: Call, /) -> tuple[bool, str, int | None, str, str]: ...
+def running_rows() -> Tensor: ...
+def is_recording() -> bool: ...
+
+class StreamLayer:
+    def __init__(
+        self, step: Step, state: Sequence[Tensor], first: Tensor, max_steps: int, /
+    ) -> None: ...
+    def state(self) -> list[Tensor]: ...
+    def output_features(self) -> int: ...
+    def run(self, block: Tensor, out: Tensor, /) -> None: ...
+
+def note_hook(author: int, /) -> None: ...
+def tap(tensor: Tensor, receive: Callable[[Tensor, list[bool]], None], /) -> None: ...
+
+Gradients: TypeAlias = list[Tensor | None]
+
+class Gates:
+    def __init__(self, inputs: Gradients, at_inputs: bool, /) -> None: ...
+    def take_inputs(self) -> Gradients: ...
+    def finish(
+        self,
+        outputs: Gradients,
+        pre_hooks: Callable[[Gradients], Gradients],
+        hooks: Callable[[Gradients, Gradients], Gradients],
+        /,
+    ) -> Gradients: ...
