@@ -5,10 +5,9 @@
 namespace tenter::cpu {
 
 void prefer_huge_pages(void* data, size_t bytes) {
-  constexpr size_t kHugePage = size_t{2} << 20U;
-  if (std::align(kHugePage, kHugePage, data, bytes) == nullptr) return;
+  if (std::align(kHugePageBytes, kHugePageBytes, data, bytes) == nullptr) return;
   // Only advice: where the kernel declines, small pages serve.
-  madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  madvise(data, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
 }
 
 }  // namespace tenter::cpu

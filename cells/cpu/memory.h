@@ -7,6 +7,8 @@
 
 namespace tenter::cpu {
 
+inline constexpr size_t kHugePageBytes = size_t{2} << 20U;
+
 // Asks for huge pages under a large new block. Touching fresh memory 4 KiB at a time costs more
 // than the arithmetic that fills it.
 void prefer_huge_pages(void* data, size_t bytes);

@@ -125,5 +125,16 @@ TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {
   EXPECT_LT(bytes_after_round(2), warm + (size_t{2400} * 16));  // Less than any leak in each call.
 }
 
+TEST(LargeResults, AreOrdinaryTensors) {
+  const ScanStep step = [](const Tensors& state, const Tensors& x) -> Scanned {
+    return {state, {x[0] + 1}};
+  };
+  const torch::Tensor x = torch::zeros({}).expand({64, 16, 1024});
+  const auto large = [&] { return scan(step, {}, {x}, {.fusion = Fusion::kRequired}).outputs[0]; };
+  EXPECT_EQ(large().storage().nbytes(), x.numel() * sizeof(float));
+  EXPECT_TRUE(large().resize_({2 * x.numel()}).narrow(0, 0, x.numel()).eq(1).all().item<bool>());
+  EXPECT_TRUE(large()._lazy_clone().add_(1).eq(2).all().item<bool>());
+}
+
 }  // namespace
 }  // namespace tenter::testing

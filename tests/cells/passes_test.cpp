@@ -6,6 +6,7 @@
 #include "cells/record/recording.h"
 #include "cells/runtime/step_cache.h"
 #include "tests/support/cells.h"
+#include "tests/support/custom_functions.h"
 #include "tests/support/expect.h"
 
 namespace tenter::testing {
@@ -96,6 +97,17 @@ TEST(Passes, InferenceSavesNothingAndTrainingLittle) {
   EXPECT_THAT(gru->forward(all_arguments(*gru, false)).saved, IsEmpty());
   EXPECT_EQ(saved_width(*gru), 5 * kHidden);
   EXPECT_EQ(saved_width(*compile(std::make_shared<StarCell>(1, kHidden), 3, 2, 1)), 2 * kHidden);
+}
+
+TEST(Passes, ASpikingNeuronSavesItsPotentialAndReadsNoInput) {
+  const auto step = compile(cell_of([](const Tensor& x, const Tensor& v) {
+                              const Tensor u = 0.9 * v + x;
+                              const Tensor spike = SurrogateSpike::apply(u - 1);
+                              return Step{spike, {u * (1 - spike)}};
+                            }),
+                            3, 2, /*in=*/1);
+  EXPECT_EQ(saved_width(*step), 1);
+  EXPECT_FALSE(step->forward(all_arguments(*step, true)).read_in_backward[0]);
 }
 
 TEST(Passes, DependsOnNeitherLengthNorBatchNorScalars) {

@@ -363,6 +363,22 @@ TEST_F(TracedHooks, StayTracedInClonesAndFiles) {
   }
 }
 
+TEST_F(TracedHooks, FollowToAndMayReplaceAnArgument) {
+  struct Scaled : Module<Tensor(const Tensor&, double)> {
+    Tensor compute(const Tensor& input, double factor) override { return input * factor; }
+  };
+  const auto scaled = std::make_shared<Scaled>();
+  use_cell(
+      [&](HookableGru& own, const Tensor& z) { return own.next(scaled->forward(z, 1)).tanh(); });
+  scaled->register_forward_pre_hook([](Call& call) { call.replace_argument(1, 0.0); },
+                                    {.traced = true});
+  cell->next->register_forward_hook(Gain{torch::ones({1}, torch::kDouble)}, {.traced = true});
+  rnn->to(torch::kFloat);
+  rnn->options.fusion = Fusion::kRequired;
+  EXPECT_EQ(cell->next->hook<Gain>().held.scalar_type(), torch::kFloat);
+  EXPECT_TRUE(std::get<0>(rnn(x.to(torch::kFloat))).eq(0).all().item<bool>());
+}
+
 TEST_F(TracedHooks, MayComeAndGoWhileOtherThreadsCall) {
   const Tensor without = std::get<0>(rnn(x.narrow(0, 0, 1)));
   std::atomic<bool> done = false;
