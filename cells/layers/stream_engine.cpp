@@ -82,7 +82,7 @@ void StreamEngine::check_hooks_on_layers(const Source& source) const {
     check_hooks_leave_layer_alone(
         layer,
         {.inputs = {zeros(first.features()), zeros(last.output_features())},
-         .state = {last.state().begin(), last.state().end()},
+         .state = last.state(),
          .steps = 1,
          .batch = batch_},
         batch_first);

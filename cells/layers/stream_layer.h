@@ -18,7 +18,7 @@ class StreamLayer {
 
   int64_t features() const { return first_.sequence.inputs[0].size(2); }
   int64_t output_features() const { return step_->output_features(); }
-  State state() const { return State(step_->state()); }
+  const Tensors& state() const { return step_->state(); }
 
   void run(loops::Strided in, loops::Strided out, int64_t steps) { step_->run(in, out, steps); }
   void reset();

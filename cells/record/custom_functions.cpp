@@ -2,7 +2,6 @@
 
 #include <ATen/ops/zeros.h>
 #include <absl/container/flat_hash_set.h>
-#include <c10/util/Type.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
@@ -61,12 +60,6 @@ at::IntArrayRef sizes_of(const torch::autograd::InputMetadata& metadata) {
   return C10_AS_INTARRAYREF_SLOW(metadata.shape_as_dim_vector());
 }
 
-// Python's nodes go by the name of the user's class, and their type is in another library.
-bool is_custom_function(const torch::autograd::Node& node) {
-  return node.name().starts_with("torch::autograd::CppNode") ||
-         c10::demangle(typeid(node).name()) == "torch::autograd::PyNode";
-}
-
 // As one row, so that it may do anything with its gradient's axes.
 bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
   const at::NoGradGuard no_grad;
@@ -96,6 +89,13 @@ bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
 struct ProbeIsOver : std::exception {};
 
 }  // namespace
+
+// By its type, since Python's nodes go by the name of the user's class.
+bool is_custom_function(const torch::autograd::Node& node) {
+  const std::string_view type = typeid(node).name();
+  return type.find("CppNode") != std::string_view::npos ||
+         type.find("PyNode") != std::string_view::npos;
+}
 
 CustomFunctions::InBackward::InBackward(CustomFunctions& functions)
     : functions_(functions),

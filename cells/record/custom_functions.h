@@ -16,6 +16,9 @@ namespace tenter::record {
 
 class Tracer;
 
+// Whether it belongs to an autograd::Function, in C++ or in Python.
+bool is_custom_function(const torch::autograd::Node& node);
+
 class CustomFunctions {
  public:
   static constexpr const char* kWritesWhatItSaved =

@@ -8,7 +8,8 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
+
+#include "cells/record/custom_functions.h"
 
 namespace tenter::runtime {
 namespace {
@@ -105,19 +106,12 @@ at::Tensor without_padding(const at::Tensor& outgoing, const at::Tensor& is_padd
                               0);
 }
 
-// LibTorch's own derivatives are linear.
-bool is_custom(const torch::autograd::Node& node) {
-  const std::string_view type = typeid(node).name();
-  return type.find("CppNode") != std::string_view::npos ||
-         type.find("PyNode") != std::string_view::npos;
-}
-
 }  // namespace
 
 void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const Scanned& step,
                                    const at::Tensor& running) const {
   std::vector<torch::autograd::Node*> nodes = nodes_behind(step, first_node_);
-  if (std::ranges::none_of(nodes, [](const auto* node) { return is_custom(*node); })) return;
+  if (std::ranges::none_of(nodes, [](const auto* node) { return record::is_custom_function(*node); })) return;
   absl::flat_hash_set<const torch::autograd::Node*> has_rows;
   for (const Tensors* tensors : {&state, &x}) {
     for (const at::Tensor& tensor : *tensors) {
@@ -130,7 +124,7 @@ void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const
     for (const torch::autograd::Edge& edge : node->next_edges())
       by_row.push_back(has_rows.contains(edge.function.get()));
     if (std::ranges::any_of(by_row, std::identity())) has_rows.insert(node);
-    if (!is_custom(*node)) continue;
+    if (!record::is_custom_function(*node)) continue;
     change_gradients_after(*node, [by_row, running, by_place = goes_place_by_place(*node)](
                                       size_t place, const at::Tensor& outgoing,
                                       const at::Tensor& came) {

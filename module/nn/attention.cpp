@@ -113,8 +113,11 @@ std::array<at::Tensor, 3> MultiheadAttentionImpl::project(const at::Tensor& quer
     };
     const at::Tensor product = torch::nn::functional::linear(
         *inputs[first], is_packed ? rows(in_proj_weight) : *own_weights[first], rows(in_proj_bias));
-    std::ranges::move(count == 1 ? std::vector{product} : product.chunk(count, -1),
-                      projected.begin() + first);
+    if (count == 1) {
+      projected[first] = product;
+    } else {
+      std::ranges::move(product.chunk(count, -1), projected.begin() + first);
+    }
   }
   return projected;
 }
