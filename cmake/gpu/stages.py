@@ -31,7 +31,7 @@ def build(targets: list[str]) -> list[Round]:
     script = """
       torch=$("$1" -c 'import torch; print(torch.utils.cmake_prefix_path)')
       cmake -S "$2" --preset gpu "-DCMAKE_PREFIX_PATH=$3;$torch" -DTORCH_CUDA_ARCH_LIST=9.0 \\
-        "-DCMAKE_CXX_FLAGS=-L$3/lib" "-DCMAKE_BUILD_RPATH=$3/lib"
+        "-DCMAKE_CXX_FLAGS=-L$3/lib" "-DCMAKE_BUILD_RPATH=$3/lib" "-DPython_EXECUTABLE=$1"
       cmake --build "$4" --parallel "$5" --target "${@:6}" -- -k 0
     """
     cores = os.environ.get(
@@ -128,7 +128,11 @@ def python() -> list[Round]:
     def job(name: str) -> Job:
         tests = ROOT / "python" / "tests" / f"test_{name}.py"
         command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", str(tests)]
-        path = {"PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}"}
+        path = {
+            "PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}",
+            # torch would load the system's first, which may be too old for the packed abseil.
+            "LD_PRELOAD": str(PACK / "lib" / "libstdc++.so.6"),
+        }
         options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
         return Job("Python", command + options, judges.python_tests, path | ONE_THREAD)
 

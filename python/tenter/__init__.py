@@ -10,12 +10,11 @@ from . import _torch_version  # noqa: F401  It must come before the extension lo
 from . import nn
 from ._build import VERSION as __version__
 from ._capture import Capture
-from ._core import running_rows
 from ._hooks import traced
 from ._options import Fusion, Schedule
 from ._plan import Plan
 from ._recurrent import Recurrent
-from ._scan import explain, scan
+from ._scan import explain, running_rows, scan
 from ._stream import Stream
 from ._wording import StepwiseWarning
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from . import _driver
+from . import _core, _driver
 from ._nests import Nest
 from ._options import Fusion, Options, Schedule
 from ._plan import Plan
@@ -83,3 +83,9 @@ def explain(
 ) -> Plan:
     """Says what `scan` would do with the same arguments. It runs no ordinary hook."""
     return _driver.explain(_source_of(step), init, xs, Options(**options))
+
+
+def running_rows() -> Tensor:
+    """For a step and its forward hooks, which always see the whole batch: [batch], true for the
+    rows that have not reached their length. Outside any step it is a single true."""
+    return _core.running_rows()
