@@ -46,9 +46,11 @@ class HookBarrier {
   // `at_inputs` says that there are more than pre-hooks.
   virtual std::unique_ptr<Gates> gate(const Hookable& module, Tensors& inputs, bool at_inputs) = 0;
 
-  // For a traced hook or observer. If the call does run fused, `receiver` gets the real tensors:
-  // after the kernel, or for a backward pre-hook's grad_outputs after each backward pass.
+  // For a traced hook or observer. If the call does run fused, `receiver` gets the real tensors
+  // after the kernel.
   virtual void tap(const Tensors& tensors, Receiver receiver) = 0;
+  // The same for a backward pre-hook's grad_outputs, after each backward pass.
+  virtual void tap_gradients(const Tensors& gradients, Receiver receiver) = 0;
   // Something to tap that is true if any of them holds NaN.
   virtual at::Tensor has_nan(const Tensors& tensors) = 0;
 

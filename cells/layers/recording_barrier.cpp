@@ -102,6 +102,10 @@ void RecordingBarrier::tap(const Tensors& tensors, Receiver receiver) {
   record::tap(tensors, std::move(receiver));
 }
 
+void RecordingBarrier::tap_gradients(const Tensors& gradients, Receiver receiver) {
+  record::tap_gradients(gradients, std::move(receiver));
+}
+
 at::Tensor RecordingBarrier::has_nan(const Tensors& tensors) { return record::has_nan(tensors); }
 
 }  // namespace tenter::detail

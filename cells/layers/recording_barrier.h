@@ -29,6 +29,7 @@ class RecordingBarrier final : public HookBarrier {
   void trace(const Hookable& module, HookEntry& entry, absl::FunctionRef<void()> hook) override;
   std::unique_ptr<Gates> gate(const Hookable& module, Tensors& inputs, bool at_inputs) override;
   void tap(const Tensors& tensors, Receiver receiver) override;
+  void tap_gradients(const Tensors& gradients, Receiver receiver) override;
   at::Tensor has_nan(const Tensors& tensors) override;
 
  private:

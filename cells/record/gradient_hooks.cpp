@@ -165,14 +165,11 @@ at::Tensor GradientHooks::gated(const at::Tensor& tensor, HookPlace kind, Effect
 // no branch for that, so the hooks must treat the others the same either way.
 std::vector<GradientHooks::Effect> GradientHooks::record(const Forms& inputs, const Forms& outputs,
                                                          Hooks hooks) {
-  using InBackward = Taps::InBackward;
-  InBackward& taps = tracer_.taps().in_backward;
-  const auto reset = c10::make_scope_exit([&] { taps = InBackward::kRefuse; });
   const bool has_one_output = count_present(outputs) == 1;
-  taps = inputs.empty() ? InBackward::kKeep : InBackward::kRefuse;
   std::vector<Effect> effects = record_once(inputs, outputs, hooks, has_one_output);
 
-  taps = InBackward::kIgnore;
+  tracer_.taps().ignores_gradients = true;
+  const auto reset = c10::make_scope_exit([&] { tracer_.taps().ignores_gradients = false; });
   const auto expect_same = [&](const Forms& some_inputs, const Forms& some_outputs) {
     std::vector<Effect> fewer;
     try {

@@ -42,8 +42,9 @@ void RealTensors::note_result(const at::Tensor& result, std::span<const at::Tens
     return;
   }
   const at::Tensor& base = **shared;
+  // A view that is taken without grad mode says that it requires a gradient, but passes none on.
   if (base.is_same(result) || base.dtype() != result.dtype() ||
-      base.requires_grad() != result.requires_grad()) {
+      base.requires_grad() != result.requires_grad() || (is_detached && base.requires_grad())) {
     return;
   }
   if (const auto made = temporaries_.find(storage); made != temporaries_.end() && !is_detached) {

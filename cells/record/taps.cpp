@@ -18,7 +18,11 @@ ir::Expr whole_row(Tracer& tracer, const at::Tensor& symbol) {
 }  // namespace
 
 void tap(const Tensors& tensors, TapReceiver receiver) {
-  Interception::tracer().taps().add(tensors, std::move(receiver));
+  Interception::tracer().taps().add(tensors, std::move(receiver), /*of_gradients=*/false);
+}
+
+void tap_gradients(const Tensors& gradients, TapReceiver receiver) {
+  Interception::tracer().taps().add(gradients, std::move(receiver), /*of_gradients=*/true);
 }
 
 at::Tensor has_nan(const Tensors& tensors) {
@@ -38,11 +42,10 @@ at::Tensor has_nan(const Tensors& tensors) {
   return tracer.make(Ne(count, builder.literal(0)), tracer.shape_of_rows({}), at::kBool);
 }
 
-void Taps::add(const Tensors& tensors, TapReceiver receiver) {
-  const bool of_gradients = tracer_.functions().is_in_backward();
-  if (of_gradients && in_backward == InBackward::kIgnore) return;
-  if (of_gradients && in_backward == InBackward::kRefuse)
-    tracer_.refuse("a module that is captured is called in a backward pass");
+void Taps::add(const Tensors& tensors, TapReceiver receiver, bool of_gradients) {
+  if (of_gradients && ignores_gradients) return;
+  if (!of_gradients && tracer_.functions().is_in_backward())
+    tracer_.refuse("a module that is watched is called in a backward pass");
   Tap tap{.of_gradients = of_gradients, .receiver = std::move(receiver)};
   for (const at::Tensor& tensor : tensors) {
     Tap::Place& place = tap.places.emplace_back();

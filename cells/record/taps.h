@@ -26,10 +26,12 @@ using Presence = std::vector<std::vector<bool>>;
 // in the order of the input. A row that is not running repeats a step, as it does stepwise.
 using TapReceiver = std::function<void(const Tensors& steps, const Presence& present)>;
 
-// Any of `tensors` may be real or undefined. In a forward hook, the receiver is called after the
-// kernel, in the order of the taps. In the pre-hooks of GradientHooks, `tensors` are the
-// grad_outputs, and it is called in each backward pass that reaches one, on autograd's thread.
+// Any of `tensors` may be real or undefined. The receiver is called after the kernel, in the order
+// of the taps.
 void tap(const Tensors& tensors, TapReceiver receiver);
+// For the grad_outputs in the pre-hooks of GradientHooks. The receiver is called in each backward
+// pass that reaches one, on autograd's thread.
+void tap_gradients(const Tensors& gradients, TapReceiver receiver);
 
 // A symbol for tap(), [batch]: whether a row of any of them holds NaN.
 at::Tensor has_nan(const Tensors& tensors);
@@ -58,17 +60,16 @@ class Taps {
     int slot;
     ir::Expr value;
   };
-  enum class InBackward : uint8_t { kRefuse, kKeep, kIgnore };
 
   explicit Taps(Tracer& tracer) : tracer_(tracer) {}
 
-  void add(const Tensors& tensors, TapReceiver receiver);
+  void add(const Tensors& tensors, TapReceiver receiver, bool of_gradients);
   std::vector<Gradient> take_gradients() { return std::exchange(gradients_, {}); }
   // One row for each place of a value that has an index.
   const std::vector<ir::Expr>& rows() const { return rows_; }
   std::vector<Tap> release() && { return std::move(taps_); }
 
-  InBackward in_backward = InBackward::kRefuse;
+  bool ignores_gradients = false;  // While hooks are only tried again.
 
  private:
   Tracer& tracer_;

@@ -10,6 +10,7 @@
 #include <array>
 
 #include "cells/record/custom_functions.h"
+#include "cells/runtime/padding_filter.h"
 
 namespace tenter::runtime {
 namespace {
@@ -81,37 +82,13 @@ at::Tensor where_zero_came(const at::Tensor& outgoing, const at::Tensor& came) {
   return came.eq(0).reshape({shape[0], -1}).all(1).view(shape);
 }
 
-// [batch]: the rows that are all zero, if the batch is axis `dim` or the outer part of it.
-at::Tensor zero_rows(const at::Tensor& gradient, int64_t dim, int64_t batch) {
-  return gradient.eq(0).movedim(dim, 0).reshape({batch, -1}).all(1);
-}
-
-// Nothing says which axis of a gradient is the batch. The first that fits is taken, unless another
-// shows that the padding has nothing in it already.
-at::Tensor without_padding(const at::Tensor& outgoing, const at::Tensor& is_padding) {
-  const int64_t batch = is_padding.size(0);
-  std::vector<int64_t> axes;
-  for (int64_t dim = 0; dim < outgoing.dim() && outgoing.numel() > 0; ++dim) {
-    if (outgoing.size(dim) % batch == 0) axes.push_back(dim);
-  }
-  if (axes.empty()) return outgoing;
-  std::ranges::stable_partition(axes, [&](int64_t dim) { return outgoing.size(dim) == batch; });
-  at::Tensor dropped = is_padding.to(outgoing.device());
-  const at::Tensor running = dropped.logical_not();
-  for (const int64_t dim : axes)
-    dropped = dropped & (zero_rows(outgoing, dim, batch) | running).all().logical_not();
-  std::vector<int64_t> shape(outgoing.dim(), 1);
-  shape[axes[0]] = -1;
-  return outgoing.masked_fill(dropped.repeat_interleave(outgoing.size(axes[0]) / batch).view(shape),
-                              0);
-}
-
 }  // namespace
 
 void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const Scanned& step,
                                    const at::Tensor& running) const {
   std::vector<torch::autograd::Node*> nodes = nodes_behind(step, first_node_);
-  if (std::ranges::none_of(nodes, [](const auto* node) { return record::is_custom_function(*node); })) return;
+  const auto is_custom = [](const auto* node) { return record::is_custom_function(*node); };
+  if (std::ranges::none_of(nodes, is_custom)) return;
   absl::flat_hash_set<const torch::autograd::Node*> has_rows;
   for (const Tensors* tensors : {&state, &x}) {
     for (const at::Tensor& tensor : *tensors) {
@@ -120,23 +97,14 @@ void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const
   }
   std::ranges::sort(nodes, {}, [](const auto* node) { return node->sequence_nr(); });
   for (torch::autograd::Node* node : nodes) {
-    std::vector<bool> by_row;
-    for (const torch::autograd::Edge& edge : node->next_edges())
-      by_row.push_back(has_rows.contains(edge.function.get()));
-    if (std::ranges::any_of(by_row, std::identity())) has_rows.insert(node);
-    if (!record::is_custom_function(*node)) continue;
-    change_gradients_after(*node, [by_row, running, by_place = goes_place_by_place(*node)](
-                                      size_t place, const at::Tensor& outgoing,
-                                      const at::Tensor& came) {
-      const at::Tensor padding = running.logical_not().to(outgoing.device());
-      if (by_row[place]) return without_padding(outgoing, padding);
-      // This may be a weight's, or come from an input and state that need no gradient.
-      const bool looks_like_rows = by_place && came.defined() && came.sizes() == outgoing.sizes() &&
-                                   came.dim() > 0 && came.size(0) == padding.size(0);
-      return looks_like_rows
-                 ? without_padding(outgoing, padding & zero_rows(came, 0, padding.size(0)))
-                 : outgoing;
-    });
+    PaddingFilter filter{.running = running, .by_place = goes_place_by_place(*node)};
+    for (const torch::autograd::Edge& edge : node->next_edges()) {
+      filter.follows_rows.push_back(has_rows.contains(edge.function.get()));
+      filter.trains_all_arguments &= edge.is_valid();
+    }
+    if (std::ranges::any_of(filter.follows_rows, std::identity())) has_rows.insert(node);
+    if (is_custom(node))
+      node->add_post_hook(std::make_unique<torch::autograd::utils::LambdaPostHook>(filter));
   }
 }
 

@@ -25,8 +25,9 @@ std::vector<at::Tensor> copies_of(const Call::Tensors& tensors) {
 
 class Capture::Store : public std::enable_shared_from_this<Store> {
  public:
+  using Barrier = detail::HookBarrier;
   using Tensors = std::vector<at::Tensor>;
-  using Presence = detail::HookBarrier::Presence;
+  using Presence = Barrier::Presence;
 
   explicit Store(CaptureOptions options) : options(options) {}
 
@@ -37,9 +38,10 @@ class Capture::Store : public std::enable_shared_from_this<Store> {
   // Before the body, which may overwrite them.
   void keep_inputs(const Call& call) {
     if (!keeps_this_thread()) return;
-    keep(call.inputs, [id = call.id()](Store& store, Tensors inputs, const Presence& /*all*/) {
-      store.by_id[id].tensors.inputs = std::move(inputs);
-    });
+    keep(call.inputs, &Barrier::tap,
+         [id = call.id()](Store& store, Tensors inputs, const Presence& /*all*/) {
+           store.by_id[id].tensors.inputs = std::move(inputs);
+         });
   }
 
   void keep_outputs(const Call& call) {
@@ -49,8 +51,8 @@ class Capture::Store : public std::enable_shared_from_this<Store> {
       by_id.erase(call.id());
       return;
     }
-    keep(call.outputs,
-         [id = call.id(), module = &call.module(), is_fused = detail::HookBarrier::active()](
+    keep(call.outputs, &Barrier::tap,
+         [id = call.id(), module = &call.module(), is_fused = Barrier::active()](
              Store& store, Tensors outputs, const Presence& /*all*/) {
            detail::CaptureRecord& record = store.by_id[id];
            record.tensors.outputs = std::move(outputs);
@@ -62,8 +64,8 @@ class Capture::Store : public std::enable_shared_from_this<Store> {
 
   // On whichever thread autograd chooses, unless it is being recorded.
   void keep_gradients(const BackwardCall& call) {
-    if (detail::HookBarrier::active() ? !keeps_this_thread() : !has_call(call.id())) return;
-    keep(call.grad_outputs,
+    if (Barrier::active() ? !keeps_this_thread() : !has_call(call.id())) return;
+    keep(call.grad_outputs, &Barrier::tap_gradients,
          [id = call.id()](Store& store, Tensors gradients, const Presence& present) {
            const auto found = store.by_id.find(id);
            if (found == store.by_id.end()) return;
@@ -101,7 +103,7 @@ class Capture::Store : public std::enable_shared_from_this<Store> {
   }
 
   // Calls `put` under the lock: now with copies, or after a fused call with all its steps.
-  void keep(const Call::Tensors& tensors, const auto& put) {
+  void keep(const Call::Tensors& tensors, decltype(&Barrier::tap) tap, const auto& put) {
     // A graph keeps this, and must not keep the tensors too.
     const auto receive = [weak = weak_from_this(), put](const Tensors& real,
                                                         const Presence& present) {
@@ -110,8 +112,8 @@ class Capture::Store : public std::enable_shared_from_this<Store> {
       const std::scoped_lock lock(store->mutex);
       put(*store, real, present);
     };
-    if (detail::HookBarrier* barrier = detail::HookBarrier::current()) {
-      barrier->tap({tensors.begin(), tensors.end()}, receive);
+    if (Barrier* barrier = Barrier::current()) {
+      (barrier->*tap)({tensors.begin(), tensors.end()}, receive);
     } else {
       receive(copies_of(tensors), {});
     }

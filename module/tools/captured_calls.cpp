@@ -37,18 +37,14 @@ at::Tensor first_of(const std::vector<at::Tensor>& tensors) {
   return tensors.empty() ? at::Tensor() : tensors[0];
 }
 
-// `keep` has the first axes of `steps`.
-at::Tensor zero_unless(const at::Tensor& keep, const at::Tensor& steps) {
-  at::DimVector sizes(keep.sizes());
-  sizes.resize(steps.dim(), 1);
-  return steps.masked_fill(keep.logical_not().to(steps.device()).view(sizes), 0);
-}
-
 at::Tensor fused_gradients(const CaptureRecord& fused) {
   const at::Tensor& steps = fused.tensors.grad_outputs[0];
   const std::vector<bool>& present = fused.gradient_is_present[0];
-  if (std::ranges::all_of(present, std::identity())) return steps;
-  return zero_unless(at::tensor(std::vector<int>(present.begin(), present.end())), steps);
+  at::DimVector sizes(steps.dim(), 1);
+  sizes[0] = steps.size(0);
+  if (std::ranges::all_of(present, std::identity())) return steps.clone();
+  const at::Tensor absent = at::tensor(std::vector<int>(present.begin(), present.end())).eq(0);
+  return steps.masked_fill(absent.to(steps.device()).view(sizes), 0);
 }
 
 at::Tensor stacked(const std::vector<CaptureRecord>& records, bool gradients) {
@@ -62,16 +58,30 @@ at::Tensor stacked(const std::vector<CaptureRecord>& records, bool gradients) {
   return at::stack(steps);
 }
 
-at::Tensor with_padding(at::Tensor steps, const SequenceShape& sequence) {
-  const at::Tensor& lengths = sequence.lengths;
-  if (!lengths.defined()) return steps;
-  if (steps.dim() > 1 && steps.size(1) == lengths.size(0)) {
-    steps =
-        zero_unless(at::arange(steps.size(0), lengths.options()).unsqueeze(1).lt(lengths), steps);
+// A mask, or undefined if no axis of `values` could hold the batch. Where several could, it is the
+// one on which the padding repeats the step before it.
+at::Tensor padding_of(const at::Tensor& values, const at::Tensor& lengths) {
+  const int64_t steps = values.size(0);
+  const int64_t batch = lengths.size(0);
+  if (steps == 0 || batch == 0) return {};
+  const at::Tensor by_row =
+      at::arange(steps, lengths.options()).unsqueeze(1).ge(lengths).to(values.device());
+  std::vector<at::Tensor> masks;
+  for (int64_t dim = 1; dim < values.dim(); ++dim) {
+    if (values.size(dim) % batch != 0) continue;
+    at::DimVector shape(values.dim(), 1);
+    shape[0] = steps;
+    shape[dim] = values.size(dim);
+    masks.push_back(by_row.repeat_interleave(values.size(dim) / batch, 1).view(shape));
   }
-  at::DimVector rest(steps.sizes());
-  rest[0] = sequence.steps - steps.size(0);
-  return rest[0] == 0 ? steps : at::cat({steps, steps.new_zeros(rest)});
+  if (masks.size() < 2) return first_of(masks);
+  const at::Tensor changes = values.slice(0, 1)
+                                 .isclose(values.slice(0, 0, -1), 1e-5, 1e-8, /*equal_nan=*/true)
+                                 .logical_not();
+  const auto repeats = std::ranges::find_if(masks, [&](const at::Tensor& mask) {
+    return !changes.logical_and(mask.slice(0, 1)).any().item<bool>();
+  });
+  return repeats != masks.end() ? *repeats : masks[0];
 }
 
 }  // namespace
@@ -121,10 +131,17 @@ at::Tensor as_steps(const std::vector<CaptureRecord>& records, bool gradients,
   const int64_t calls = std::ssize(records) * (records[0].is_fused ? expected : 1);
   TORCH_CHECK(calls == expected, "tenter::Capture: expected one call of \"", path, "\" in each of ",
               ran, " steps, but there were ", calls, ". Use calls().");
-  if (!records[0].is_fused)
-    return with_padding(stacked(records, gradients).narrow(0, 0, ran), *sequence);
-  return with_padding(gradients ? fused_gradients(records[0]) : records[0].tensors.outputs[0],
-                      *sequence);
+  const auto of_all_steps = [&](bool of_gradients) {
+    if (!records[0].is_fused) return stacked(records, of_gradients).narrow(0, 0, ran);
+    return of_gradients ? fused_gradients(records[0]) : records[0].tensors.outputs[0].clone();
+  };
+  const at::Tensor steps = of_all_steps(gradients);
+  if (!sequence->lengths.defined()) return steps;
+  const at::Tensor padding = padding_of(gradients ? of_all_steps(false) : steps, sequence->lengths);
+  if (padding.defined()) steps.masked_fill_(padding, 0);
+  at::DimVector rest(steps.sizes());
+  rest[0] = sequence->steps - ran;
+  return rest[0] == 0 ? steps : at::cat({steps, steps.new_zeros(rest)});
 }
 
 }  // namespace tenter::detail

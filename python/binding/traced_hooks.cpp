@@ -40,14 +40,15 @@ class Gates {
   record::GradientHooks hooks_;
 };
 
-void tap_tensor(const at::Tensor& tensor, py::function receive) {
+void tap_tensor(const at::Tensor& tensor, py::function receive, bool is_gradient) {
   // An autograd graph holds it, and may end on a thread without the GIL.
   const std::shared_ptr<py::function> held(new py::function(std::move(receive)),
                                            [](const py::function* function) {
                                              const py::gil_scoped_acquire gil;
                                              delete function;
                                            });
-  record::tap({tensor}, [held](const Tensors& steps, const record::Presence& present) {
+  const auto tap = is_gradient ? record::tap_gradients : record::tap;
+  tap({tensor}, [held](const Tensors& steps, const record::Presence& present) {
     const py::gil_scoped_acquire gil;
     (*held)(steps[0], present.empty() ? std::vector<bool>() : present[0]);
   });
@@ -59,7 +60,7 @@ void bind_traced_hooks(py::module_& module) {
   module.def("note_hook", [](size_t author) {
     record::trace_hook(author, [] { return std::string(); }, [] {});
   });
-  module.def("tap", &tap_tensor);
+  module.def("tap", &tap_tensor, py::arg(), py::arg(), py::arg("is_gradient"));
   py::class_<Gates>(module, "Gates", py::module_local())
       .def(py::init<const py::list&, bool>())
       .def("take_inputs", &Gates::take_inputs)

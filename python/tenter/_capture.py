@@ -71,7 +71,7 @@ class _Watcher:
 
         is_recording = _core.is_recording()
         if is_recording:
-            _core.tap(output, keep_values)
+            _core.tap(output, keep_values, is_gradient=False)
         else:
             keep_values(output.detach().unsqueeze(0).clone())
         if not (
@@ -104,7 +104,9 @@ Receiver = Callable[[Tensor, list[bool]], None]
 def _tap_gradient(
     module: nn.Module, args: tuple[Any, ...], output: Tensor, keep: Receiver
 ) -> Any:
-    backward = TracedBackward(module, [], [lambda _, given: _core.tap(given[0], keep)])
+    backward = TracedBackward(
+        module, [], [lambda _, given: _core.tap(given[0], keep, is_gradient=True)]
+    )
     backward.setup_input_hook(args)
     return backward.setup_output_hook(output)
 
@@ -207,6 +209,19 @@ class Capture:
         return self._watchers[path]
 
 
+def _has_batch_elsewhere(values: Tensor, lengths: Tensor) -> bool:
+    """Whether the padding, which repeats the step before it, lies on another axis of that size."""
+    changes = ~values[1:].isclose(values[:-1], equal_nan=True)
+    times = torch.arange(len(values), device=values.device)[1:, None]
+    padding = times >= lengths.to(values.device)
+    repeats = [
+        not changes.movedim(axis, 1)[padding].any()
+        for axis in range(1, values.dim())
+        if values.size(axis) == len(lengths)
+    ]
+    return any(repeats) and not repeats[0]
+
+
 def _joined(path: str, calls: _Calls, tensors: list[Tensor | None]) -> Tensor:
     parts = []
     for tensor, piece in zip(tensors, calls.pieces, strict=True):
@@ -229,10 +244,12 @@ def _joined(path: str, calls: _Calls, tensors: list[Tensor | None]) -> Tensor:
     steps = torch.cat([steps[:longest], padding])
     if lengths is None:
         return steps
-    if steps.shape[1:2] != lengths.shape:
+    values = [piece.values for piece in calls.pieces if piece.values is not None]
+    seen = torch.cat(values[::-1] if sequence.reverse else values)
+    if steps.shape[1:2] != lengths.shape or _has_batch_elsewhere(seen, lengths):
         raise RuntimeError(
-            f"tenter: with lengths, expected {path!r} to return [batch, ...], but got shape "
-            f"{list(steps.shape[1:])}."
+            f"tenter: with lengths, expected {path!r} to return [batch, ...], but its "
+            f"result of shape {list(steps.shape[1:])} does not begin with the batch."
         )
     times = torch.arange(sequence.steps, device=steps.device).unsqueeze(1)
     return _only(times < lengths.to(steps.device), steps)

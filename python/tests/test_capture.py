@@ -109,3 +109,18 @@ def test_misuse():
             capture.steps("cell")
         with pytest.raises(RuntimeError, match="Capture inside. Close"):
             rnn.stream(h, features=2)
+
+
+@pytest.mark.parametrize("fusion", ["required", "off"])
+def test_with_lengths_it_refuses_steps_whose_batch_is_not_first(fusion):
+    point = nn.Identity()
+
+    def step(h, x):
+        h = point((h + x).t()).t().tanh()
+        return h, h
+
+    with tenter.Capture(point, "") as capture:
+        x, lengths = torch.randn(4, 3, 3), torch.tensor([4, 1, 2])
+        tenter.scan(step, torch.zeros(3, 3), x, lengths=lengths, fusion=fusion)
+    with pytest.raises(RuntimeError, match="does not begin with the batch"):
+        capture.steps("")

@@ -123,6 +123,41 @@ TEST_F(FusedCaptures, AreCopiesAndWorkWithoutGradients) {
   EXPECT_TRUE(capture.steps("cell.next").equal(expected));
 }
 
+TEST_F(FusedCaptures, GiveStepsThatTheCallerMayChange) {
+  const Capture capture(*rnn, {"cell.next"}, {.gradients = true});
+  const Tensor y = std::get<0>(rnn(x));
+  y.sum().backward();
+  capture.steps("cell.next").zero_();
+  capture.step_gradients("cell.next").zero_();
+  EXPECT_TRUE(capture.steps("cell.next").equal(y));
+  EXPECT_TRUE(capture.step_gradients("cell.next")[-1].eq(1).all().item<bool>());
+}
+
+TEST_F(FusedCaptures, FindThePaddingWhereTheBatchIsNotFirst) {
+  rnn = Recurrent(std::make_shared<ManyTensorsCell>());
+  const Tensor lengths = torch::tensor({4, 1, 2});
+  const Tensor padding = torch::arange(4).unsqueeze(1).ge(lengths);
+  for (const Fusion fusion : {Fusion::kRequired, Fusion::kOff}) {
+    rnn->options.fusion = fusion;
+    const Capture capture(*rnn, {"cell.moved", "cell.folded"});
+    rnn(torch::randn({4, 3, VariedCall::kFeatures}), {}, {.lengths = lengths});
+    EXPECT_TRUE(capture.steps("cell.moved").eq(0).all({1, 3}).equal(padding));
+    EXPECT_TRUE(capture.steps("cell.folded").view({4, 3, -1}).eq(0).all(2).equal(padding));
+  }
+}
+
+TEST_F(FusedCaptures, OfAModuleThatABackwardHookCallsRunStepwise) {
+  nn::Tanh inner;
+  const Capture capture(*inner, {""});
+  cell->gate->register_full_backward_pre_hook(
+      [&](BackwardCall& call) { call.grad_outputs[0] = inner(call.grad_outputs[0]); },
+      {.traced = true});
+  const Warnings warnings;
+  rnn->options.fusion = Fusion::kAuto;
+  std::get<0>(rnn(x)).sum().backward();
+  EXPECT_EQ(capture.calls("").size(), x.size(0));
+}
+
 TEST_F(FusedCaptures, SayWhenTheCallsAreNotOneSequence) {
   Capture capture(*rnn, {"cell.gate"});
   EXPECT_THAT([&] { capture.steps("cell.gate"); }, fails_with("has not been called"));

@@ -203,6 +203,50 @@ TEST_F(CustomFunctions, KeepTheGradientsOfWeightsAndOfTransposedRowsBesidePaddin
   EXPECT_TRUE(scan_equals_loop(scanned));
 }
 
+TEST_F(CustomFunctions, GetNothingFromThePaddingOnAnyAxisOrBesideAnInputWithoutAGradient) {
+  const Lambdas::Forward sum = [](const Tensor& a, const Tensor& b) { return a + b; };
+  const Lambdas::Backward plus_one = [](const Tensor& g, const Tensors&) -> Tensors {
+    return {g + 1, g + 1};
+  };
+  const Tensor x = leaf({4, 4, 4}).detach();
+  for (const bool transposes : {false, true}) {
+    const ScanStep step = [&](const Tensors& state, const Tensors& input) -> Scanned {
+      const auto turn = [&](const Tensor& z) { return transposes ? z.t() : z; };
+      const Tensor h =
+          turn(Lambdas::apply(turn(input[0] * vector), turn(state[0].mm(matrix)), sum, plus_one))
+              .tanh();
+      return {{h}, {h}};
+    };
+    const auto gradient = [&](Fusion fusion) {
+      const ScanOptions options{
+          .fusion = fusion, .reverse = true, .lengths = torch::tensor({4, 2, 1, 3})};
+      const Tensor y = scan(step, {x[0]}, {x}, options).outputs[0];
+      return torch::cat({torch::autograd::grad({y.sum()}, {matrix}, {}, true)[0].flatten(),
+                         torch::autograd::grad({y.sum()}, {vector})[0]});
+    };
+    EXPECT_TRUE(is_close(gradient(Fusion::kOff), gradient(Fusion::kRequired))) << transposes;
+  }
+}
+
+TEST_F(CustomFunctions, LeaveAWeightItsGradientWhereTheyHaveTakenTheSameViewOfIt) {
+  const Lambdas::Forward multiplies = [](const Tensor& a, const Tensor& b) { return a.mm(b.t()); };
+  const Lambdas::Backward passes_on = [](const Tensor& g, const Tensors&) -> Tensors {
+    return {g};
+  };
+  EXPECT_TRUE(scan_equals_loop(around([&](const Tensor& z) {
+    const Tensor first = Lambdas::apply(z, matrix, multiplies, passes_on);
+    return first + z.mm(matrix.t());
+  })));
+  EXPECT_TRUE(scan_equals_loop(around([&](const Tensor& z) {
+    Tensor first;
+    {
+      const torch::NoGradGuard no_grad;
+      first = z.mm(matrix.t()) + z.mm(matrix.slice(1, 0, 2)).repeat({1, 2});
+    }
+    return first + z.mm(matrix.t()) + z.mm(matrix.slice(1, 0, 2)).repeat({1, 2});
+  })));
+}
+
 TEST_F(CustomFunctions, ThatFeedOnlyTheStateGetZerosWhereTheStepwiseLoopGivesThem) {
   for (const Lambdas::Backward& backward : std::vector<Lambdas::Backward>{adds_sign, normalises}) {
     const ScanStep step = [&](const Tensors& state, const Tensors& x) -> Scanned {
