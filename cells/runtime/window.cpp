@@ -33,6 +33,7 @@ at::Tensor on_huge_pages(at::Tensor fresh) {
   fresh.storage().set_data_ptr_noswap({nullptr, at::kCPU});
   fresh.storage().set_data_ptr_noswap(starting_on_a_huge_page(bytes));
   cpu::prefer_huge_pages(fresh.data_ptr(), bytes);
+  cpu::touch_huge_pages(fresh.data_ptr(), bytes);
   return fresh;
 }
 
