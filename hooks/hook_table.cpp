@@ -18,6 +18,8 @@ struct Census {
   int traces = 0;
 };
 
+thread_local int64_t hooks_gained = 0;
+
 Census& census() {
   static auto* const instance = new Census;
   return *instance;
@@ -140,6 +142,7 @@ HookHandle HookTable::add(Role role, Action action, HookOptions options) {
     entry->position = added.begin();
     list.splice(options.prepend ? list.begin() : list.end(), added);
   });
+  if (is_hook(role)) ++hooks_gained;
   return handle_of(entry);
 }
 
@@ -151,6 +154,7 @@ void HookTable::remove(HookEntry& entry) {
   };
   edit(Extent::kOneEntry, /*adds_hook=*/false, take_out,
        [&](const HookEntry& other) { return &other == &entry; });
+  if (is_hook(entry.role) && !removed.empty()) --hooks_gained;
 }
 
 bool HookTable::remove_unless_streamed(HookEntry& entry) try {
@@ -306,6 +310,8 @@ void HookTable::count_trace(int change) {
   census().traces += change;
   table.publish_flags();
 }
+
+int64_t hooks_gained_on_this_thread() { return hooks_gained; }
 
 HookCensus hook_census(const HookTable& except) {
   const std::scoped_lock lock(edit_mutex());

@@ -116,6 +116,9 @@ class HookTable : public std::enable_shared_from_this<HookTable> {
 
 const std::shared_ptr<HookTable>& global_table();
 
+// How many more hooks this thread has added than removed, one by one.
+int64_t hooks_gained_on_this_thread();
+
 struct HookCensus {
   size_t hooked_modules = 0;
   uint64_t additions = 0;  // Goes up with each hook that any module gets.

@@ -51,6 +51,7 @@ Hookable& Hookable::operator=(Hookable&& other) {  // NOLINT(*-noexcept-move-*, 
 }
 
 // A guard, or a handle on another thread, may hold the table longer than the module lives.
+// NOLINTNEXTLINE(bugprone-exception-escape): no stream refuses this edit.
 Hookable::~Hookable() {
   const Changing changing(*this, Change::kDestruction);
   table_->rebind(nullptr, nullptr);

@@ -62,6 +62,10 @@ void RecordingBarrier::check_for_side_effects() const {
   TORCH_CHECK(changed_hook_.empty(), "tenter: ", changed_hook_,
               " changes its own state, but a fused sequence does not call it at each step. "
               "Register it without {.traced = true}.");
+  TORCH_CHECK(
+      !has_traced_ || hooks_gained_on_this_thread() >= hooks_before_,
+      "tenter: a step or a traced hook in it has removed a hook, which has then run only on "
+      "tensors without data. Register that one without {.traced = true}.");
 }
 
 void RecordingBarrier::stop_at(const Hookable& module) {
@@ -83,6 +87,7 @@ std::string RecordingBarrier::describe_hook(const Hookable& module, const HookEn
 
 void RecordingBarrier::trace(const Hookable& module, HookEntry& entry,
                              absl::FunctionRef<void()> hook) {
+  has_traced_ = true;
   const std::optional<HookState> before = saved_state(entry);
   record::trace_hook(
       entry.type->hash_code(), [&] { return "in " + describe_hook(module, entry); }, hook);

@@ -6,6 +6,7 @@
 
 #include "cells/record/recurrence.h"
 #include "dispatch/hook_barrier.h"
+#include "hooks/hook_table.h"
 
 namespace tenter::detail {
 
@@ -21,7 +22,7 @@ class RecordingBarrier final : public HookBarrier {
   RecordingBarrier(Describe describe, Stop stop, bool shows_observers)
       : describe_(describe), stop_(stop), shows_observers_(shows_observers) {}
 
-  // Call after the recording. Throws if a hook has changed its own state.
+  // Call after the recording. Throws if a hook has changed its own state, or has been removed.
   void check_for_side_effects() const;
 
   void stop_at(const Hookable& module) override;
@@ -39,6 +40,8 @@ class RecordingBarrier final : public HookBarrier {
   Stop stop_;
   bool shows_observers_;
   std::string changed_hook_;
+  bool has_traced_ = false;
+  int64_t hooks_before_ = hooks_gained_on_this_thread();
 };
 
 }  // namespace tenter::detail

@@ -190,7 +190,8 @@ std::vector<GradientHooks::Effect> GradientHooks::record(const Forms& inputs, co
   const auto for_each_alone = [](const Forms& forms, const auto& visit) {
     for (size_t i = 0; i < forms.size() && count_present(forms) > 1; ++i) {
       Forms alone(forms.size());
-      if ((alone[i] = forms[i])) visit(alone);
+      alone[i] = forms[i];
+      if (alone[i]) visit(alone);
     }
   };
   for_each_alone(inputs, [&](const Forms& alone) { expect_same(alone, outputs); });

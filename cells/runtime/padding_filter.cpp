@@ -3,6 +3,7 @@
 #include <ATen/TensorOperators.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace tenter::runtime {
 namespace {
@@ -42,8 +43,8 @@ at::Tensor is_zero_in_any(const Tensors& masks, const at::Tensor& gradient) {
 
 at::Tensor first_that_fits(const Tensors& masks, const at::Tensor& came) {
   at::Tensor chosen = came.new_zeros({}, at::kBool);
-  for (auto mask = masks.rbegin(); mask != masks.rend(); ++mask)
-    chosen = mask->where(is_zero_in(*mask, came), chosen);
+  for (const at::Tensor& mask : std::views::reverse(masks))
+    chosen = mask.where(is_zero_in(mask, came), chosen);
   return chosen;
 }
 

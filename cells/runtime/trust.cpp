@@ -73,6 +73,12 @@ bool seeds_a_generator(const record::Recording& first, RecordAgain record_again,
                              [](const auto& item) { return item.second.was_set_back(); });
 }
 
+// And put back afterwards, which leaves no other trace.
+bool was_seeded_for_the_draw(const record::Noise& noise) {
+  return !cuda::is_capturing(noise.generator.device()) &&
+         noise.seed != noise.generator.current_seed();
+}
+
 // Two are the same stream of numbers only if they are one object, with one seed.
 bool draws_alike(const record::Recording& first, const record::Recording& later) {
   return std::ranges::equal(first.noise, later.noise, [](const auto& a, const auto& b) {
@@ -86,6 +92,8 @@ std::optional<record::Obstacle> vet_step(record::Recurrence& recurrence,
                                          const record::Sequence& sequence, at::ScalarType dtype,
                                          CompiledStep& step, const record::Recording& first,
                                          int64_t steps) {
+  if (std::ranges::any_of(first.noise, was_seeded_for_the_draw))
+    return record::Obstacle{kSeedsItself};
   const std::type_info* author = recurrence.author();
   if (steps < 2 || (author == nullptr && first.hook_authors == 0)) return std::nullopt;
   std::atomic<int64_t>& agreements = step.agreements(

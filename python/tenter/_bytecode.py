@@ -17,6 +17,11 @@ _WRITES_ANY = {
     *("setattr", "delattr", "__setattr__", "__delattr__", "vars", "__dict__"),
     *("add_module", "set_submodule", "train", "eval"),
 }
+# What a recording would get wrong: a symbol has no history, and draws nothing.
+_NEEDS_REAL_RUN = {
+    *("grad_fn", "is_leaf"),
+    *("manual_seed", "manual_seed_all", "fork_rng", "set_rng_state"),
+}
 
 
 class Names(NamedTuple):
@@ -28,6 +33,7 @@ class Names(NamedTuple):
     imports: tuple[str, ...]
     reads_any: bool
     writes_any: bool
+    needs_real_run: tuple[str, ...]
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -65,6 +71,7 @@ def names_in(code: CodeType) -> Names:
         tuple(operands("IMPORT_NAME")),
         reads_any,
         writes_any,
+        tuple(sorted(named & _NEEDS_REAL_RUN)),
     )
 
 

@@ -16,8 +16,9 @@ from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleT
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import distributions, nn
 from torch.autograd import graph
+from torch.utils.hooks import RemovableHandle
 
 from ._bytecode import names_in, place_of
 from ._kept import Change
@@ -37,7 +38,15 @@ _INERT = {
     *(bool, int, float, complex, str, bytes, type(None)),
     *(torch.Tensor, nn.Parameter, torch.Size, torch.dtype, torch.device),
 }
-_CANNOT_BE_UNDONE = (Iterator, queue.Queue, queue.SimpleQueue, torch.jit.ScriptModule)
+_CANNOT_BE_UNDONE = (
+    Iterator,
+    queue.Queue,
+    queue.SimpleQueue,
+    torch.jit.ScriptModule,
+    RemovableHandle,
+)
+# They fill caches of their own.
+_DISTRIBUTIONS = (distributions.Distribution, distributions.Transform)
 _CONTAINERS = (
     nn.Sequential,
     nn.ModuleList,
@@ -241,6 +250,8 @@ class Snapshot:
             return
         names = names_in(code)
         self._codes.append(code)
+        for each in names.needs_real_run:
+            self.refusal = f"the step uses `{each}`{self.place_of(each)}"
         self._add_names(names.attributes - self._names)
         for each in names.attributes & _SAVING_HOOKS.keys():
             todo.append((each, _SAVING_HOOKS[each]))
@@ -317,6 +328,8 @@ class Snapshot:
                 todo += [(name, each) for each in held]
         elif isinstance(item, (UserDict, UserList)):
             todo.append((name, item.data))
+        elif isinstance(item, _DISTRIBUTIONS):
+            todo.append((name, vars(item)))
         elif isinstance(item, functools.partial):
             todo += [(name, each) for each in (item.func, item.args, item.keywords)]
         elif isinstance(item, property):

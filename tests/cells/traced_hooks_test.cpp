@@ -288,6 +288,11 @@ TEST_F(TracedHooks, SideEffectsAreCaughtAsAStepsAre) {
   EXPECT_THAT(with(*cell->gate, CountsItsCalls(), run),
               fails_with("test.CountsItsCalls", "cell.gate", "changes its own state"));
 
+  HookHandle once;
+  once =
+      cell->gate->register_forward_hook([&](Call& /*call*/) { once.remove(); }, {.traced = true});
+  EXPECT_THAT(run, fails_with("has removed a hook"));
+
   // A layer's own step is trusted from the start, but a hook in it is not.
   nn::GRU gru(3, kHidden);
   gru->to(torch::kDouble);

@@ -381,6 +381,21 @@ TEST_F(Scan, AShapedCellIsStackedResetAndStreamed) {
   EXPECT_TRUE(is_close(out, whole.slice(0, 3)));
 }
 
+TEST(ScanWithDraws, RunsStepwiseIfTheStepSeedsTheGeneratorAndPutsItBack) {
+  torch::manual_seed(1);
+  const ScanStep step = [](const Tensors& state, const Tensors& /*input*/) -> Scanned {
+    at::Generator generator = at::globalContext().defaultGenerator(torch::kCPU);
+    const Tensor before = generator.get_state();
+    generator.set_current_seed(5);
+    const Tensor noise = torch::randn_like(state[0]);
+    generator.set_state(before);
+    return {state, {noise}};
+  };
+  const Warnings warnings;
+  const Tensor y = scan(step, {torch::zeros({2, 3})}, {}, {.steps = 3}).outputs[0];
+  EXPECT_TRUE(y[0].equal(y[2]));
+}
+
 TEST(ScanWithLengths, KeepsAZeroGradientZeroThroughAMaximumOfNaN) {
   const Tensor x = torch::full({2, 2, 3}, NAN).requires_grad_();
   const ScanStep step = [](const Tensors& state, const Tensors& input) -> Scanned {
