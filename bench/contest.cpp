@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "bench/report.h"
+#include "cells/runtime/large_blocks.h"
 
 namespace tenter::bench {
 namespace {
@@ -150,6 +151,7 @@ std::string weigh(const std::string& name, const std::function<Run()>& prepare) 
     const Run run = prepare();
     run();
     while (state.KeepRunning()) {
+      runtime::free_idle_blocks();
       malloc_trim(0);
       TORCH_CHECK(std::ofstream("/proc/self/clear_refs") << 5 << std::flush,
                   "cannot reset the peak memory");

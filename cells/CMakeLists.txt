@@ -30,7 +30,7 @@ tenter_part(tenter_cells
           runtime/faults.cpp runtime/kept_arguments.cpp runtime/launch.cpp
           runtime/launch_backward.cpp runtime/padding.cpp runtime/replay.cpp runtime/scan.cpp
           runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/streamed_step.cpp
-          runtime/backward_plan.cpp runtime/padding_filter.cpp runtime/taps.cpp
+          runtime/backward_plan.cpp runtime/large_blocks.cpp runtime/padding_filter.cpp runtime/taps.cpp
           runtime/trust.cpp runtime/window.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
 target_precompile_headers(tenter_cells PRIVATE

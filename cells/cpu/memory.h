@@ -13,11 +13,6 @@ inline constexpr size_t kHugePageBytes = size_t{2} << 20U;
 // than the arithmetic that fills it.
 void prefer_huge_pages(void* data, size_t bytes);
 
-// The system clears a page when it is first written to. Threads that share the rows of each step
-// would both wait for the same one, so this has each clear pages of its own. `data` is
-// uninitialised.
-void touch_huge_pages(void* data, size_t bytes);
-
 // Uninitialised memory that starts on a cache line.
 template <class T>
 class Buffer {

@@ -2,38 +2,17 @@
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
-#include <c10/core/CPUAllocator.h>
 
-#include <memory>
-
-#include "cells/cpu/memory.h"
 #include "cells/runtime/backend.h"
+#include "cells/runtime/large_blocks.h"
 
 namespace tenter::runtime {
 namespace {
 
-// The block that it is part of lies just before the data, so that the data is its own context, as
-// LibTorch expects of ordinary memory.
-c10::DataPtr starting_on_a_huge_page(size_t bytes) {
-  size_t room = bytes + cpu::kHugePageBytes;
-  c10::DataPtr block = c10::GetCPUAllocator()->allocate(sizeof(c10::DataPtr) + room);
-  void* data = static_cast<c10::DataPtr*>(block.get()) + 1;
-  std::align(cpu::kHugePageBytes, bytes, data, room);
-  std::construct_at(static_cast<c10::DataPtr*>(data) - 1, std::move(block));
-  const auto free = [](void* start) {
-    const c10::DataPtr whole = std::move(*(static_cast<c10::DataPtr*>(start) - 1));
-  };
-  return {data, data, free, at::kCPU};
-}
-
-// Anywhere else, its two ends would take 512 small pages, each a fault of its own.
 at::Tensor on_huge_pages(at::Tensor fresh) {
-  const size_t bytes = fresh.nbytes();
-  if (!fresh.is_cpu() || bytes < 2 * cpu::kHugePageBytes) return fresh;
+  if (!fresh.is_cpu() || fresh.nbytes() < kSmallestLargeBlock) return fresh;
   fresh.storage().set_data_ptr_noswap({nullptr, at::kCPU});
-  fresh.storage().set_data_ptr_noswap(starting_on_a_huge_page(bytes));
-  cpu::prefer_huge_pages(fresh.data_ptr(), bytes);
-  cpu::touch_huge_pages(fresh.data_ptr(), bytes);
+  fresh.storage().set_data_ptr_noswap(allocate_large_block(fresh.nbytes()));
   return fresh;
 }
 

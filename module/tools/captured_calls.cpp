@@ -135,7 +135,7 @@ at::Tensor as_steps(const std::vector<CaptureRecord>& records, bool gradients,
     if (!records[0].is_fused) return stacked(records, of_gradients).narrow(0, 0, ran);
     return of_gradients ? fused_gradients(records[0]) : records[0].tensors.outputs[0].clone();
   };
-  const at::Tensor steps = of_all_steps(gradients);
+  at::Tensor steps = of_all_steps(gradients);
   if (!sequence->lengths.defined()) return steps;
   const at::Tensor padding = padding_of(gradients ? of_all_steps(false) : steps, sequence->lengths);
   if (padding.defined()) steps.masked_fill_(padding, 0);

@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "cells/runtime/large_blocks.h"
 #include "cells/runtime/step_cache.h"
 #include "tests/support/allocations.h"
 #include "tests/support/cells.h"
@@ -123,6 +124,22 @@ TEST(Memory, LevelsOffOverThousandsOfCallsFromSeveralThreads) {
   const size_t warm = bytes_after_round(0);
   bytes_after_round(1);
   EXPECT_LT(bytes_after_round(2), warm + (size_t{2400} * 16));  // Less than any leak in each call.
+}
+
+TEST(LargeResults, ReuseMemoryOnlyOnceItIsFreeAndKeepABoundedAmount) {
+  const auto large = [](int64_t steps, double value) {
+    const ScanStep step = [](const Tensors& state, const Tensors& x) -> Scanned {
+      return {state, {x[0] + 1}};
+    };
+    return scan(step, {}, {torch::full({}, value).expand({steps, 16, 1024})}).outputs[0];
+  };
+  const torch::Tensor held = large(64, 1);
+  const void* const freed = large(64, 2).data_ptr();
+  EXPECT_EQ(large(64, 3).data_ptr(), freed);
+  EXPECT_TRUE(held.eq(2).all().item<bool>());
+  for (int64_t steps = 500; steps < 510; ++steps) large(steps, 0);
+  EXPECT_LE(runtime::free_idle_blocks(), runtime::kMostIdleBytes);
+  EXPECT_EQ(runtime::free_idle_blocks(), 0);
 }
 
 TEST(LargeResults, AreOrdinaryTensors) {
