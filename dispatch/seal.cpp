@@ -11,20 +11,21 @@ class Seal::State final : public detail::Watcher {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() override {  // NOLINT(bugprone-exception-escape): only if memory runs out.
-    std::vector tables{detail::global_table()};
-    for (const detail::WatchedTree::Node& node : tree->nodes()) {
-      if (node.table) tables.push_back(node.table);
+    if (holder_ != detail::SealFor::kStream) return;
+    streamed_.tables.push_back(detail::global_table());
+    for (const detail::WatchedTree::Node& node : tree_.nodes()) {
+      if (node.table) streamed_.tables.push_back(node.table);
     }
-    tree.reset();
-    for (const auto& table : tables) table->remove_due_hooks();
   }
+
+  detail::WatchedTree& tree() { return tree_; }
 
   bool seals() const override { return true; }
   bool streams() const override { return holder_ == detail::SealFor::kStream; }
 
   void permit(detail::Change change, size_t label) const override {
     const auto refuse = [&](const char* what, size_t module) {
-      TORCH_CHECK(false, "tenter: cannot ", what, " while ", tree->describe(module),
+      TORCH_CHECK(false, "tenter: cannot ", what, " while ", tree_.describe(module),
                   " is sealed. Destroy the Seal, or the stream that holds it, first.");
     };
     if (label == detail::WatchedTree::kGlobal) refuse("register a global hook", 0);
@@ -34,10 +35,18 @@ class Seal::State final : public detail::Watcher {
     if (change == detail::Change::kAssignment) refuse("assign to it", label);
   }
 
-  std::optional<detail::WatchedTree> tree{std::in_place, *this};
-
  private:
+  struct StreamedTables {
+    ~StreamedTables() {  // NOLINT(bugprone-exception-escape): only if memory runs out.
+      for (const auto& table : tables) table->remove_due_hooks();
+    }
+    std::vector<std::shared_ptr<detail::HookTable>> tables;
+  };
+
   detail::SealFor holder_;
+  StreamedTables streamed_;
+  // Last, so that it unsubscribes before the rest is destroyed.
+  detail::WatchedTree tree_{*this};
 };
 
 Seal::Seal() = default;
@@ -49,7 +58,7 @@ Seal detail::seal(SealFor holder, const torch::nn::Module& root,
                   const std::function<void()>& example) {
   Seal result;
   result.state_ = std::make_unique<Seal::State>(holder);
-  WatchedTree& tree = *result.state_->tree;
+  WatchedTree& tree = result.state_->tree();
   const auto admit = [&](const HookTable& table, size_t label) {
     const auto where = [&] {
       return label == WatchedTree::kGlobal ? "a global hook would run on " + tree.describe(0)
