@@ -6,6 +6,7 @@ dependencies:
   - pytorch-cpu=2.14.1
   - libabseil=20260526.0
   - libhwy=1.4.0
+  - xbyak=7.37
   - gtest=1.17.0
   - gmock=1.17.0
   - benchmark=1.9.5
@@ -22,6 +23,7 @@ dependencies:
   - ccache=4.14
   - cuda-nvrtc-dev=13.0.88
   - cuda-cudart-dev=13.0.96
+  - cuda-nvdisasm=13.0.85  # for the tests of machine code
   - clang-tools=22.1.0
   - clang-22=22.1.0  # for the headers that clang-tidy needs
   - compiler-rt22=22.1.0  # for the fuzzer
