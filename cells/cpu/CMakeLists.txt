@@ -1,8 +1,17 @@
+set(assembler jit/no_assembler.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(assembler jit/x86_block.cpp jit/x86_routine.cpp)
+  find_path(TENTER_XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
+endif()
 tenter_part(tenter_cpu
-  SOURCES dense_kernels.cpp homes.cpp indexing.cpp kernel_choice.cpp kernels.cpp layout.cpp
-          lower.cpp memory.cpp prepared_run.cpp product_kernels.cpp run.cpp split.cpp
-          stages.cpp strided_kernels.cpp threads.cpp tiling.cpp timetable.cpp worker.cpp
+  SOURCES compilable.cpp dense_kernels.cpp homes.cpp indexing.cpp kernel_choice.cpp kernels.cpp
+          layout.cpp lower.cpp memory.cpp prepared_run.cpp product_kernels.cpp programs.cpp run.cpp
+          split.cpp stages.cpp strided_kernels.cpp sweeps.cpp threads.cpp tiling.cpp timetable.cpp
+          weights.cpp worker.cpp
+          jit/block_builder.cpp jit/formulas.cpp jit/reductions.cpp jit/registers.cpp
+          jit/routine_builder.cpp jit/schedule.cpp jit/vectorize.cpp ${assembler}
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings hwy::hwy)
+target_include_directories(tenter_cpu SYSTEM PRIVATE ${TENTER_XBYAK_INCLUDE_DIR})
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 
 tenter_part(tenter_cpu_pool SOURCES pool.cpp LINK absl::function_ref torch)

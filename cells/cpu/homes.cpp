@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cells/cpu/compilable.h"
 #include "cells/cpu/kernel_choice.h"
 
 namespace tenter::cpu {
@@ -17,6 +18,7 @@ class HomeFinder {
   explicit HomeFinder(const Timetable& timetable)
       : form_(timetable.form),
         nests_(timetable.nests),
+        has_machine_code_(timetable.has_machine_code),
         homes_(form_.size()),
         positions_(form_.size()),
         readers_(form_.size()),
@@ -38,7 +40,8 @@ class HomeFinder {
       if (homes_[id].owner < 0) homes_[id].owner = id;
       if (nest.op == Op::kCat && nest.index == 1) place_pieces(id);
       // A product adds to its addend where that lies, which halves the scratch that a step touches.
-      if (nest.op == Op::kProduct && nest.loads.size() == 2 && has_one_reader(nest.loads[1])) {
+      if (nest.op == Op::kProduct && nest.loads.size() == 2 && has_one_reader(nest.loads[1]) &&
+          !nests_[id].is_compiled) {
         try_place(nest.loads[1], id, homes_[id]);
         is_overwritten_[nest.loads[1].from] = true;
       }
@@ -51,7 +54,7 @@ class HomeFinder {
 
   void place_next(NestId id) {
     const NestId state = form_[id].loads[1].from;
-    const bool in_place = nests_[state].is_wide && is_dead_before(state, id);
+    const bool in_place = (nests_[state].is_wide || has_machine_code_) && is_dead_before(state, id);
     homes_[state] = {state, 0, in_place};
     homes_[id] = {state, 0, true};
     try_place(form_[id].loads[0], id, homes_[id]);
@@ -78,9 +81,21 @@ class HomeFinder {
       return load.from != state || (load.width == form_[state].width && can_overwrite(nest, load));
     };
     return std::ranges::all_of(readers_[state], [&](NestId reader) {
+      if (nests_[writer].is_compiled && nests_[reader].sweep == nests_[writer].sweep)
+        return is_dead_in_sweep(state, reader, writer);
       return reader == writer ? std::ranges::all_of(nest.loads, is_safe)
                               : positions_[reader] < positions_[writer];
     });
+  }
+
+  // A sweep takes a vector through all of its nests before it takes the next.
+  bool is_dead_in_sweep(NestId state, NestId reader, NestId writer) const {
+    const auto is_safe = [&](const Load& load) {
+      return load.from != state || is_in_step(form_, form_[reader], load);
+    };
+    return positions_[reader] <= positions_[writer] &&
+           pattern_of(form_[writer]) != Pattern::kAcross &&
+           std::ranges::all_of(reads_of(form_, form_[reader]), is_safe);
   }
 
   bool stays_in_phase(NestId id, NestId of) const {
@@ -97,13 +112,16 @@ class HomeFinder {
         (value.level == ir::Level::kUniform) == (form_[inside].level == ir::Level::kUniform) &&
         nests_[id].per_band == nests_[inside].per_band;
     if (homes_[id].owner >= 0 || value.op == Op::kState || !is_whole || !has_same_rows) return;
-    if (nests_[home.owner].is_wide && !stays_in_phase(id, home.owner)) return;
-    if (homes_[home.owner].is_next && !is_dead_before(home.owner, id)) return;
+    if (!nests_[id].is_in_scratch()) return;
+    const bool is_in_place = homes_[home.owner].is_next;
+    if ((nests_[home.owner].is_wide || is_in_place) && !stays_in_phase(id, home.owner)) return;
+    if (is_in_place && !is_dead_before(home.owner, id)) return;
     homes_[id] = home;
   }
 
   const loops::Form& form_;
   const std::vector<TimedNest>& nests_;
+  bool has_machine_code_;
   std::vector<Home> homes_;
   std::vector<int> positions_;                // In running order.
   std::vector<std::vector<NestId>> readers_;  // Once for each load.

@@ -28,6 +28,7 @@ KernelSets list_kernels() {
   list_dense(floats, doubles);
   list_strided(floats, doubles);
   list_indexing(floats, doubles);
+  floats.has_avx2 = doubles.has_avx2 = HWY_ARCH_X86_64 != 0 && HWY_TARGET <= HWY_AVX2;
   return sets;
 }
 

@@ -9,7 +9,9 @@
 namespace tenter::cpu {
 
 template <class T>
-struct Kernels : ProductKernels<T>, RowKernels<T> {};
+struct Kernels : ProductKernels<T>, RowKernels<T> {
+  bool has_avx2 = false;  // The processor has, so it can run machine code too.
+};
 
 using KernelSets = std::tuple<Kernels<float>, Kernels<double>>;
 const KernelSets& best_kernel_sets();

@@ -6,6 +6,7 @@
 
 #include "cells/cpu/homes.h"
 #include "cells/cpu/kernel_choice.h"
+#include "cells/cpu/sweeps.h"
 
 namespace tenter::cpu {
 namespace {
@@ -77,7 +78,11 @@ class Allocator {
       if (homes_[id].owner == id && outlives_step(id)) take(id);
     }
     for (const Group& group : timetable_.groups) {
-      for (const NestId id : group.nests) allocate(id);
+      if (timetable_.nests[group.nests[0]].is_compiled) {
+        for (const std::span<const NestId> sweep : sweeps_of(timetable_, group)) allocate(sweep);
+      } else {
+        for (const NestId id : group.nests) allocate(id);
+      }
     }
 
     Layout layout{.columns = columns_.strides()};
@@ -85,12 +90,13 @@ class Allocator {
       Place place = owned_[home.owner].shifted(home.offset);
       if (home.is_next && place.scope == Scope::kChunk) place.scope = Scope::kNext;
       layout.places.push_back(place);
+      layout.owners.push_back(home.owner);
     }
     return layout;
   }
 
  private:
-  bool is_stored(NestId id) const { return timetable_.nests[id].storage != Storage::kNone; }
+  bool is_stored(NestId id) const { return timetable_.nests[id].is_in_scratch(); }
   bool is_splat(NestId id) const { return timetable_.nests[id].storage == Storage::kSplat; }
   int64_t width_of(NestId owner) const {
     return is_splat(owner) ? kColumnAlignment : written_width(form_[owner]);
@@ -150,6 +156,16 @@ class Allocator {
     }
     if (is_stored(id) && !is_live_[result]) take(result);
     for (const NestId owner : owners) release_if_dead(owner, id);
+  }
+
+  // All values of a sweep are in use at once.
+  void allocate(std::span<const NestId> sweep) {
+    for (const NestId id : sweep) {
+      if (is_stored(id) && !is_live_[homes_[id].owner]) take(homes_[id].owner);
+    }
+    for (const NestId id : sweep) {
+      for (const NestId owner : owners_touched(id)) release_if_dead(owner, id);
+    }
   }
 
   const Timetable& timetable_;

@@ -1,8 +1,11 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "cells/cpu/jit/assemble.h"
+#include "cells/cpu/jit/vectorize.h"
 #include "cells/cpu/kernel_choice.h"
 #include "cells/cpu/layout.h"
 #include "cells/cpu/program.h"
@@ -17,27 +20,57 @@ using loops::NestId;
 
 class Lowering {
  public:
-  explicit Lowering(const Timetable& timetable)
-      : timetable_(timetable), form_(timetable.form), layout_(lay_out(timetable)) {}
+  Lowering(const Timetable& timetable, const Variant& variant)
+      : timetable_(timetable),
+        form_(timetable.form),
+        variant_(variant),
+        layout_(lay_out(timetable)),
+        indices_(form_.size()) {}
 
-  Program run() && {
+  std::optional<Program> run() && {
     program_.columns = layout_.columns;
     program_.has_wide_values = std::ranges::any_of(timetable_.nests, &TimedNest::is_wide);
     for (const Group& group : timetable_.groups) {
       for (const NestId id : group.nests) lower(id);
+      if (timetable_.nests[group.nests[0]].is_compiled) compile(group);
       Stage stage = std::exchange(stage_, {});
-      if (stage.instructions.empty()) continue;
+      if (stage.instructions.empty() && stage.bases.empty()) continue;
       stage.row_wise = group.row_wise;
       stage.only_kernels =
           std::ranges::count(stage.instructions, kNoKernel, &Instruction::kernel) == 0;
       auto& stages =
           group.per_band ? program_.per_band : program_.phases[static_cast<size_t>(group.phase)];
+      if (!stage.bases.empty()) compiled_stages_.emplace_back(&stages, stages.size());
       stages.push_back(std::move(stage));
     }
+    if (!routines_.empty() && !assemble()) return std::nullopt;
     return std::move(program_);
   }
 
  private:
+  void compile(const Group& group) {
+    jit::Routine routine = jit::vectorize({timetable_, layout_, variant_, indices_}, group);
+    if (routine.blocks.empty()) return;
+    stage_.bases = routine.bases;
+    stage_.sums_rows = std::ranges::count(stage_.bases, Base::Kind::kRowSum, &Base::kind) > 0;
+    stage_.first_pointer = program_.pointers;
+    program_.pointers += static_cast<int>(routine.bases.size());
+    for (const jit::Block& block : routine.blocks) {
+      stage_.work += std::accumulate(block.trips.begin(), block.trips.end(),
+                                     std::ssize(block.order), std::multiplies());
+    }
+    routines_.push_back(std::move(routine));
+  }
+
+  bool assemble() {
+    std::optional<MachineCode> code = jit::assemble(routines_, variant_.lanes);
+    if (!code) return false;
+    for (size_t i = 0; const auto& [stages, position] : compiled_stages_)
+      (*stages)[position].entry = code->entries[i++];
+    program_.machine_code = std::move(*code);
+    return true;
+  }
+
   Place place_of(const Load& load) const {
     const Place place = layout_.places[load.from];
     return place.splat ? place : place.shifted(load.offset);
@@ -73,18 +106,19 @@ class Lowering {
     }
   }
 
-  void lower_next(const Nest& next, Place out, int first) {
+  void list_state(const Nest& next, int first) {
     const Load& state = next.loads[1];
     program_.states.push_back({place_of(state),
                                {form_[state.from].index, first, next.width},
                                {next.index, first, next.width}});
-    copy_unless_in_place(next.loads[0], out);
   }
 
   // A weight is packed once, and its gradient summed in one place, however many products use it.
-  int number(std::vector<ir::Weight>& list, const ir::Weight& weight) {
-    const auto [known, is_new] = numbers_.try_emplace(weight, list.size());
-    if (is_new) list.push_back(weight);
+  template <class Item>
+  int number(std::vector<Item>& list, const Item& item, const Nest& nest, bool is_unrolled) {
+    const auto [known, is_new] =
+        numbers_.try_emplace({form_.weights[nest.index], is_unrolled}, list.size());
+    if (is_new) list.push_back(item);
     return known->second;
   }
 
@@ -95,12 +129,12 @@ class Lowering {
   }
 
   // The index of a nest's instruction, for which the program may list something.
-  int index_of(const Nest& nest, int first) {
+  int index_of(const Nest& nest, int first, bool is_compiled) {
     switch (nest.op) {
       case Op::kProduct:
-        return number(program_.weights, form_.weights[nest.index]);
+        return number(program_.weights, {form_.weights[nest.index], is_compiled}, nest, is_compiled);
       case Op::kAddOuter:
-        return number(program_.weight_sums, form_.weights[nest.index]);
+        return number(program_.weight_sums, form_.weights[nest.index], nest, false);
       case Op::kAddOverRows:
         return append(program_.row_sums, {nest.index, first, nest.width});
       case Op::kAddAtIndex:
@@ -117,15 +151,19 @@ class Lowering {
     const Nest& nest = form_[id];
     const Place out = layout_.places[id];
     const int first = timetable_.nests[id].part * nest.width;  // In a slot.
+    const bool is_compiled = timetable_.nests[id].is_compiled;
+    indices_[id] = index_of(nest, first, is_compiled);
+    if (nest.op == Op::kNext) list_state(nest, first);
+    if (is_compiled) return;
     if (nest.op == Op::kCat) return lower_cat(nest, out);
-    if (nest.op == Op::kNext) return lower_next(nest, out, first);
+    if (nest.op == Op::kNext) return copy_unless_in_place(nest.loads[0], out);
     const bool is_table = nest.op == Op::kVector && timetable_.nests[id].storage == Storage::kNone;
     if (nest.op == Op::kState || is_table) return;
 
     Instruction instruction{.op = nest.op,
                             .width = out.splat ? 1 : nest.width,
                             .out = out,
-                            .index = index_of(nest, first),
+                            .index = indices_[id],
                             .slot_column = first,
                             .literal = nest.literal};
     for (const Load& load : nest.loads) instruction.in[instruction.inputs++] = place_of(load);
@@ -141,19 +179,25 @@ class Lowering {
 
   const Timetable& timetable_;
   const loops::Form& form_;
+  const Variant& variant_;
   Layout layout_;
+  std::vector<int> indices_;  // By nest.
   Program program_;
   Stage stage_;
-  absl::flat_hash_map<ir::Weight, int> numbers_;  // Weights and their sums have different slots.
+  // Weights and their sums have different slots.
+  absl::flat_hash_map<std::pair<ir::Weight, bool>, int> numbers_;
+  std::vector<jit::Routine> routines_;
+  std::vector<std::pair<std::vector<Stage>*, size_t>> compiled_stages_;  // One for each routine.
 };
 
 }  // namespace
 
-Program lower(const ir::Graph& pass) {
-  const Timetable timetable = make_timetable(pass);
-  return Lowering(timetable).run();
+Program lower(const ir::Graph& pass, const Variant& variant) {
+  std::optional<Program> program = Lowering(make_timetable(pass, variant), variant).run();
+  if (!program) program = Lowering(make_timetable(pass, {}), {}).run();
+  return std::move(*program);
 }
 
-std::string code_of(const ir::Graph& pass) { return loops::print(make_timetable(pass).form); }
+std::string code_of(const ir::Graph& pass) { return loops::print(make_timetable(pass, {}).form); }
 
 }  // namespace tenter::cpu

@@ -20,6 +20,7 @@
 #include <numbers>
 
 #include "cells/cpu/bundle-inl.h"
+#include "cells/cpu/exponentials-inl.h"
 #include "cells/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -27,13 +28,11 @@ namespace tenter::cpu::HWY_NAMESPACE {
 
 // NOLINTBEGIN(readability-identifier-naming): spelt as Highway's own operations are.
 template <class T>
-struct Math {
+struct Primitives {
   using D = typename Vectors<T>::D;
   using V = typename Vectors<T>::V;
   using B = Bundle<V>;  // Only some functions take one.
   using Limits = std::numeric_limits<T>;
-  static constexpr int64_t kLanes = Vectors<T>::kLanes;
-  static constexpr bool kIsFloat = sizeof(T) == 4;
 
   static HWY_INLINE V K(double value) { return hn::Set(D(), static_cast<T>(value)); }
   static HWY_INLINE V Select(hn::Mask<D> mask, V yes, V no) {
@@ -50,50 +49,42 @@ struct Math {
   static HWY_INLINE V Trunc(V a) { return hn::Trunc(a); }
   static HWY_INLINE V Round(V a) { return CopySign(hn::Round(a), a); }
   static HWY_INLINE V CopySign(V a, V b) { return hn::CopySign(a, b); }
+
+  // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
+  static HWY_INLINE V Between(V a, V low, V high) {
+    if constexpr (HWY_ARCH_X86 != 0 && HWY_TARGET < HWY_EMU128) {
+      return hn::Max(low, hn::Min(high, a));
+    } else {
+      return Select(a < low, low, Select(a > high, high, a));
+    }
+  }
+  static HWY_INLINE V Clamp(V a, double low, double high) { return Between(a, K(low), K(high)); }
+  static HWY_INLINE B Clamp(const B& a, double low, double high) {
+    return B::template each<Between>(a, B(K(low)), B(K(high)));
+  }
+
+  static HWY_INLINE V Pow2(V rounded) {
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), rounded);
+    return hn::BitCast(D(), hn::ShiftLeft<Limits::digits - 1>(bits));
+  }
+  static HWY_INLINE B Pow2(const B& rounded) {
+    return B::template each<static_cast<V (*)(V)>(Pow2)>(rounded);
+  }
+};
+
+template <class T>
+struct Math : Exponentials<T, Primitives<T>> {
+  using E = Exponentials<T, Primitives<T>>;
+  using D = typename Vectors<T>::D;
+  using V = typename Vectors<T>::V;
+  using Limits = std::numeric_limits<T>;
+  using E::Clamp, E::CopySign, E::Exp, E::Fma, E::InverseFactorial, E::K, E::kIsFloat, E::Magnitude, E::Root, E::Select;
+  static constexpr int64_t kLanes = Vectors<T>::kLanes;
+
   static HWY_INLINE V ToFloat(V a) {
     if constexpr (kIsFloat) return a;
     // By lane, because some of Highway's own conversions stop at the largest float.
     return ByLane(a, [](double x) -> double { return static_cast<float>(x); });
-  }
-
-  // Error 2.
-  template <class X>
-  static HWY_INLINE X Exp(X a) {
-    X rounded;
-    const X r = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710), rounded);
-    // Two factors, because 2^n itself may be out of range where the result is not.
-    const X half = Fma(rounded - K(kRounder), K(0.5), K(kRounder));
-    return Fma(Slope(r), r, K(1)) * Pow2(half) * Pow2(rounded - half + K(kRounder));
-  }
-
-  // Error 3.
-  static HWY_INLINE V Expm1(V a) {
-    // Halved until the end, because 2^n overflows just before the result does.
-    V rounded;
-    const V r = Reduce<1, -1>(Clamp(a, -40, kIsFloat ? 89 : 710), rounded);
-    const V scale = Pow2(rounded);
-    const V half = Fma(Slope(r), r * scale, scale - K(0.5));
-    return Select(Magnitude(a) < K(Limits::epsilon()), a, half + half);
-  }
-
-  // Error 3.
-  template <class X>
-  static HWY_INLINE X Sigmoid(X a) {
-    // Above and below the line are halved, because 2^n overflows just before e^-a does. At the
-    // bound its half does too, and the result is exactly 0.
-    X rounded;
-    const X r = Reduce<-1, -1>(Clamp(a, kIsFloat ? -89.5 : -710.6, 40), rounded);
-    return X(K(0.5)) / Fma(Fma(Slope(r), r, K(1)), Pow2(rounded), K(0.5));
-  }
-
-  // Error 4.
-  template <class X>
-  static HWY_INLINE X Tanh(X a) {
-    X rounded;
-    const X r = Reduce<2>(Clamp(a, -20, 20), rounded);
-    const X scale = Pow2(rounded);
-    const X expm1 = Fma(Slope(r), r * scale, scale - K(1));
-    return expm1 / (expm1 + K(2));
   }
 
   // Error 4.
@@ -212,10 +203,6 @@ struct Math {
   }
 
  private:
-  // Adding this rounds to a whole number n, and leaves the exponent of 2^n in the low bits.
-  static constexpr double kRounder =
-      (1.5 * static_cast<double>(uint64_t{1} << (Limits::digits - 1))) + Limits::max_exponent - 1;
-
   // The highest power first.
   static HWY_INLINE V Polynomial(V x, std::initializer_list<double> coefficients) {
     V sum = K(0);
@@ -240,65 +227,6 @@ struct Math {
       std::ranges::transform(lanes, &x[i], [](double lane) { return static_cast<T>(lane); });
     }
     return hn::LoadU(D(), x.data());
-  }
-
-  // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
-  static HWY_INLINE V Between(V a, V low, V high) {
-    if constexpr (HWY_ARCH_X86 != 0 && HWY_TARGET < HWY_EMU128) {
-      return hn::Max(low, hn::Min(high, a));
-    } else {
-      return Select(a < low, low, Select(a > high, high, a));
-    }
-  }
-  static HWY_INLINE V Clamp(V a, double low, double high) { return Between(a, K(low), K(high)); }
-  static HWY_INLINE B Clamp(const B& a, double low, double high) {
-    return B::template each<Between>(a, B(K(low)), B(K(high)));
-  }
-
-  static HWY_INLINE V Pow2(V rounded) {
-    const auto bits = hn::BitCast(hn::RebindToUnsigned<D>(), rounded);
-    return hn::BitCast(D(), hn::ShiftLeft<Limits::digits - 1>(bits));
-  }
-  static HWY_INLINE B Pow2(const B& rounded) {
-    return B::template each<static_cast<V (*)(V)>(Pow2)>(rounded);
-  }
-
-  static constexpr double InverseFactorial(int n) {
-    double value = 1;
-    for (int i = 2; i <= n; ++i) value /= i;
-    return value;
-  }
-
-  // For float, the coefficients with the least relative error, 1.3e-8. For double, Taylor's.
-  static constexpr double SlopeCoefficient(int power) {
-    if constexpr (kIsFloat) {
-      return std::array{
-          1.0, 0.499999981, 0.166665434, 0.0416672007, 0.00836654713, 0.00138825164}[power];
-    }
-    return InverseFactorial(power + 1);
-  }
-
-  // (e^r - 1) / r, for |r| <= ln(2) / 2: its terms from kPower on, over r^kPower.
-  template <int kPower = 0, class X>
-  static HWY_INLINE X Slope(X r) {
-    constexpr double kCoefficient = SlopeCoefficient(kPower);
-    if constexpr (kPower == (kIsFloat ? 5 : 12)) {
-      return K(kCoefficient);
-    } else {
-      return Fma(Slope<kPower + 1>(r), r, K(kCoefficient));
-    }
-  }
-
-  // e^(kFactor a) = 2^n e^r. Returns r, and sets rounded to n + kShift + kRounder. GCC would keep a
-  // pair of bundles in memory.
-  template <int kFactor = 1, int kShift = 0, class X>
-  static HWY_INLINE X Reduce(X a, X& rounded) {
-    // NOLINTNEXTLINE(modernize-use-std-numbers)
-    constexpr double kLn2High = 0.693145751953125;  // 15 bits, so its product with n is exact.
-    constexpr double kLn2Low = 1.42860682030941723212e-6;
-    rounded = Fma(a, K(kFactor * std::numbers::log2e), K(kRounder + kShift));
-    const X n = rounded - K(kRounder + kShift);
-    return Fma(n, K(-kLn2Low), Fma(n, K(-kLn2High), a * K(kFactor)));
   }
 
   // The Taylor series of the sine or cosine in r^2: its terms from r^kPower on, over r^kPower.

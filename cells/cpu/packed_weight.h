@@ -20,13 +20,14 @@ Matrix<T> matrix_in(const loops::Strided& slot, int64_t step = 0) {
 template <class T>
 class PackedWeight {
  public:
-  // For products whose result has at most so many rows.
-  PackedWeight(const ir::Weight& weight, int64_t result_rows)
-      : weight_(&weight),
-        strips_(best_kernels<T>().cut(weight.width_in(), weight.width_out(), result_rows)),
-        buffer_(size()) {
+  PackedWeight(const ir::Weight& weight, const Strips<T>& cut)
+      : weight_(&weight), strips_(cut), buffer_(size()) {
     strips_.data = buffer_.data();
   }
+  // For products whose result has at most so many rows.
+  PackedWeight(const ir::Weight& weight, int64_t result_rows)
+      : PackedWeight(weight,
+                     best_kernels<T>().cut(weight.width_in(), weight.width_out(), result_rows)) {}
 
   const Strips<T>& strips() const { return strips_; }
   int64_t size() const {

@@ -11,11 +11,12 @@ namespace {
 template <class T>
 class TypedRun final : public PreparedRun {
  public:
-  TypedRun(const Program& program, const Arguments& arguments)
+  TypedRun(Programs& programs, const Arguments& arguments)
       : arguments_(arguments),
-        tiling_(choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), 1)),
-        weights_(pack_weights<T>(program, tiling_, arguments)),
-        worker_(program, tiling_, weights_, arguments_),
+        program_(programs.find(arguments, sizeof(T))),
+        tiling_(choose_tiling(*program_, arguments.steps, arguments.batch, sizeof(T), 1)),
+        weights_(*program_, tiling_, arguments_),
+        worker_(*program_, tiling_, weights_, arguments_),
         rows_(arguments.batch) {
     std::iota(rows_.begin(), rows_.end(), 0);
   }
@@ -28,8 +29,9 @@ class TypedRun final : public PreparedRun {
 
  private:
   Arguments arguments_;
+  std::shared_ptr<const Program> program_;
   Tiling tiling_;
-  std::vector<PackedWeight<T>> weights_;
+  Weights<T> weights_;
   Worker<T> worker_;
   std::vector<int64_t> rows_;
 };
@@ -37,14 +39,13 @@ class TypedRun final : public PreparedRun {
 }  // namespace
 
 template <class T>
-std::unique_ptr<PreparedRun> PreparedRun::prepare(const Program& program,
-                                                  const Arguments& arguments) {
+std::unique_ptr<PreparedRun> PreparedRun::prepare(Programs& programs, Arguments arguments) {
+  arguments.is_prepared = true;
   const InFloatMode mode(float_mode_for(arguments.flush_denormals));
-  return std::make_unique<TypedRun<T>>(program, arguments);
+  return std::make_unique<TypedRun<T>>(programs, arguments);
 }
 
-template std::unique_ptr<PreparedRun> PreparedRun::prepare<float>(const Program&, const Arguments&);
-template std::unique_ptr<PreparedRun> PreparedRun::prepare<double>(const Program&,
-                                                                   const Arguments&);
+template std::unique_ptr<PreparedRun> PreparedRun::prepare<float>(Programs&, Arguments);
+template std::unique_ptr<PreparedRun> PreparedRun::prepare<double>(Programs&, Arguments);
 
 }  // namespace tenter::cpu

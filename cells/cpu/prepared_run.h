@@ -3,16 +3,16 @@
 
 #include <memory>
 
-#include "cells/cpu/run.h"
+#include "cells/cpu/programs.h"
 
 namespace tenter::cpu {
 
 class PreparedRun {
  public:
-  // Packs the weights now. `arguments.steps` is the most that a run will take. The program, and
-  // what the arguments point to, must outlive the result; the slots may change between runs.
+  // Packs the weights now. `arguments.steps` is the most that a run will take. What the
+  // arguments point to must outlive the result; the slots may change between runs.
   template <class T>
-  static std::unique_ptr<PreparedRun> prepare(const Program& program, const Arguments& arguments);
+  static std::unique_ptr<PreparedRun> prepare(Programs& programs, Arguments arguments);
 
   virtual ~PreparedRun() = default;
 

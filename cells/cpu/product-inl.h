@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "cells/cpu/tile-inl.h"
+#include "cells/cpu/unpacked-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::HWY_NAMESPACE {
@@ -208,6 +209,7 @@ struct Products {
     kernels.cut = &cut;
     kernels.multiply = &multiply;
     kernels.add_outer = &add_outer;
+    kernels.add_unpacked = &UnpackedProducts<T>::add_product;
   }
 };
 

@@ -50,6 +50,9 @@ struct ProductKernels {
   // One strip of `sum` += a * b. Cut `sum` for kManyRows.
   void (*add_outer)(const Strips<T>& sum, int64_t strip, Matrix<T> a, Matrix<T> b,
                     int64_t depth) = nullptr;
+  // out += a * weight, for a weight with a stride of 1 along either axis. It touches no padding.
+  void (*add_unpacked)(Matrix<T> out, Matrix<T> a, Matrix<T> weight, int64_t rows, int64_t depth,
+                       int64_t columns) = nullptr;
 };
 
 }  // namespace tenter::cpu

@@ -1,5 +1,5 @@
-// A pass lowered for the CPU: instructions on columns of a few scratch matrices. It does not depend
-// on dtype, instruction set, batch size or length.
+// A pass lowered for the CPU: machine code and instructions, on columns of a few scratch matrices.
+// Beyond its variant, it does not depend on dtype, instruction set, batch size or length.
 #pragma once
 
 #include <tenter/export.h>
@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "cells/cpu/instruction.h"
+#include "cells/cpu/machine_code.h"
+#include "cells/cpu/variant.h"
 #include "cells/passes/phases.h"
 
 namespace tenter::cpu {
@@ -20,6 +22,17 @@ struct Stage {
   bool only_kernels = false;  // No instruction has kNoKernel.
   int64_t work = 0;           // How many elements it goes through for each row.
   std::vector<Instruction> instructions;
+
+  // A compiled stage is row-wise, and has these in place of instructions.
+  Entry entry = nullptr;
+  std::vector<Base> bases;
+  int first_pointer = 0;  // The bases of all stages are numbered through.
+  bool sums_rows = false;
+};
+
+struct ProductWeight {
+  ir::Weight weight;
+  bool is_unrolled = false;  // Machine code reads it, as one strip.
 };
 
 // Some neighbouring columns of a slot.
@@ -48,11 +61,13 @@ struct Program {
   std::vector<Stage> per_band;
   std::array<int64_t, kScopes> columns{};
   bool has_wide_values = false;  // See timetable.h.
+  MachineCode machine_code;
+  int pointers = 0;
   std::vector<State> states;
   std::vector<SlotColumns> stores;
 
   // What the `index` of these instructions counts.
-  std::vector<ir::Weight> weights;      // kProduct
+  std::vector<ProductWeight> weights;   // kProduct
   std::vector<ir::Weight> weight_sums;  // kAddOuter
   std::vector<SlotColumns> row_sums;    // kAddOverRows
   std::vector<Table> tables;            // kAddAtIndex
@@ -63,8 +78,9 @@ struct Program {
   int64_t width(Scope scope) const { return columns[static_cast<size_t>(scope)]; }
 };
 
-// `pass` has been through passes::keep_only_values().
-TENTER_API Program lower(const ir::Graph& pass);
+// `pass` has been through passes::keep_only_values(). Where the host refuses executable memory, all
+// is interpreted.
+TENTER_API Program lower(const ir::Graph& pass, const Variant& variant = {});
 
 // The loops that lower() makes its instructions from, as text.
 TENTER_API std::string code_of(const ir::Graph& pass);

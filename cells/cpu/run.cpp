@@ -30,7 +30,7 @@ void run_workers(const Program& program, const Arguments& arguments) {
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
 
-  const std::vector<PackedWeight<T>> weights = pack_weights<T>(program, tiling, arguments);
+  const Weights<T> weights(program, tiling, arguments);
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   std::vector<std::unique_ptr<Worker<T>>> workers(tiling.workers);
   const auto work = [&](int index) {
@@ -44,7 +44,7 @@ void run_workers(const Program& program, const Arguments& arguments) {
   }
 
   // In a fixed order, so that the same call gives the same bits.
-  for (const auto& worker : workers) worker->deliver_sums(threads);
+  for (const auto& worker : workers) worker->deliver_sums(tiling.workers * tiling.threads_per_stage);
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Arguments {
   std::span<const int64_t> lengths;
   bool padding_first = false;
   bool flush_denormals = false;
+  bool is_prepared = false;  // See prepared_run.h.
 };
 
 // T is float or double. Reads the weights afresh: no version counter sees every write to them.

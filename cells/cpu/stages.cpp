@@ -64,20 +64,6 @@ std::vector<NestId> order_by_demand(const Timetable& timetable) {
   return order;
 }
 
-// Outside the loop, a source or sink takes a whole chunk at once, unless its value is wide.
-bool is_row_wise(const Timetable& timetable, NestId id) {
-  const Nest& nest = timetable.form[id];
-  if (has(nest.op, ir::kHasWeight) || nest.op == Op::kState) return false;
-  if (!has(nest.op, ir::kSource | ir::kSink) || nest.op == Op::kIota) return true;
-  return nest.phase == Phase::kLoop ||
-         timetable.nests[is_sink(nest.op) ? nest.loads[0].from : id].is_wide;
-}
-
-// What runs once for each band counts as a phase of its own, before the loop's.
-std::pair<Phase, bool> phase_of(const Timetable& timetable, NestId id) {
-  return {timetable.form[id].phase, !timetable.nests[id].per_band};
-}
-
 // For each nest, the most products on a path to it from the start of its phase.
 std::vector<int> find_depths(const Timetable& timetable) {
   std::vector<int> depths(timetable.form.size());
@@ -96,6 +82,18 @@ std::vector<int> find_depths(const Timetable& timetable) {
 }
 
 }  // namespace
+
+bool is_row_wise(const Timetable& timetable, NestId id) {
+  const Nest& nest = timetable.form[id];
+  if (has(nest.op, ir::kHasWeight) || nest.op == Op::kState) return false;
+  if (!has(nest.op, ir::kSource | ir::kSink) || nest.op == Op::kIota) return true;
+  return nest.phase == Phase::kLoop ||
+         timetable.nests[is_sink(nest.op) ? nest.loads[0].from : id].is_wide;
+}
+
+std::pair<Phase, bool> phase_of(const Timetable& timetable, NestId id) {
+  return {timetable.form[id].phase, !timetable.nests[id].per_band};
+}
 
 std::vector<Group> group_into_stages(const Timetable& timetable) {
   const std::vector<int> depths = find_depths(timetable);

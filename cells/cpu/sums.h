@@ -17,6 +17,8 @@ namespace tenter::cpu {
 template <class T>
 class RowSum {
  public:
+  static constexpr int kRecentTerms = 64;
+
   explicit RowSum(const SlotColumns& destination)
       : destination_(destination),
         padded_(round_up(destination.width, kColumnAlignment)),
@@ -26,27 +28,33 @@ class RowSum {
 
   void add(const Kernels<T>& kernels, Matrix<T> rows, int64_t count) {
     kernels.add_rows(rows, count, destination_.width, recent());
-    if (++terms_ % kRecentTerms != 0) return;
-    (terms_ == kRecentTerms ? kernels.copy : kernels.add)({earlier()}, {recent()}, 1, padded_);
+    count_terms(kernels, 1);
+  }
+
+  // Machine code adds to this itself, in whole vectors, and then says how often.
+  T* recent() const { return sums_.data(); }
+  void count_terms(const Kernels<T>& kernels, int64_t terms) {
+    if ((terms_ += terms) < kRecentTerms) return;
+    (has_earlier_ ? kernels.add : kernels.copy)({earlier()}, {recent()}, 1, padded_);
     std::fill_n(recent(), padded_, T{0});
+    has_earlier_ = true;
+    terms_ = 0;
   }
 
   void add_to(const Kernels<T>& kernels, std::span<const loops::Strided> slots) const {
     const Matrix<T> slot = matrix_in<T>(slots[destination_.slot]).at(0, destination_.first);
     kernels.add(slot, {recent()}, 1, destination_.width);
-    if (terms_ >= kRecentTerms) kernels.add(slot, {earlier()}, 1, destination_.width);
+    if (has_earlier_) kernels.add(slot, {earlier()}, 1, destination_.width);
   }
 
  private:
-  static constexpr int kRecentTerms = 64;
-
-  T* recent() const { return sums_.data(); }
   T* earlier() const { return sums_.data() + padded_; }
 
   SlotColumns destination_;
   int64_t padded_;
   Buffer<T> sums_;
-  int64_t terms_ = 0;
+  int64_t terms_ = 0;  // In recent().
+  bool has_earlier_ = false;
 };
 
 // For a kAddAtIndex. It holds only the rows that were picked, since a table may be huge.

@@ -21,9 +21,12 @@ constexpr int64_t kChunkBytesPerWeightByte = 8;
 // Each chunk ends with a copy of the states, which so many steps should share.
 constexpr int64_t kFewestSteps = 8;
 
-int64_t elements(std::span<const ir::Weight> weights) {
+int64_t elements(const ir::Weight& weight) { return int64_t{weight.rows} * weight.columns(); }
+
+int64_t weight_elements(const Program& program) {
   int64_t total = 0;
-  for (const ir::Weight& weight : weights) total += int64_t{weight.rows} * weight.columns();
+  for (const ProductWeight& each : program.weights) total += each.is_unrolled ? 0 : elements(each.weight);
+  for (const ir::Weight& sum : program.weight_sums) total += elements(sum);
   return total;
 }
 
@@ -40,11 +43,12 @@ int64_t work_per_row(const Program& program) {
 int64_t most_wide_rows(const Program& program, int64_t element_bytes) {
   int64_t bytes = 0;
   for (const Stage& stage : program.stages(passes::Phase::kLoop)) {
+    if (stage.row_wise) continue;
     const Instruction& first = stage.instructions[0];
     if (!has(first.op, ir::kHasWeight)) continue;
-    const auto& weights = first.op == ir::Op::kProduct ? program.weights : program.weight_sums;
-    bytes = std::max(bytes, kChunkBytes) +
-            (elements(std::span(weights).subspan(first.index, 1)) * element_bytes);
+    const ir::Weight& weight = first.op == ir::Op::kProduct ? program.weights[first.index].weight
+                                                            : program.weight_sums[first.index];
+    bytes = std::max(bytes, kChunkBytes) + (elements(weight) * element_bytes);
   }
   return divide_up(std::max(bytes, kTileBytes), program.width(Scope::kStep) * element_bytes);
 }
@@ -53,7 +57,7 @@ int64_t most_wide_rows(const Program& program, int64_t element_bytes) {
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads) {
-  const int64_t weights = elements(program.weights) + elements(program.weight_sums);
+  const int64_t weights = weight_elements(program);
   const int64_t weight_bytes = weights * element_bytes;
   const bool cached = weight_bytes <= kCachedWeightBytes;
 
@@ -61,7 +65,7 @@ Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64
   if (cached && batch > 1) {
     tiling.workers =
         worthwhile_threads(threads, batch, steps * batch * (weights + work_per_row(program)));
-  } else {
+  } else if (!cached) {
     tiling.threads_per_stage = threads;
   }
 
@@ -72,7 +76,7 @@ Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64
   const int64_t chunk_rows = std::max(trip_rows, kChunkBytes / row_bytes);
   int64_t band_rows =
       std::max(trip_rows, std::min(kRowsPerCachedWeightTrip, chunk_rows / kFewestSteps));
-  if (program.has_wide_values) {
+  if (program.has_wide_values || program.stages(passes::Phase::kLoop).size() == 1) {
     band_rows =
         std::min(band_rows, most_wide_rows(program, element_bytes) * tiling.threads_per_stage);
   }

@@ -1,7 +1,7 @@
 // How a call is cut up among threads and caches.
 #pragma once
 
-#include "cells/cpu/program.h"
+#include "cells/cpu/run.h"
 
 namespace tenter::cpu {
 
@@ -18,6 +18,12 @@ struct Tiling {
   // If not, a product fetches each strip while it works on the one before.
   bool weights_cached = true;
 };
+
+// Whether a call multiplies enough rows by its weights to pack them first.
+inline bool repays_packing(const Arguments& arguments) {
+  constexpr int64_t kMostUnpackedRows = 6;
+  return arguments.is_prepared || arguments.steps * arguments.batch > kMostUnpackedRows;
+}
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cells/cpu/compilable.h"
 #include "cells/cpu/kernel_choice.h"
 #include "cells/cpu/split.h"
 #include "cells/cpu/stages.h"
+#include "cells/cpu/sweeps.h"
 #include "cells/passes/simplify.h"
 
 namespace tenter::cpu {
@@ -20,19 +22,25 @@ using passes::Phase;
 
 // From here, a row takes long enough that nothing is gained by taking many at once.
 constexpr int kWideRow = 1024;
+// Machine code for more nests would not stay in any cache. Its offsets have 32 bits.
+constexpr int kMostCompiledNests = 4096;
+constexpr int64_t kMostCompiledColumns = int64_t{1} << 26U;
 
 void choose_storage(const Form& form, std::vector<TimedNest>& nests) {
   for (NestId id = 0; id < form.size(); ++id) {
     const Nest& nest = form[id];
     if (is_sink(nest.op) || nest.op == Op::kVector) {
       nests[id].storage = Storage::kNone;
+    } else if (nests[id].is_compiled) {
+      if (has(nest.op, ir::kReadsSlot)) nests[id].storage = Storage::kSlot;
     } else if (nest.op == Op::kView && nest.loads[0].strides == loops::Ints{0} &&
                (nest.level != Level::kUniform || nest.width > kShortRow)) {
       nests[id].storage = Storage::kSplat;
     }
     for (const Load& load : reads_of(form, nest)) {
       Storage& storage = nests[load.from].storage;
-      if (storage == Storage::kNone || !is_dense(nest)) storage = Storage::kWhole;
+      if (storage == Storage::kNone || (storage == Storage::kSplat && !is_dense(nest)))
+        storage = Storage::kWhole;
     }
   }
 }
@@ -77,7 +85,9 @@ void find_per_band(const Form& form, std::vector<TimedNest>& nests) {
     for (const Load& load : nest.loads) is_read_after[load.from] = true;
   }
   const auto stays = [&](const Load& load) {
-    return nests[load.from].per_band || form[load.from].phase == Phase::kSetup;
+    const Nest& from = form[load.from];
+    return nests[load.from].per_band || from.phase == Phase::kSetup ||
+           (from.op == Op::kConstant && nests[load.from].storage == Storage::kSlot);
   };
   for (NestId id = 0; id < form.size(); ++id) {
     const Nest& nest = form[id];
@@ -87,15 +97,70 @@ void find_per_band(const Form& form, std::vector<TimedNest>& nests) {
   }
 }
 
-}  // namespace
+// All but those that lead to a nest that stays before the loop, or come from one that stays after.
+void move_compiled_into_loop(Form& form, const std::vector<TimedNest>& nests) {
+  std::vector<bool> is_read_before(form.size());
+  for (NestId id = form.size() - 1; id >= 0; --id) {
+    Nest& nest = form.nests[id];
+    if (nest.phase != Phase::kBefore) continue;
+    if (nests[id].is_compiled && nests[id].storage != Storage::kSlot && !is_read_before[id]) {
+      nest.phase = Phase::kLoop;
+    } else {
+      for (const Load& load : nest.loads) is_read_before[load.from] = true;
+    }
+  }
+  const auto comes_after = [&](const Load& load) { return form[load.from].phase == Phase::kAfter; };
+  for (NestId id = 0; id < form.size(); ++id) {
+    Nest& nest = form.nests[id];
+    if (nest.phase == Phase::kAfter && nests[id].is_compiled &&
+        std::ranges::none_of(nest.loads, comes_after)) {
+      nest.phase = Phase::kLoop;
+    }
+  }
+}
 
-Timetable make_timetable(const ir::Graph& pass) {
-  Timetable timetable{.form = loops::make_form(passes::contract_gates(pass), takes_load)};
-  timetable.nests.resize(timetable.form.size());
+// The interpreter is quick with a wide value only if it may split all that touches it.
+bool interprets_wide_values(const Timetable& timetable) {
+  const auto is_wide = [&](const Load& load) { return timetable.nests[load.from].is_wide; };
+  for (NestId id = 0; id < timetable.form.size(); ++id) {
+    const Nest& nest = timetable.form[id];
+    if (timetable.nests[id].is_compiled || has(nest.op, ir::kSource | ir::kSink)) continue;
+    if (timetable.nests[id].is_wide || std::ranges::any_of(nest.loads, is_wide)) return true;
+  }
+  return false;
+}
+
+bool is_small_enough_to_compile(const Form& form) {
+  int64_t columns = 0;
+  for (const Nest& nest : form.nests) columns += int64_t{nest.width} * nest.along.length;
+  return form.size() <= kMostCompiledNests && columns <= kMostCompiledColumns;
+}
+
+void place_in_phases(Timetable& timetable) {
   choose_storage(timetable.form, timetable.nests);
   find_wide_values(timetable.form, timetable.nests);
+  move_compiled_into_loop(timetable.form, timetable.nests);
   while (move_into_loop(timetable.form, timetable.nests)) {
   }
+}
+
+}  // namespace
+
+Timetable make_timetable(const ir::Graph& pass, const Variant& variant) {
+  Form form = loops::make_form(passes::contract_gates(pass), takes_load);
+  if (variant.lanes > 0 && is_small_enough_to_compile(form)) {
+    Timetable timetable = choose_compiled(form, variant);
+    place_in_phases(timetable);
+    if (!interprets_wide_values(timetable)) {
+      timetable.has_machine_code = true;
+      find_per_band(timetable.form, timetable.nests);
+      group_into_sweeps(timetable);
+      return timetable;
+    }
+  }
+  Timetable timetable{.form = std::move(form)};
+  timetable.nests.resize(timetable.form.size());
+  place_in_phases(timetable);
   timetable = split_wide_values(timetable);
   find_per_band(timetable.form, timetable.nests);
   timetable.groups = group_into_stages(timetable);

@@ -3,13 +3,14 @@
 // Hoisting a value out of the loop, or leaving it for after, keeps it for a whole chunk of steps.
 // That pays for products and for short rows, but would push a wide value out of the cache. So a
 // wide value never passes from one phase to another: all that touches it moves into the loop
-// instead.
+// instead. Compiled nests all move into the loop where they can, since they fuse there.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "cells/cpu/variant.h"
 #include "cells/loops/form.h"
 
 namespace tenter::cpu {
@@ -17,7 +18,8 @@ namespace tenter::cpu {
 enum class Storage : uint8_t {
   kWhole,
   kSplat,  // One vector stands for a broadcast.
-  kNone,   // A sink, or a table that is read where the caller has it.
+  kSlot,   // Machine code reads it where the caller has it.
+  kNone,   // A sink, a table that stays in its slot, or a value that stays in registers.
 };
 
 struct TimedNest {
@@ -27,6 +29,10 @@ struct TimedNest {
   // Nests that are split together share this number, which grows along the form. See split.h.
   int family = 0;
   int part = 0;
+  bool is_compiled = false;
+  int sweep = -1;  // Compiled nests that share their loops share this number. See sweeps.h.
+
+  bool is_in_scratch() const { return storage == Storage::kWhole || storage == Storage::kSplat; }
 };
 
 // The nests of a Stage.
@@ -41,9 +47,10 @@ struct Timetable {
   loops::Form form;
   std::vector<TimedNest> nests;
   std::vector<Group> groups;  // In running order.
+  bool has_machine_code = false;
 };
 
-Timetable make_timetable(const ir::Graph& pass);
+Timetable make_timetable(const ir::Graph& pass, const Variant& variant);
 
 // Whether it is a kGather that reads a slot, so that a large table is never copied.
 bool looks_up_table(const loops::Form& form, const loops::Nest& nest);

@@ -11,18 +11,6 @@ int64_t tallest(const std::vector<ir::Weight>& weights) {
   return weights.empty() ? 0 : std::ranges::max(weights, {}, &ir::Weight::rows).rows;
 }
 
-// Out of line, so that a small product pays nothing for it.
-template <class T>
-[[gnu::noinline]] void share_product(const Kernels<T>& kernels, const Product<T>& whole,
-                                     int threads, int64_t work) {
-  share(threads, whole.end_strip, work, [&](int /*part*/, int64_t begin, int64_t end) {
-    Product<T> part = whole;
-    part.first_strip = begin;
-    part.end_strip = end;
-    kernels.multiply(part);
-  });
-}
-
 template <class T>
 Matrix<T> addend_of(const Instruction& product, const Frame<T>& frame) {
   return product.inputs == 2 ? frame[product.in[1]] : Matrix<T>();
@@ -52,14 +40,15 @@ int64_t Worker<T>::scratch_size() const {
 
 template <class T>
 Worker<T>::Worker(const Program& program, const Tiling& tiling,
-                  const std::vector<PackedWeight<T>>& weights, const Arguments& arguments)
+                  const Weights<T>& weights, const Arguments& arguments)
     : program_(program),
       tiling_(tiling),
       weights_(weights),
       arguments_(arguments),
       scratch_(scratch_size()),
       transposed_(tallest(program.weight_sums) * transposed_stride()),
-      frame_{.strides = program.columns} {
+      frame_{.strides = program.columns},
+      pointers_(program.pointers * tiling.threads_per_stage) {
   // Kernels also compute on padding, where stray bits would often be slow denormals.
   if (!arguments.flush_denormals) std::fill_n(scratch_.data(), scratch_size(), T{0});
   T* next = scratch_.data();
@@ -100,9 +89,9 @@ Matrix<T> Worker<T>::steps_of(int slot, int first_column, int64_t row) const {
 }
 
 template <class T>
-Matrix<T> Worker<T>::chunk_of(const Instruction& instruction, int64_t row) const {
+Matrix<T> Worker<T>::chunk_of(int slot, int first_column, int64_t row) const {
   const int64_t skipped = arguments_.padding_first ? arguments_.steps - length(row) : 0;
-  return steps_of(instruction.index, instruction.slot_column, row).at(skipped + chunk_.first_step);
+  return steps_of(slot, first_column, row).at(skipped + chunk_.first_step);
 }
 
 // Every row starts at its own first step, so those that go on are always the first of the band.
@@ -140,14 +129,19 @@ void Worker<T>::run_chunk() {
   const int64_t rows = std::ssize(chunk_.rows);
   frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
   run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
-  Frame<T> frame = frame_;
-  for (step_ = 0; step_ < chunk_.steps; ++step_) {
-    run_stages(program_.stages(Phase::kLoop), frame, rows);
-    backwards_ = !backwards_;
-    frame.advance(Scope::kChunk, rows);
-    frame.advance(Scope::kNext, rows);
+  const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
+  if (loop.size() == 1 && loop[0].entry != nullptr) {
+    run_compiled(loop[0], chunk_.steps);
+  } else {
+    Frame<T> frame = frame_;
+    for (step_ = 0; step_ < chunk_.steps; ++step_) {
+      run_stages(loop, frame, rows);
+      backwards_ = !backwards_;
+      frame.advance(Scope::kChunk, rows);
+      frame.advance(Scope::kNext, rows);
+    }
+    step_ = 0;
   }
-  step_ = 0;
   run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
 }
 
@@ -166,14 +160,16 @@ void Worker<T>::clear_padding(std::span<const int64_t> rows) {
 template <class T>
 void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows) {
   for (const Stage& stage : stages) {
-    if (stage.only_kernels && rows <= tiling_.tile_rows) {
+    if (stage.entry != nullptr) {
+      run_compiled(stage, rows == std::ssize(chunk_.rows) ? 1 : chunk_.steps);
+    } else if (stage.only_kernels && rows <= tiling_.tile_rows) {
       for (const Instruction& instruction : stage.instructions) {
         kernels_.row_wise[instruction.kernel](instruction, frame, rows);
       }
     } else if (stage.row_wise) {
       run_row_wise(stage, frame, rows);
     } else if (const Instruction& product = stage.instructions[0]; product.op == Op::kProduct) {
-      const Strips<T>& strips = weights_[product.index].strips();
+      const Strips<T>& strips = weights_.strips(product.index);
       if (rows == 1 && strips.multiply_row != nullptr) {
         strips.multiply_row(strips, frame[product.in[0]].data, addend_of(product, frame).data,
                             frame[product.out].data, backwards_);
@@ -182,6 +178,58 @@ void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& fra
       }
     } else {
       run_single(stage.instructions[0], frame, rows);
+    }
+  }
+}
+
+template <class T>
+void Worker<T>::run_compiled(const Stage& stage, int64_t steps) {
+  const int64_t rows = std::ssize(chunk_.rows);
+  share(tiling_.threads_per_stage, rows, steps * rows * stage.work * kWorkPerElement,
+        [&](int thread, int64_t begin, int64_t end) {
+          // Rows that are sorted by their lengths lie unevenly in the slots.
+          const int64_t together = arguments_.lengths.empty() ? end - begin : 1;
+          for (int64_t row = begin; row < end; row += together)
+            call(stage, {row, together, thread}, steps);
+        });
+}
+
+template <class T>
+void Worker<T>::call(const Stage& stage, Tile tile, int64_t steps) {
+  Pointer* pointers = &pointers_[(tile.thread * program_.pointers) + stage.first_pointer];
+  // The last step left them right for this one, if it had the same rows.
+  if (step_ == 0 || tile.rows < std::ssize(chunk_.rows)) aim(stage, tile, pointers);
+  if (!stage.sums_rows) return stage.entry(pointers, tile.rows, steps);
+  for (const int64_t most = divide_up(RowSum<T>::kRecentTerms, tile.rows); steps > 0; steps -= most) {
+    stage.entry(pointers, tile.rows, std::min(steps, most));
+    for (const auto [kind, index] : stage.bases) {
+      if (kind != Base::Kind::kRowSum) continue;
+      row_sums_[(tile.thread * program_.row_sums.size()) + index].count_terms(
+          kernels_, tile.rows * std::min(steps, most));
+    }
+  }
+}
+
+template <class T>
+void Worker<T>::aim(const Stage& stage, Tile tile, Pointer* pointers) const {
+  constexpr int64_t kBytes = sizeof(T);
+  const auto at = [&](T* first, int64_t row, int64_t step) -> Pointer {
+    return {first + (step_ * step), row * kBytes, (step - (tile.rows * row)) * kBytes};
+  };
+  for (const auto [kind, index] : stage.bases) {
+    if (kind == Base::Kind::kSlot) {
+      const Matrix<T> steps = chunk_of(index, 0, chunk_.rows[tile.first_row]);
+      *pointers++ = at(steps.data, arguments_.slots[index].row, steps.row);
+    } else if (kind == Base::Kind::kWeight) {
+      *pointers++ = {weights_.strips(index).data};
+    } else if (kind == Base::Kind::kRowSum) {
+      *pointers++ = {row_sums_[(tile.thread * program_.row_sums.size()) + index].recent()};
+    } else {
+      const auto scope = static_cast<Scope>(index);
+      const int64_t row = scope == Scope::kTile ? tile.thread * tiling_.tile_rows : tile.first_row;
+      const Matrix<T> rows = frame_[{scope}].at(row);
+      const bool has_steps = scope == Scope::kChunk || scope == Scope::kNext;
+      *pointers++ = at(rows.data, rows.row, has_steps ? rows.row * std::ssize(chunk_.rows) : 0);
     }
   }
 }
@@ -255,18 +303,12 @@ void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& fram
 
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-  const PackedWeight<T>& weight = weights_[instruction.index];
-  const Product<T> whole{.weight = &weight.strips(),
-                         .end_strip = weight.strips().count,
-                         .a = frame[instruction.in[0]],
-                         .addend = addend_of(instruction, frame),
-                         .out = frame[instruction.out],
-                         .rows = rows,
-                         .backwards = backwards_,
-                         .fetch_ahead = !tiling_.weights_cached};
-  if (tiling_.threads_per_stage == 1 || rows * weight.size() < 2 * kWorkPerThread)
-    return kernels_.multiply(whole);
-  share_product(kernels_, whole, tiling_.threads_per_stage, rows * weight.size());
+  weights_.multiply(instruction.index,
+                    {.a = frame[instruction.in[0]],
+                     .addend = addend_of(instruction, frame),
+                     .out = frame[instruction.out],
+                     .rows = rows,
+                     .backwards = backwards_});
 }
 
 template <class T>

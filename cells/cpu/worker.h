@@ -1,42 +1,21 @@
-// Interprets a program on some rows of the batch, in scratch memory of its own.
+// Runs a program on some rows of the batch, in scratch memory of its own.
 #pragma once
 
 #include <algorithm>
 #include <span>
 #include <vector>
 
-#include "cells/cpu/packed_weight.h"
 #include "cells/cpu/run.h"
 #include "cells/cpu/sums.h"
 #include "cells/cpu/tiling.h"
+#include "cells/cpu/weights.h"
 
 namespace tenter::cpu {
 
 template <class T>
-std::vector<PackedWeight<T>> pack_weights(const Program& program, const Tiling& tiling,
-                                          const Arguments& arguments) {
-  std::vector<bool> in_loop(program.weights.size());
-  for (const Stage& stage : program.stages(passes::Phase::kLoop)) {
-    const Instruction& first = stage.instructions[0];
-    if (first.op == ir::Op::kProduct) in_loop[first.index] = true;
-  }
-  std::vector<PackedWeight<T>> weights;
-  for (const ir::Weight& weight : program.weights) {
-    const int64_t rows = tiling.band_rows * (in_loop[weights.size()] ? 1 : tiling.chunk_steps);
-    PackedWeight<T>& packed = weights.emplace_back(weight, rows);
-    // Only threads that will read the weight pack it, which leaves it in their own caches.
-    const int readers =
-        tiling.workers *
-        worthwhile_threads(tiling.threads_per_stage, packed.strips().count, rows * packed.size());
-    packed.read_from(arguments.slots, readers);
-  }
-  return weights;
-}
-
-template <class T>
 class Worker {
  public:
-  Worker(const Program& program, const Tiling& tiling, const std::vector<PackedWeight<T>>& weights,
+  Worker(const Program& program, const Tiling& tiling, const Weights<T>& weights,
          const Arguments& arguments);
 
   // Takes these rows through all steps. With lengths they come longest first, and without they are
@@ -54,7 +33,7 @@ class Worker {
     std::span<const int64_t> rows;
   };
 
-  // The rows that a row-wise program has in hand, and which of a stage's threads has them.
+  // The rows that a row-wise stage has in hand, and which of a stage's threads has them.
   struct Tile {
     int64_t first_row;
     int64_t rows;
@@ -73,12 +52,18 @@ class Worker {
   // One row of the batch in a slot, step by step.
   Matrix<T> steps_of(int slot, int first_column, int64_t row) const;
   // The same for a source or sink, from the chunk's first step on.
-  Matrix<T> chunk_of(const Instruction& instruction, int64_t row) const;
+  Matrix<T> chunk_of(int slot, int first_column, int64_t row) const;
+  Matrix<T> chunk_of(const Instruction& instruction, int64_t row) const {
+    return chunk_of(instruction.index, instruction.slot_column, row);
+  }
 
   void run_band(std::span<const int64_t> rows);
   void run_chunk();
   void clear_padding(std::span<const int64_t> rows);
   void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
+  void run_compiled(const Stage& stage, int64_t steps);
+  void call(const Stage& stage, Tile tile, int64_t steps);
+  void aim(const Stage& stage, Tile tile, Pointer* pointers) const;
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void access_slot(const Instruction& instruction, const Frame<T>& frame, Tile tile);
@@ -89,7 +74,7 @@ class Worker {
 
   const Program& program_;
   const Tiling& tiling_;
-  const std::vector<PackedWeight<T>>& weights_;
+  const Weights<T>& weights_;
   const Arguments& arguments_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Buffer<T> scratch_;
@@ -99,6 +84,7 @@ class Worker {
   // One of each for every thread of a stage, thread after thread.
   std::vector<RowSum<T>> row_sums_;
   std::vector<TableSum<T>> table_sums_;
+  std::vector<Pointer> pointers_;
   Chunk chunk_;
   int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
   // Each step takes the strips in the other order, and so begins with those that are still cached.

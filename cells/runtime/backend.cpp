@@ -22,7 +22,7 @@ void for_each_transposed(const ir::Signature& signature, const auto& visit) {
 
 class CpuBackend final : public Backend {
  public:
-  void prepare(const Launch& /*launch*/, const Pass& pass) const override { pass.on_cpu(); }
+  void prepare(const Launch& /*launch*/, const Pass& /*pass*/) const override {}
 
   void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
            const at::Tensor& lengths) const override {
@@ -42,7 +42,8 @@ class CpuBackend final : public Backend {
       arguments.lengths = running_steps;
       arguments.padding_first = steps.reverse;
     }
-    (launch.dtype == at::kFloat ? cpu::run<float> : cpu::run<double>)(pass.on_cpu(), arguments);
+    const auto program = pass.on_cpu().find(arguments, c10::elementSize(launch.dtype));
+    (launch.dtype == at::kFloat ? cpu::run<float> : cpu::run<double>)(*program, arguments);
   }
 
   std::string code(const Launch& /*launch*/, const Pass& pass) const override {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "cells/cpu/program.h"
+#include "cells/cpu/programs.h"
 #include "cells/cuda/executable.h"
 #include "cells/passes/simplify.h"
 
@@ -18,10 +18,7 @@ class Pass {
 
   const ir::Graph& graph() const { return graph_; }
 
-  const cpu::Program& on_cpu() const {
-    const std::scoped_lock lock(mutex_);
-    return cpu_ ? *cpu_ : cpu_.emplace(cpu::lower(graph_));
-  }
+  cpu::Programs& on_cpu() const { return cpu_; }
 
   // The CPU leaves padded rows out. A GPU has threads to spare, and masks them. Throws TooLarge.
   cuda::Executable& on_gpu(bool padded) const {
@@ -34,7 +31,7 @@ class Pass {
   ir::Graph graph_;
   int valid_slot_;
   mutable std::mutex mutex_;
-  mutable std::optional<cpu::Program> cpu_;
+  mutable cpu::Programs cpu_{graph_};
   mutable std::optional<cuda::Executable> gpu_, padded_gpu_;
 };
 

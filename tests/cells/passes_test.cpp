@@ -43,7 +43,7 @@ std::vector<std::pair<int, int>> products(const cpu::Program& program, Phase pha
   std::vector<std::pair<int, int>> shapes;
   for (const cpu::Stage& stage : program.stages(phase)) {
     if (stage.instructions[0].op != ir::Op::kProduct) continue;
-    const ir::Weight& weight = program.weights[stage.instructions[0].index];
+    const ir::Weight& weight = program.weights[stage.instructions[0].index].weight;
     shapes.emplace_back(weight.width_in(), weight.width_out());
   }
   return shapes;
@@ -59,7 +59,7 @@ int saved_width(CompiledStep& step) {
 
 TEST(Passes, SplitsAProductOfInputAndState) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
-  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
+  const cpu::Program program = cpu::lower(step->forward(all_arguments(*step, false)).pass.graph());
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 4 * kHidden)));
   EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(kHidden, 4 * kHidden)));
   EXPECT_EQ(program.stages(Phase::kLoop).size(), 2);
@@ -67,14 +67,14 @@ TEST(Passes, SplitsAProductOfInputAndState) {
 
 TEST(Passes, MergesProductsWithACommonOperand) {
   const auto step = compile(std::make_shared<StarCell>(kIn, kHidden));
-  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
+  const cpu::Program program = cpu::lower(step->forward(all_arguments(*step, false)).pass.graph());
   EXPECT_THAT(products(program, Phase::kBefore), ElementsAre(Pair(kIn, 2 * kHidden)));
 }
 
 TEST(Passes, JoinsEachGateWithWhatItMultiplies) {
   using enum ir::Op;
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
-  const cpu::Program& program = step->forward(all_arguments(*step, false)).pass.on_cpu();
+  const cpu::Program program = cpu::lower(step->forward(all_arguments(*step, false)).pass.graph());
   std::vector<ir::Op> operations;
   for (const cpu::Instruction& each : program.stages(Phase::kLoop).back().instructions) {
     operations.push_back(each.op);
@@ -84,8 +84,8 @@ TEST(Passes, JoinsEachGateWithWhatItMultiplies) {
 
 TEST(Passes, BackwardLoopsOnlyOverTheStatesGradient) {
   const auto step = compile(std::make_shared<LstmCell>(kIn, kHidden));
-  const cpu::Program& program =
-      step->backward(all_arguments(*step, true), step->every_result()).pass.on_cpu();
+  const cpu::Program program =
+      cpu::lower(step->backward(all_arguments(*step, true), step->every_result()).pass.graph());
   EXPECT_THAT(products(program, Phase::kBefore), IsEmpty());
   EXPECT_THAT(products(program, Phase::kLoop), ElementsAre(Pair(4 * kHidden, kHidden)));
   EXPECT_THAT(products(program, Phase::kAfter), ElementsAre(Pair(4 * kHidden, kIn)));

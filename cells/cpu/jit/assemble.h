@@ -1,0 +1,15 @@
+// From routines to code that a processor with AVX2 runs.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "cells/cpu/jit/routine.h"
+
+namespace tenter::cpu::jit {
+
+// An entry for each routine, or nothing if the host refuses executable memory. The code is
+// writable until it is complete, and only then executable.
+std::optional<MachineCode> assemble(std::span<const Routine> routines, int lanes);
+
+}  // namespace tenter::cpu::jit

@@ -1,0 +1,10 @@
+// For processors other than x86-64.
+#include "cells/cpu/jit/assemble.h"
+
+namespace tenter::cpu::jit {
+
+std::optional<MachineCode> assemble(std::span<const Routine> /*routines*/, int /*lanes*/) {
+  return std::nullopt;
+}
+
+}  // namespace tenter::cpu::jit

@@ -1,0 +1,94 @@
+// A stage as loops over operations on whole vectors. It names no register and no instruction.
+#pragma once
+
+#include <absl/container/inlined_vector.h>
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "cells/cpu/machine_code.h"
+
+namespace tenter::cpu::jit {
+
+enum class Code : uint8_t {
+  // These three are read where they are used, and take no register until then.
+  kLoad,
+  kBroadcast,
+  kConstant,   // `constant` in every lane; or with `lanes`, a mask of that many
+  kLoadFirst,  // `lanes` numbers and then zeros. Its input is their mask.
+  kStore,      // `lanes` numbers
+  kCopy,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kFma,
+  kRoot,
+  kMin,  // These two give the second input if either is NaN.
+  kMax,
+  kAnd,
+  kAndNot,  // of the first input
+  kOr,
+  kEqual,  // These three give masks.
+  kLess,
+  kLessOrEqual,
+  kSelect,  // mask, yes, no
+  kRound,
+  kFloor,
+  kTrunc,
+  kShiftToExponent,
+  kInterleaveLower,  // These two work within each half of the vectors.
+  kInterleaveUpper,
+  kLowerHalves,
+  kUpperHalves,
+};
+
+// So many numbers past a cursor.
+struct Address {
+  int cursor = 0;
+  int offset = 0;
+
+  Address shifted(int numbers) const { return {cursor, offset + numbers}; }
+};
+
+inline constexpr int kNoInput = -1;
+
+struct Operation {
+  Code code{};
+  std::array<int, 3> in{kNoInput, kNoInput, kNoInput};  // Earlier operations.
+  Address address;
+  int lanes = 0;  // How many numbers of memory it touches.
+  double constant = 0;
+
+  bool is_lazy() const {
+    return code == Code::kLoad || code == Code::kBroadcast || code == Code::kConstant;
+  }
+  bool reads_memory() const {
+    return code == Code::kLoad || code == Code::kBroadcast || code == Code::kLoadFirst;
+  }
+};
+
+// Starts at one of the routine's bases, and moves by so many numbers with each loop.
+struct Cursor {
+  int base = 0;
+  absl::InlinedVector<int, 4> strides;
+
+  bool operator==(const Cursor&) const = default;
+};
+
+// Code without a branch, inside any number of loops.
+struct Block {
+  std::vector<int> trips;  // Of each loop, the innermost first.
+  std::vector<Cursor> cursors;
+  std::vector<Operation> operations;
+  std::vector<int> order;  // In which those run that are not lazy.
+};
+
+// Its blocks run one after another for each row of each step.
+struct Routine {
+  std::vector<Base> bases;
+  std::vector<Block> blocks;
+};
+
+}  // namespace tenter::cpu::jit

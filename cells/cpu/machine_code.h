@@ -1,0 +1,44 @@
+// How a worker calls a compiled stage.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "cells/cpu/instruction.h"
+
+namespace tenter::cpu {
+
+// Memory that a stage touches.
+struct Base {
+  enum class Kind : uint8_t { kScratch, kSlot, kWeight, kRowSum };
+
+  Kind kind{};
+  int index = 0;  // A Scope, a slot, or a position in one of the program's lists.
+
+  bool moves() const {
+    const auto scope = static_cast<Scope>(index);
+    return kind == Kind::kSlot ||
+           (kind == Kind::kScratch && scope != Scope::kUniform && scope != Scope::kTile);
+  }
+  bool operator==(const Base&) const = default;
+};
+
+// Where a base is. The code moves it on, so it is ready for the next step after a call.
+struct Pointer {
+  void* data = nullptr;
+  int64_t bytes_after_row = 0;
+  int64_t bytes_after_step = 0;  // Beyond those of its rows.
+};
+
+// It takes a pointer for each base, and at least one row and one step.
+using Entry = void (*)(Pointer* pointers, int64_t rows, int64_t steps);
+
+struct MachineCode {
+  std::shared_ptr<const void> memory;
+  size_t bytes = 0;
+  std::vector<Entry> entries;
+};
+
+}  // namespace tenter::cpu
