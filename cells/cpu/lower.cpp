@@ -29,6 +29,7 @@ class Lowering {
 
   std::optional<Program> run() && {
     program_.columns = layout_.columns;
+    program_.partition = timetable_.partition;
     program_.has_wide_values = std::ranges::any_of(timetable_.nests, &TimedNest::is_wide);
     for (const Group& group : timetable_.groups) {
       for (const NestId id : group.nests) lower(id);

@@ -10,7 +10,6 @@
 #define TENTER_CPU_MATH_INL_H
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -50,6 +49,14 @@ struct Primitives {
   static HWY_INLINE V Round(V a) { return CopySign(hn::Round(a), a); }
   static HWY_INLINE V CopySign(V a, V b) { return hn::CopySign(a, b); }
 
+  // Of a normal, positive number.
+  static HWY_INLINE V Significand(V a) { return hn::Or(hn::AndNot(K(-Limits::infinity()), a), K(1)); }
+  static HWY_INLINE V Exponent(V a) {
+    constexpr double kOneInLastPlace = uint64_t{1} << (Limits::digits - 1);
+    const auto bits = hn::ShiftRight<Limits::digits - 1>(hn::BitCast(hn::RebindToUnsigned<D>(), a));
+    return hn::Or(hn::BitCast(D(), bits), K(kOneInLastPlace)) - K(kOneInLastPlace + Limits::max_exponent - 1);
+  }
+
   // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
   static HWY_INLINE V Between(V a, V low, V high) {
     if constexpr (HWY_ARCH_X86 != 0 && HWY_TARGET < HWY_EMU128) {
@@ -85,20 +92,6 @@ struct Math : Exponentials<T, Primitives<T>> {
     if constexpr (kIsFloat) return a;
     // By lane, because some of Highway's own conversions stop at the largest float.
     return ByLane(a, [](double x) -> double { return static_cast<float>(x); });
-  }
-
-  // Error 4.
-  static HWY_INLINE V Log(V a) {
-    const V finite = Select(a < K(Limits::infinity()), hn::Log(D(), a), a);
-    return Select(a == K(0), K(-Limits::infinity()),
-                  Select(a < K(0), K(Limits::quiet_NaN()), finite));
-  }
-
-  // Error 4.
-  static HWY_INLINE V Log1p(V a) {
-    const V finite = Select(a < K(Limits::infinity()), hn::Log1p(D(), a), a);
-    return Select(a == K(-1), K(-Limits::infinity()),
-                  Select(a < K(-1), K(Limits::quiet_NaN()), finite));
   }
 
   // Error 2.

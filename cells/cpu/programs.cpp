@@ -7,6 +7,7 @@
 
 #include "cells/cpu/jit/formulas.h"
 #include "cells/cpu/kernels.h"
+#include "cells/cpu/pool.h"
 #include "cells/cpu/tiling.h"
 
 namespace tenter::cpu {
@@ -40,6 +41,7 @@ Programs::Programs(const ir::Graph& pass) : pass_(pass) {
     if (is_exponent[id] && node.op == Op::kScalar) exponent_scalars_.push_back(node.index);
     if (is_exponent[id] && (node.op == Op::kView || node.op == Op::kSub))
       is_exponent[node.inputs[0]] = true;
+    if (node.op == Op::kState) state_width_ += node.width;
     const bool has_rows = node.op == Op::kInput || node.op == Op::kConstant ||
                           node.op == Op::kStore || node.op == Op::kAddOverSteps;
     if (has_rows && node.width > 1) sequence_slots_.push_back(node.index);
@@ -47,9 +49,11 @@ Programs::Programs(const ir::Graph& pass) : pass_(pass) {
 }
 
 Variant Programs::variant_of(const Arguments& arguments, int element_bytes) const {
-  if (!uses_machine_code()) return {};
+  const int parts = choose_parts(state_width_, arguments, element_bytes, available_threads());
+  if (!uses_machine_code()) return {.parts = parts};
   Variant variant{.lanes = kVectorBytes / element_bytes,
-                  .few_rows = arguments.batch <= kFewRows && repays_packing(arguments)};
+                  .few_rows = arguments.batch <= kFewRows && repays_packing(arguments),
+ .parts = parts};
   for (const int slot : sequence_slots_) {
     // A prepared run has no memory there yet, and sees to the strides itself.
     if (arguments.slots[slot].column != 1 && arguments.slots[slot].data != nullptr)

@@ -14,6 +14,7 @@ class Programs {
   // `pass` must outlive this.
   explicit Programs(const ir::Graph& pass);
 
+  const ir::Graph& pass() const { return pass_; }
   std::shared_ptr<const Program> find(const Arguments& arguments, int element_bytes);
   size_t machine_code_bytes() const;
 
@@ -23,6 +24,7 @@ class Programs {
   const ir::Graph& pass_;
   std::vector<int> sequence_slots_;  // Those with several columns, which machine code may touch.
   std::vector<int> exponent_scalars_;
+  int64_t state_width_ = 0;
   mutable std::mutex mutex_;
   std::vector<std::pair<Variant, std::shared_ptr<const Program>>> kept_;  // The last used first.
 };

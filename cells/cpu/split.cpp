@@ -67,15 +67,6 @@ std::optional<Nest> part_of(const Nest& whole, int first, int size) {
   return part;
 }
 
-bool reads_within(const Nest& nest, const Load& load, int first, int size) {
-  int lowest = load.offset;
-  int highest = load.offset + (nest.axes.empty() ? load.width - 1 : 0);
-  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
-    (load.strides[axis] < 0 ? lowest : highest) += (nest.axes[axis] - 1) * load.strides[axis];
-  }
-  return lowest >= first && highest < first + size;
-}
-
 class Splitter {
  public:
   explicit Splitter(const Timetable& timetable)
@@ -218,6 +209,15 @@ class Splitter {
 };
 
 }  // namespace
+
+bool reads_within(const Nest& nest, const Load& load, int first, int size) {
+  int lowest = load.offset;
+  int highest = load.offset + (nest.axes.empty() ? load.width - 1 : 0);
+  for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
+    (load.strides[axis] < 0 ? lowest : highest) += (nest.axes[axis] - 1) * load.strides[axis];
+  }
+  return lowest >= first && highest < first + size;
+}
 
 Timetable split_wide_values(const Timetable& timetable) { return Splitter(timetable).run(); }
 

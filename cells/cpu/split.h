@@ -10,4 +10,7 @@ namespace tenter::cpu {
 // just the same part of the others. `timetable` has no groups yet.
 Timetable split_wide_values(const Timetable& timetable);
 
+// Whether all that the load reads lies in `size` columns from `first` on.
+bool reads_within(const loops::Nest& nest, const loops::Load& load, int first, int size);
+
 }  // namespace tenter::cpu

@@ -20,6 +20,9 @@ constexpr int64_t kRowsPerCachedWeightTrip = 96;
 constexpr int64_t kChunkBytesPerWeightByte = 8;
 // Each chunk ends with a copy of the states, which so many steps should share.
 constexpr int64_t kFewestSteps = 8;
+// Each part sets up a worker. Narrower ones would have threads write to the same cache lines.
+constexpr int64_t kMostRowParts = 48;
+constexpr int64_t kNarrowestRowPart = 128;
 
 int64_t elements(const ir::Weight& weight) { return int64_t{weight.rows} * weight.columns(); }
 
@@ -54,6 +57,14 @@ int64_t most_wide_rows(const Program& program, int64_t element_bytes) {
 }
 
 }  // namespace
+
+int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes, int threads) {
+  if (arguments.is_prepared || arguments.batch == 0) return 1;
+  const int64_t state_bytes = state_width * element_bytes;
+  if (state_bytes > kChunkBytes) return static_cast<int>(std::min(kMostRowParts, state_bytes / kTileBytes));
+  return worthwhile_threads(static_cast<int>(threads / arguments.batch), state_width / kNarrowestRowPart,
+                            arguments.steps * state_width * kWorkPerElement);
+}
 
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads) {

@@ -144,20 +144,18 @@ void place_in_phases(Timetable& timetable) {
   }
 }
 
-}  // namespace
+std::optional<Timetable> compiled_timetable(const Form& form, const Variant& variant) {
+  if (variant.lanes == 0 || !is_small_enough_to_compile(form)) return std::nullopt;
+  Timetable timetable = choose_compiled(form, variant);
+  place_in_phases(timetable);
+  if (interprets_wide_values(timetable)) return std::nullopt;
+  timetable.has_machine_code = true;
+  find_per_band(timetable.form, timetable.nests);
+  group_into_sweeps(timetable);
+  return timetable;
+}
 
-Timetable make_timetable(const ir::Graph& pass, const Variant& variant) {
-  Form form = loops::make_form(passes::contract_gates(pass), takes_load);
-  if (variant.lanes > 0 && is_small_enough_to_compile(form)) {
-    Timetable timetable = choose_compiled(form, variant);
-    place_in_phases(timetable);
-    if (!interprets_wide_values(timetable)) {
-      timetable.has_machine_code = true;
-      find_per_band(timetable.form, timetable.nests);
-      group_into_sweeps(timetable);
-      return timetable;
-    }
-  }
+Timetable interpreted_timetable(Form form) {
   Timetable timetable{.form = std::move(form)};
   timetable.nests.resize(timetable.form.size());
   place_in_phases(timetable);
@@ -165,6 +163,17 @@ Timetable make_timetable(const ir::Graph& pass, const Variant& variant) {
   find_per_band(timetable.form, timetable.nests);
   timetable.groups = group_into_stages(timetable);
   return timetable;
+}
+
+}  // namespace
+
+Timetable make_timetable(const ir::Graph& pass, const Variant& variant) {
+  Form form = loops::make_form(passes::contract_gates(pass), takes_load);
+  Partition partition = cut_into_parts(form, variant.parts);
+  std::optional<Timetable> timetable = compiled_timetable(form, variant);
+  if (!timetable) timetable = interpreted_timetable(std::move(form));
+  timetable->partition = std::move(partition);
+  return std::move(*timetable);
 }
 
 bool looks_up_table(const Form& form, const Nest& nest) {

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "cells/cpu/partition.h"
 #include "cells/cpu/variant.h"
 #include "cells/loops/form.h"
 
@@ -48,6 +49,7 @@ struct Timetable {
   std::vector<TimedNest> nests;
   std::vector<Group> groups;  // In running order.
   bool has_machine_code = false;
+  Partition partition;  // The form is that of one part.
 };
 
 Timetable make_timetable(const ir::Graph& pass, const Variant& variant);

@@ -15,7 +15,9 @@ struct Variant {
   int lanes = 0;
   // So few rows gain nothing from sharing a product, so a small one joins the code around it.
   bool few_rows = false;
-  // Those that go through scratch: their columns are not neighbours, or the call overwrites them.
+  // Into so many parts, or else fewer, each row is cut if it can be. See partition.h.
+  int parts = 1;
+  // Those whose columns are not neighbours, and so go through scratch.
   absl::InlinedVector<int, 4> staged_slots;
   // The scalars that may be exponents with a shortcut, by index, and their values.
   absl::InlinedVector<std::pair<int, double>, 2> exponents;

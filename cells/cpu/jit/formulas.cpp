@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <type_traits>
 
 #include "cells/cpu/exponentials-inl.h"
@@ -12,9 +13,7 @@ namespace tenter::cpu::jit {
 // NOLINTBEGIN(misc-use-anonymous-namespace): the formulas find these by their arguments.
 static Value operator+(Value a, Value b) { return apply(Code::kAdd, {a, b}); }
 static Value operator-(Value a, Value b) { return apply(Code::kSubtract, {a, b}); }
-static Value operator*(Value a, Value b) {
-  return b.block == nullptr && b.constant == 1 ? a : apply(Code::kMultiply, {a, b});
-}
+static Value operator*(Value a, Value b) { return apply(Code::kMultiply, {a, b}); }
 static Value operator/(Value a, Value b) { return apply(Code::kDivide, {a, b}); }
 static Value operator==(Value a, Value b) { return apply(Code::kEqual, {a, b}); }
 static Value operator<(Value a, Value b) { return apply(Code::kLess, {a, b}); }
@@ -26,7 +25,10 @@ static Value operator>=(Value a, Value b) { return b <= a; }
 namespace {
 
 // NOLINTBEGIN(readability-identifier-naming): spelt as in math-inl.h.
+template <class T>
 struct Primitives {
+  using Limits = std::numeric_limits<T>;
+
   static Value K(double number) { return {.constant = number}; }
   static Value Select(Value mask, Value yes, Value no) {
     const auto is_zero = [](Value value) { return value.block == nullptr && value.constant == 0; };
@@ -47,6 +49,14 @@ struct Primitives {
     return apply(Code::kMax, {K(low), apply(Code::kMin, {K(high), a})});
   }
   static Value Pow2(Value rounded) { return apply(Code::kShiftToExponent, {rounded}); }
+  static Value Significand(Value a) {
+    return apply(Code::kOr, {apply(Code::kAndNot, {K(-Limits::infinity()), a}), K(1)});
+  }
+  static Value Exponent(Value a) {
+    constexpr double kOneInLastPlace = uint64_t{1} << (Limits::digits - 1);
+    return apply(Code::kOr, {apply(Code::kShiftFromExponent, {a}), K(kOneInLastPlace)}) -
+           K(kOneInLastPlace + Limits::max_exponent - 1);
+  }
 
   static Value PowNumber(Value a, Value b) {
     if (b.constant == 1) return a;
@@ -64,9 +74,9 @@ using Tag = std::integral_constant<ir::Op, kOp>;
 using Formula = Value (*)(Value a, Value b, Value c);
 
 template <class T>
-struct Formulas : HWY_NAMESPACE::Exponentials<T, Primitives> {
-  using M = HWY_NAMESPACE::Exponentials<T, Primitives>;
-  using M::CopySign, M::Exp, M::Expm1, M::Floor, M::Fma, M::K, M::Magnitude, M::PowNumber, M::Root,
+struct Formulas : HWY_NAMESPACE::Exponentials<T, Primitives<T>> {
+  using M = HWY_NAMESPACE::Exponentials<T, Primitives<T>>;
+  using M::CopySign, M::Exp, M::Expm1, M::Floor, M::Fma, M::K, M::Log, M::Log1p, M::Magnitude, M::PowNumber, M::Root,
       M::Round, M::Select, M::Sigmoid, M::Tanh, M::Trunc;
 
 // A formula exists if all of its parts do.

@@ -38,6 +38,7 @@ enum class Code : uint8_t {
   kFloor,
   kTrunc,
   kShiftToExponent,
+  kShiftFromExponent,
   kInterleaveLower,  // These two work within each half of the vectors.
   kInterleaveUpper,
   kLowerHalves,

@@ -13,7 +13,7 @@ namespace {
 int knob(const char* name, int usual) { const char* v = std::getenv(name); return v ? std::atoi(v) : usual; }
 // How far an operation may overtake, and how many registers the results of those that did may fill.
 const int kWindow = knob("K_WINDOW", 256);
-const int kRegistersAhead = knob("K_AHEAD", 9);
+const int kRegistersAhead = knob("K_AHEAD", 12);
 
 // In the time that one operation takes to start, which is half a cycle.
 int latency_of(Code code) {

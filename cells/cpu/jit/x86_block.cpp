@@ -246,6 +246,8 @@ class BlockEmitter {
         return TENTER_PACKED(vround, result, a, 9);
       case Code::kTrunc:
         return TENTER_PACKED(vround, result, a, 11);
+      case Code::kShiftFromExponent:
+        return x_.is_double() ? x_.vpsrlq(result, a, 52) : x_.vpsrld(result, a, 23);
       default:
         return x_.is_double() ? x_.vpsllq(result, a, 52) : x_.vpslld(result, a, 23);
     }
