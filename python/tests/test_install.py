@@ -38,11 +38,15 @@ def python(tmp_path):
     return python
 
 
+# The second shows only that git has every file, so it saves the optimizer's time.
+UNOPTIMIZED = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"
+
+
 @pytest.mark.parametrize(
-    "source", [ROOT, f"git+file://{ROOT}"], ids=["checkout", "git"]
+    "source", [[ROOT], [UNOPTIMIZED, f"git+file://{ROOT}"]], ids=["checkout", "git"]
 )
 def test_pip_builds_against_the_torch_that_is_there(python, source):
-    run(python, "-m", "pip", "install", "--no-build-isolation", source)
+    run(python, "-m", "pip", "install", "--no-build-isolation", *source)
     assert "loss" in run(python, TRAIN, "--batches=3")
 
 
