@@ -10,6 +10,7 @@
 #include <bit>
 
 #include "cells/record/rules.h"
+#include "cells/record/spelling.h"
 #include "cells/record/survey.h"
 #include "cells/record/tracer.h"
 
@@ -288,7 +289,8 @@ Tracer& Interception::tracer() {
   TORCH_CHECK(
       current_tracer != nullptr,
       "tenter: this tensor comes from the recording of a cell's step and has no data. Use it "
-      "only inside step(), on the calling thread, or run the cell with Fusion::kOff.");
+      "only inside step(), on the calling thread, or run the cell with ",
+      spelling.fusion_off, ".");
   return *current_tracer;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cells/record/spelling.h"
 #include "cells/runtime/faults.h"
 #include "cells/runtime/kept_arguments.h"
 #include "cells/runtime/replay.h"
@@ -54,9 +55,9 @@ Tensors backward_on_gpu(const KeptLaunch& kept, const Tensors& arguments, at::Te
   Tensors result;
   const Fallback fallback = try_schedules(
       *launch.gpu, [&] { result = launch_backward(launch, arguments, saved, gradients); });
-  TORCH_CHECK(!fallback.stepwise || !launch.must_fuse,
-              "tenter: Fusion::kRequired is set, but this backward pass cannot be fused: ",
-              fallback.trouble, ". Remove the cause, or use Fusion::kAuto.");
+  TORCH_CHECK(!fallback.stepwise || !launch.must_fuse, "tenter: ", record::spelling.fusion_required,
+              " is set, but this backward pass cannot be fused: ", fallback.trouble,
+              ". Remove the cause, or use ", record::spelling.fusion_auto, ".");
   warn_of(fallback, *launch.gpu, "the backward pass of a cell");
   return fallback.stepwise ? replay(kept, arguments, gradients) : result;
 }

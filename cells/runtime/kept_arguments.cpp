@@ -2,6 +2,7 @@
 
 #include <ATen/ops/_unsafe_view.h>
 
+#include "cells/record/spelling.h"
 #include "cells/runtime/window.h"
 
 namespace tenter::runtime {
@@ -15,7 +16,8 @@ void UnreadWeights::expect_unchanged() const {
     TORCH_CHECK(
         counter.current_version() == version,
         "tenter: this backward pass runs the step again, but one of its weights has been modified "
-        "by an inplace operation since. Change it after backward, or use Fusion::kOff.");
+        "by an inplace operation since. Change it after backward, or use ",
+        record::spelling.fusion_off, ".");
   }
 }
 

@@ -8,6 +8,7 @@
 #include "cells/cuda/multiply.h"
 #include "cells/ir/evaluate.h"
 #include "cells/passes/linearity.h"
+#include "cells/record/spelling.h"
 #include "cells/runtime/absent_gradients.h"
 #include "cells/runtime/padding.h"
 #include "cells/runtime/stepping.h"
@@ -69,7 +70,8 @@ struct CustomNode : torch::autograd::Function<CustomNode> {
     TORCH_CHECK(is_first_run || is_additive(backward, shared->launch.scalars),
                 "tenter: a fused call has no second derivative through a custom autograd::Function "
                 "whose backward is not linear, a traced backward pre-hook that is not linear, or a "
-                "traced backward hook. Use Fusion::kOff.");
+                "traced backward hook. Use ",
+                record::spelling.fusion_off, ".");
     const std::pair call(context->saved_data["step"].toInt(), backward.call);
     const auto read = [&](int index) {
       if (index == ir::CustomBackward::kOutputGradient) return shared->output_gradients.at(call);

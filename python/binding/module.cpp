@@ -3,6 +3,7 @@
 #include <torch/csrc/Exceptions.h>
 
 #include "cells/loops/slot_tensors.h"
+#include "cells/record/spelling.h"
 #include "cells/record/tracer.h"
 #include "cells/runtime/scan.h"
 #include "cells/runtime/streamed_step.h"
@@ -105,6 +106,9 @@ void translate_error(std::exception_ptr error) {
 
 PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(translate_error);
+  record::spelling = {.fusion_auto = R"(fusion="auto")",
+                      .fusion_off = R"(fusion="off")",
+                      .fusion_required = R"(fusion="required")"};
   module.attr("STOP") = record::Tracer::Stop::kText;
   py::class_<Call>(module, "Call", py::module_local()).def(py::init(&make_call));
   module.def("scan", &run_scan);
