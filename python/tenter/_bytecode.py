@@ -1,8 +1,9 @@
 """The names that a function's code reads and writes."""
 
 import dis
+import sys
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import NamedTuple
 
@@ -17,15 +18,19 @@ _WRITES_ANY = {
     *("setattr", "delattr", "__setattr__", "__delattr__", "vars", "__dict__"),
     *("add_module", "set_submodule", "train", "eval"),
 }
-# What a recording would get wrong: a symbol has no history, and draws nothing.
+# What a recording would get wrong: a symbol has no history, draws nothing, and stays on its thread.
 _NEEDS_REAL_RUN = {
-    *("grad_fn", "is_leaf"),
+    *("grad_fn", "is_leaf", "requires_grad"),
+    *("Thread", "ThreadPoolExecutor"),
     *("manual_seed", "manual_seed_all", "fork_rng", "set_rng_state"),
 }
+_HARMLESS = ("LOAD_FAST", "LOAD_CONST", "PRECALL", "CALL", "POP_TOP", "NOT_TAKEN")
 
 
 class Names(NamedTuple):
     attributes: frozenset[str]
+    # Those of them that are called where they are loaded, and go nowhere else.
+    only_called: frozenset[str]
     stored_attributes: frozenset[str]
     globals: tuple[str, ...]
     stored_globals: tuple[str, ...]
@@ -43,8 +48,66 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
-@lru_cache(maxsize=4096)
+def _reads_attribute(instruction: dis.Instruction) -> bool:
+    """As a value. Since Python 3.12, a bit takes the place of LOAD_METHOD."""
+    is_call = sys.version_info >= (3, 12) and (instruction.arg or 0) & 1
+    return instruction.opname == "LOAD_ATTR" and not is_call
+
+
+def _only_saves(block: list[dis.Instruction], context: str) -> bool:
+    for before, each in pairwise(block):
+        if each.opname in ("STORE_ATTR", "LOAD_ATTR", "LOAD_METHOD"):
+            # One instruction may load two variables.
+            owner = before.argval[-1] if type(before.argval) is tuple else before.argval
+            is_saving = (
+                each.opname == "STORE_ATTR" or each.argval == "save_for_backward"
+            )
+            if not (is_saving and "LOAD_FAST" in before.opname and owner == context):
+                return False
+        elif not each.opname.startswith(_HARMLESS):
+            return False
+    calls = sum(each.opname.startswith("CALL") for each in block)
+    return calls <= [each.argval for each in block].count("save_for_backward")
+
+
+def _asks_only_to_save(code: CodeType, instructions: list[dis.Instruction]) -> bool:
+    """Whether each `requires_grad` is a custom function's `if x.requires_grad: ctx.save...`.
+
+    Nothing reads what that saves in vain, so the answer makes no difference.
+    """
+    if code.co_name not in ("forward", "setup_context") or not code.co_argcount:
+        return False
+    context = code.co_varnames[0]
+    steps = [each for each in instructions if each.opname != "TO_BOOL"]
+    for index, each in enumerate(steps):
+        if each.argval != "requires_grad":
+            continue
+        jump = steps[index + 1]
+        if not (
+            jump.opname.startswith("POP_JUMP") and jump.opname.endswith("IF_FALSE")
+        ):
+            return False
+        block = takewhile(lambda e: e.offset != jump.argval, steps[index + 1 :])  # noqa: B023
+        if context == "self" or not _only_saves(list(block), context):
+            return False
+    return True
+
+
+# By id, since hashing a code object takes microseconds. Holding the code keeps its id its own.
+_known: dict[int, tuple[CodeType, Names]] = {}
+_MOST_KNOWN = 4096
+
+
 def names_in(code: CodeType) -> Names:
+    known = _known.get(id(code))
+    if known is None:
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        known = _known[id(code)] = code, _find_names(code)
+    return known[1]
+
+
+def _find_names(code: CodeType) -> Names:
     instructions = list(_instructions(code))
 
     def operands(*operations: str) -> set[str]:
@@ -62,8 +125,17 @@ def names_in(code: CodeType) -> Names:
         name in _WRITES_ANY or name.startswith("register_") for name in named
     )
     reads_any = writes_any or not named.isdisjoint(_READS_ANY)
+    read = operands("LOAD_SUPER_ATTR", "IMPORT_FROM")
+    read |= {each.argval for each in instructions if _reads_attribute(each)}
+    if reads_any or "hasattr" in named:
+        attributes |= texts
+        read |= texts
+    needs_real_run = (named | attributes) & _NEEDS_REAL_RUN
+    if "requires_grad" in needs_real_run and _asks_only_to_save(code, instructions):
+        needs_real_run.remove("requires_grad")
     return Names(
-        frozenset(attributes | texts if reads_any else attributes),
+        frozenset(attributes),
+        frozenset(attributes - read),
         frozenset(operands("STORE_ATTR", "DELETE_ATTR")),
         tuple(loaded_globals),
         tuple(operands("STORE_GLOBAL", "DELETE_GLOBAL")),
@@ -71,7 +143,7 @@ def names_in(code: CodeType) -> Names:
         tuple(operands("IMPORT_NAME")),
         reads_any,
         writes_any,
-        tuple(sorted(named & _NEEDS_REAL_RUN)),
+        tuple(sorted(needs_real_run)),
     )
 
 

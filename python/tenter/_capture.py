@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,8 @@ from . import _core
 from ._hooks import Traced
 from ._sequence import Sequence, open_captures, this_thread
 from ._traced_backward import TracedBackward
+
+Hooks = dict[int, Any]
 
 
 @dataclass
@@ -33,10 +36,6 @@ class _Calls:
     pieces: list[_Piece] = field(default_factory=list)
 
 
-def _ignore(*args: object) -> None:
-    pass
-
-
 class _Watcher:
     """The forward hook on one module."""
 
@@ -46,10 +45,6 @@ class _Watcher:
         self.with_gradients: _Calls | None = None
         self._wants_gradients = gradients
         self._thread = threading.get_ident()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of the module is not captured."""
-        return Traced, (_ignore,)
 
     def __call__(self, module: nn.Module, args: tuple[Any, ...], result: Any) -> Any:
         output = next(
@@ -96,6 +91,23 @@ class _Watcher:
             return found[0]
 
         return calls
+
+
+def _is_watcher(hook: object) -> bool:
+    return isinstance(hook, Traced) and isinstance(hook.hook, _Watcher)
+
+
+def _reduce_without_watchers(hooks: Hooks, protocol: int) -> tuple[Any, ...]:
+    others = [item for item in hooks.items() if not _is_watcher(item[1])]
+    return type(hooks), (), None, None, iter(others)
+
+
+def _hide_watchers_from_copies(hooks: Hooks) -> None:
+    """Nothing could remove them there. Copy and pickle both ask the dict itself how to go on."""
+    if any(map(_is_watcher, hooks.values())):
+        vars(hooks)["__reduce_ex__"] = partial(_reduce_without_watchers, hooks)
+    else:
+        vars(hooks).pop("__reduce_ex__", None)
 
 
 Receiver = Callable[[Tensor, list[bool]], None]
@@ -167,6 +179,7 @@ class Capture:
             for path, watcher in self._watchers.items()
         ]
         open_captures.update(handle.id for handle in self._handles)
+        self._update_copying()
 
     def __enter__(self) -> Self:
         return self
@@ -179,6 +192,7 @@ class Capture:
         for handle in self._handles:
             handle.remove()
             open_captures.discard(handle.id)
+        self._update_copying()
 
     def steps(self, path: str) -> Tensor:
         """The module's first output, as [steps, batch, ...] without history.
@@ -202,6 +216,11 @@ class Capture:
             )
             raise RuntimeError(f"tenter: there is no gradient for {path!r}. {remedy}")
         return _joined(path, calls, [piece.gradients for piece in calls.pieces])
+
+    def _update_copying(self) -> None:
+        for handle in self._handles:
+            if (hooks := handle.hooks_dict_ref()) is not None:
+                _hide_watchers_from_copies(hooks)
 
     def _watcher(self, path: str) -> _Watcher:
         if path not in self._watchers:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from ._nests import Nest, flatten, leaves_as, unflatten
 from ._options import FUSIONS, SCHEDULES, Options
 from ._plan import Plan
 from ._step import RecordAgain, Source, Step
+from ._turns import run_for_real
 from ._wording import reword, reword_error, warn
 
 R = TypeVar("R")
@@ -55,6 +57,7 @@ class _Scan:
             checks_rows=options.batch_first or options.lengths is not None,
             raises=options.fusion == "required",
         )
+        self.step.state = self.state
         self.step.may_keep = not options.rows_end_apart() and self.steps() > 2
 
     def steps(self) -> int:
@@ -74,6 +77,8 @@ class _Scan:
             last, ys = [each.squeeze(0) for each in last], [y.squeeze(1) for y in ys]
         elif self.options.batch_first:
             ys = [y.transpose(0, 1) for y in ys]
+        if step.has_run and not self.is_drop_in:
+            step.hand_on_attributes(last)
         return unflatten(self.state_layout, last), unflatten(step.y_layout, ys)
 
     def explain(self) -> Plan:
@@ -133,7 +138,7 @@ def _overrides_functions(tensor: Tensor) -> bool:
 
 
 def _loop(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest, Nest]:
-    """For what only Python's own calls can take: export's symbolic sizes, and subclasses."""
+    """For what only Python's own calls can take: symbolic or traced sizes, and subclasses."""
     axis = int(options.batch_first)
     inputs: list[Tensor] = []
     x_layout = flatten(xs, inputs, "the input")
@@ -150,6 +155,11 @@ def _loop(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest,
         outputs.append(leaves)
     steps = zip(*(outputs[::-1] if options.reverse else outputs), strict=True)
     return state, unflatten(y_layout, [torch.stack(each, axis) for each in steps])
+
+
+def _in_turns(source: Source, step: Step) -> Source:
+    function = partial(run_for_real, step.footprint, source.function)
+    return replace(source, function=function)
 
 
 def _run(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest, Nest]:
@@ -169,7 +179,7 @@ def _run_scan(source: Source, init: Nest, xs: Nest, scan: _Scan) -> tuple[Nest, 
                 f'tenter: {_SUBCLASS}, which runs neither under fusion="required" nor with '
                 "lengths or resets. Convert it with as_subclass(torch.Tensor)."
             )
-        return _loop(source, init, xs, options)
+        return _loop(_in_turns(source, scan.step), init, xs, options)
     try:
         return scan.run()
     except KeepsTensors as found:
@@ -192,14 +202,15 @@ def _run_with_real_ends(
         for i, count in enumerate(counts)
     ][order]
 
-    state, y_first = _loop(source, init, *first)
+    real = _in_turns(source, whole.step)
+    state, y_first = _loop(real, init, *first)
     scan = _Scan(source, state, *middle)
     scan.step.keep(kept)
     state, y_middle = scan.run()
     if not scan.step.has_run:
         leaves = leaves_as(whole.state_layout, state, "the next state", "the first")
-        assign(kept, dict(enumerate(leaves)))
-    state, y_last = _loop(source, state, *last)
+        run_for_real(scan.step.footprint, assign, kept, dict(enumerate(leaves)))
+    state, y_last = _loop(real, state, *last)
 
     layout = scan.step.y_layout
     ys = [
@@ -229,8 +240,12 @@ def _has_dynamo() -> bool:
     return torch.compiler.is_compiling() or "torch._dynamo" in sys.modules
 
 
+def is_exporting_or_tracing() -> bool:
+    return torch.compiler.is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+
+
 def run(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest, Nest]:
-    if torch.compiler.is_exporting() and not options.rows_end_apart():
+    if is_exporting_or_tracing() and not options.rows_end_apart():
         return _loop(source, init, xs, options)
     return (_run_uncompiled if _has_dynamo() else _run)(source, init, xs, options)
 

@@ -40,7 +40,7 @@ class DropIn(nn.RNNBase):
         """As the stock layer's. The other arguments are as in `scan`; `reset_to` has a first
         axis of layers, as `hx` does."""
         options = self._options(lengths, resets, reset_to)
-        if torch.compiler.is_exporting() and not options.rows_end_apart():
+        if _driver.is_exporting_or_tracing() and not options.rows_end_apart():
             exported: tuple[Any, Any] = super().forward(input, hx)
             return exported
         y, state, options = self._as_batch(input, hx, options)

@@ -50,7 +50,7 @@ def kept_in(changes: list[Change], state: list[Tensor]) -> list[Kept] | None:
     for name, attributes, value in changes:
         if not isinstance(value, Tensor) or not isinstance(attributes, dict):
             return None
-        if torch._C._has_storage(value):
+        if torch._C._has_storage(value) or vars(value):
             return None
         alias = aliases.index(id(value))
         kept.append(

@@ -10,8 +10,10 @@ import functools
 import queue
 import random
 import sys
+import threading
 from collections import UserDict, UserList, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent import futures
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -20,7 +22,7 @@ from torch import distributions, nn
 from torch.autograd import graph
 from torch.utils.hooks import RemovableHandle
 
-from ._bytecode import names_in, place_of
+from ._bytecode import Names, names_in, place_of
 from ._kept import Change
 from ._saved import (
     MISSING,
@@ -36,14 +38,19 @@ from ._saved import (
 _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "tenter"}
 _INERT = {
     *(bool, int, float, complex, str, bytes, type(None)),
-    *(torch.Tensor, nn.Parameter, torch.Size, torch.dtype, torch.device),
+    *(torch.Size, torch.dtype, torch.device),
 }
+_TENSORS = {torch.Tensor, nn.Parameter}
+_LEAVES = _INERT | _TENSORS
 _CANNOT_BE_UNDONE = (
     Iterator,
     queue.Queue,
     queue.SimpleQueue,
     torch.jit.ScriptModule,
     RemovableHandle,
+    *(type(threading.Lock()), type(threading.RLock()), threading.Semaphore),
+    *(threading.Condition, threading.Event, threading.Barrier, threading.Thread),
+    *(futures.Executor, futures.Future),
 )
 # They fill caches of their own.
 _DISTRIBUTIONS = (distributions.Distribution, distributions.Transform)
@@ -152,35 +159,54 @@ class Snapshot:
     def __init__(self) -> None:
         # Why the step must not even be tried.
         self.refusal: str | None = None
+        # Whether that is a thing such as a lock, on which the step could wait.
+        self.may_wait = False
+        self.has_grown = False
         self._seen: dict[int, object] = {}
         self._todo: list[tuple[str, Any]] = []
         self._codes: list[CodeType] = []
+        self._saves: list[tuple[str, Callable[..., Undo], tuple[Any, ...]]] = []
         self._undos: list[tuple[str, Undo]] = []
         self._caches: list[tuple[Any, int]] = []
         # The attributes that the code so far names.
         self._names = set(_IMPLICIT)
-        self._stored: set[str] = set()
+        self._only_called: frozenset[str] = frozenset()
+        self._stored: frozenset[str] = frozenset()
         self._reads_any = self._writes_any = False
         # Each owner of attributes with a mapping of them, and copies of the first so many.
         self._namespaces: list[tuple[Any, Mapping[str, Any]]] = []
         self._copies: list[dict[str, Any]] = []
+        self._bare_tensors: list[torch.Tensor] = []  # Those without attributes.
         self._modules: list[nn.Module] = []
         self._modules_read_whole = self._modules_copied = 0
 
     def add(self, name: str, root: object) -> None:
         """Call before any code of `root` runs."""
         todo, seen = self._todo, self._seen
+        before = len(self._undos), self._stored, self._writes_any
+        self.has_grown = True
         todo.append((name, root))
+        visit_of, visit_object = _VISITS.get, Snapshot._visit_object
         while todo:
             name, item = todo.pop()
             kind = type(item)
             if kind not in _INERT and id(item) not in seen:
                 seen[id(item)] = item
-                _VISITS.get(kind, Snapshot._visit_object)(self, name, item)
+                visit_of(kind, visit_object)(self, name, item)
             if not todo and self._reads_any:
                 self._read_modules_whole()
-        if self._stored or self._writes_any:
+        if self.refusal:  # That code will not run, so any change is another thread's.
+            count, self._stored, self._writes_any = before
+            del self._undos[count:]
+        elif self._stored or self._writes_any:
             self._copy_namespaces()
+
+    def renew(self) -> None:
+        """Saves the same objects again, which is quicker than finding them."""
+        self._undos = [(name, save(*given)) for name, save, given in self._saves]
+        self._caches = [(each, each.cache_info().misses) for each, _ in self._caches]
+        if self._copies:
+            self._copies = [dict(each) for _, each in self._namespaces]
 
     def add_call(self, module: nn.Module) -> None:
         kind = type(module)
@@ -197,7 +223,11 @@ class Snapshot:
     def undo(self) -> list[Change]:
         """Puts back all that has changed."""
         changed = [Change(name) for name, undo in self._undos if undo()]
-        for (owner, now), old in zip(self._namespaces, self._copies):
+        if not (self._stored or self._writes_any):
+            return changed
+        pairs = list(zip(self._namespaces, self._copies))
+        pairs += [((each, vars(each)), {}) for each in filter(vars, self._bare_tensors)]
+        for (owner, now), old in pairs:
             for name in {*now, *old} if self._writes_any else self._stored:
                 if now.get(name, MISSING) is not old.get(name, MISSING):
                     changed.append(Change(name, now, now.get(name)))
@@ -207,13 +237,22 @@ class Snapshot:
     def has_filled_a_cache(self) -> bool:
         return any(cache.cache_info().misses != old for cache, old in self._caches)
 
+    def could_read(self, attribute: str) -> bool:
+        return self._reads_any or attribute in self._names
+
     def place_of(self, name: str) -> str:
         return place_of(name, self._codes)
+
+    def _save(self, name: str, saver: Callable[..., Undo], *arguments: Any) -> None:
+        self._saves.append((name, saver, arguments))
+        self._undos.append((name, saver(*arguments)))
 
     def _copy_namespaces(self) -> None:
         namespaces = self._namespaces
         for module in self._modules[self._modules_copied :]:
             namespaces += (module, module._parameters), (module, module._buffers)
+            own = *module._parameters.values(), *module._buffers.values()
+            self._bare_tensors += [t for t in own if t is not None and not vars(t)]
             if not module._modules:  # Or it is among them already.
                 namespaces.append((module, module._modules))
         self._modules_copied = len(self._modules)
@@ -224,16 +263,36 @@ class Snapshot:
             self._todo += vars(module).items()
         self._modules_read_whole = len(self._modules)
 
-    def _add_names(self, names: frozenset[str]) -> None:
+    def _add_names(self, of_code: Names) -> None:
+        names = of_code.attributes - self._names
+        called = names & of_code.only_called
+        if self._only_called:
+            now_read = (self._only_called & of_code.attributes) - of_code.only_called
+            names, called = names | now_read, called | (self._only_called - now_read)
+        self._only_called = called
         self._names |= names
         for _, attributes in self._namespaces:
-            for name in attributes.keys() & names:
-                self._todo.append((name, attributes[name]))
+            if found := attributes.keys() & names:
+                self._add_attributes(attributes, found)
+
+    def _add_attributes(self, attributes: Mapping[str, Any], names: set[str]) -> None:
+        for name in names:
+            value = attributes.get(name)
+            # What is only called of torch's own shows the step none of its attributes.
+            if type(value) not in _STOCK_LAYERS or name not in self._only_called:
+                self._todo.append((name, value))
 
     def _add_namespace(self, owner: object, attributes: Mapping[str, Any]) -> None:
         self._namespaces.append((owner, attributes))
-        for name in self._names.intersection(attributes):
-            self._todo.append((name, attributes[name]))
+        if found := self._names.intersection(attributes):
+            self._add_attributes(attributes, found)
+
+    def _add_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
+        for each in tensors:
+            if each.__dict__:
+                self._add_namespace(each, each.__dict__)
+            else:
+                self._bare_tensors.append(each)
 
     def _add_classes(self, classes: tuple[type, ...]) -> None:
         for each in classes:
@@ -252,10 +311,11 @@ class Snapshot:
         self._codes.append(code)
         for each in names.needs_real_run:
             self.refusal = f"the step uses `{each}`{self.place_of(each)}"
-        self._add_names(names.attributes - self._names)
-        for each in names.attributes & _SAVING_HOOKS.keys():
+        self._add_names(names)
+        for each in _SAVING_HOOKS.keys() & names.attributes:
             todo.append((each, _SAVING_HOOKS[each]))
-        self._stored |= names.stored_attributes
+        if names.stored_attributes:
+            self._stored |= names.stored_attributes
         self._reads_any |= names.reads_any
         self._writes_any |= names.writes_any
         for each in names.globals:
@@ -263,12 +323,12 @@ class Snapshot:
         for each in names.imports:
             todo.append((each, sys.modules.get(each)))
         for each in names.stored_globals:
-            self._undos.append((each, save_entry(variables, each)))
+            self._save(each, save_entry, variables, each)
         for each, cell in zip(code.co_freevars, function.__closure__ or ()):
             if each != "__class__":  # super() has it, and calls no constructor.
                 todo.append((each, contents_of(cell)))
             if each in names.stored_free:
-                self._undos.append((each, save_attribute(cell, "cell_contents")))
+                self._save(each, save_attribute, cell, "cell_contents")
         if defaults := function.__defaults__:
             todo += zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1])
         if function.__kwdefaults__:
@@ -309,6 +369,7 @@ class Snapshot:
             self.refusal = f"the step has hooks for saved tensors{self.place_of(name)}"
             return
         if cannot_be_undone:
+            self.may_wait = True
             self.refusal = (
                 f"the step uses `{name}`, a {type(item).__name__}, whose changes could not be "
                 f"undone{self.place_of(name)}"
@@ -321,11 +382,14 @@ class Snapshot:
         if isinstance(item, ModuleType):
             return self._visit_python_module(name, item)
         if saver is not None:
-            self._undos.append((name, saver(item)))
+            self._save(name, saver, item)
         if isinstance(item, (dict, list, tuple, set, frozenset, deque)):
             held = list(item.values() if isinstance(item, dict) else item)
-            if not _INERT.issuperset(map(type, held)):
+            kinds = set(map(type, held))
+            if not kinds <= _LEAVES:
                 todo += [(name, each) for each in held]
+            elif not kinds <= _INERT:
+                self._add_tensors([each for each in held if type(each) in _TENSORS])
         elif isinstance(item, (UserDict, UserList)):
             todo.append((name, item.data))
         elif isinstance(item, _DISTRIBUTIONS):
@@ -335,7 +399,7 @@ class Snapshot:
         elif isinstance(item, property):
             todo += [(name, item.fget), (name, item.fset)]
         elif isinstance(item, functools.cached_property):
-            self._stored.add(name)
+            self._stored |= {name}
             todo.append((name, item.func))
         elif isinstance(item, functools._lru_cache_wrapper):
             self._caches.append((item, item.cache_info().misses))
@@ -345,17 +409,25 @@ class Snapshot:
         elif not classes and callable(item):  # Such as a method of a compiled class.
             self._visit_method(name, item)
         for slot in slots:
-            self._undos.append((slot, save_attribute(item, slot)))
+            self._save(slot, save_attribute, item, slot)
             todo.append((slot, getattr(item, slot, None)))
         self._add_classes(classes)
-        if type(item).__dictoffset__:
+        # Some, such as a TypeVar, have a dict that they do not show.
+        if type(item).__dictoffset__ and hasattr(item, "__dict__"):
             self._add_namespace(item, vars(item))
         return None
+
+    def _visit_tensor(self, name: str, tensor: torch.Tensor) -> None:
+        self._add_tensors((tensor,))
 
     def _visit_stock_layer(self, name: str, module: nn.Module) -> None:
         own = module.__dict__
         self._modules.append(module)
         self._add_namespace(module, own)
+        # _copy_namespaces() adds the bare ones, which matter only to code that stores.
+        for each in (*own["_parameters"].values(), *own["_buffers"].values()):
+            if each is not None and each.__dict__:
+                self._add_namespace(each, each.__dict__)
         if own["_modules"]:
             self._add_namespace(module, own["_modules"])
 
@@ -380,5 +452,6 @@ _VISITS: dict[type, Callable[[Snapshot, str, Any], None]] = {
     staticmethod: Snapshot._visit_method,
     classmethod: Snapshot._visit_method,
     ModuleType: Snapshot._visit_python_module,
+    **dict.fromkeys(_TENSORS, Snapshot._visit_tensor),
     **dict.fromkeys(_STOCK_LAYERS, Snapshot._visit_stock_layer),
 }

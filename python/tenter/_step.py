@@ -13,9 +13,11 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from . import _barrier, _core, _hooks, _kept
+from ._footprint import Footprint
 from ._nests import Layout, Nest, flatten, leaves_as, unflatten
 from ._saved import Undo, save_entry
 from ._snapshot import Snapshot
+from ._turns import Turn, run_for_real
 from ._wording import is_users, place
 
 Flat = tuple[list[Tensor], list[Tensor]]
@@ -67,6 +69,9 @@ class Step:
         # See _kept.py: whether the caller can run the ends for real, and what for.
         self.may_keep = False
         self.kept: list[_kept.Kept] = []
+        self.footprint = Footprint([source.origin, source.constants])
+        # The latest real state, as the user's code has seen it.
+        self.state: list[Tensor] = []
         self._next_state: list[Tensor] = []
         self._stand_ins: dict[int, Tensor] = {}
         self._kept_undos: list[Undo] = []
@@ -78,6 +83,9 @@ class Step:
         self.raises = raises
         self.has_run = False
         self._snapshot: Snapshot | None = None
+        # That of the recording before, if it has changed nothing.
+        self._spare_snapshot: Snapshot | None = None
+        self._turn: Turn | None = None
         self._obstacle: tuple[str, bool] | None = None
         self._cached: set[Any] = set()
 
@@ -86,14 +94,27 @@ class Step:
 
     def run(self, state: list[Tensor], x: list[Tensor]) -> Flat:
         """On real tensors."""
-        result = self._call(state, x, is_first=not self.has_run)
+        result = run_for_real(self.footprint, self._call, state, x, not self.has_run)
         self.has_run = True
         return result
+
+    def hand_on_attributes(self, copies: list[Tensor]) -> None:
+        """A loop passes the state's own tensors on, with whatever has been set on them."""
+        for copy, tensor in zip(copies, self.state):
+            is_plain = type(copy) is Tensor and type(tensor) in (Tensor, nn.Parameter)
+            if is_plain and (vars(tensor) or not self._has_batch):
+                copy.__dict__ = vars(tensor)
 
     def begin(self) -> None:
         self._obstacle = None
         origin = self._source.origin
         if origin is None:
+            return
+        previous, snapshot = self._turn, self._spare_snapshot
+        self._spare_snapshot = None
+        self._turn = turn = Turn(self.footprint, records=True)
+        if not turn.take(can_give_way=not self.raises):
+            self._note("another thread waits in a step that shares its state", True)
             return
         self._cached = set(parametrize._cache)
         if self.kept:
@@ -101,15 +122,18 @@ class Step:
             self._kept_undos = [
                 save_entry(each.attributes, each.name) for each in self.kept
             ]
-        self._snapshot = snapshot = Snapshot()
-        snapshot.add("step", origin)
-        if self._source.constants:
-            snapshot.add("constants", self._source.constants)
+        if snapshot and previous and turn.number == previous.number + 1:
+            snapshot.renew()
+        else:
+            snapshot, constants = Snapshot(), self._source.constants
+            snapshot.add("step", (origin, constants) if constants else origin)
+        snapshot.has_grown = False
+        self._snapshot = snapshot
         _barrier.listen(self._enter)
 
     def record(self, state: list[Tensor], x: list[Tensor]) -> Flat | None:
         """On symbols. None if it cannot be recorded."""
-        if self._snapshot is not None and self._snapshot.refusal:
+        if self._obstacle or (self._snapshot is not None and self._snapshot.refusal):
             return None
         try:
             return self._call(state, x, is_first=True)
@@ -135,11 +159,12 @@ class Step:
         """Undoes what the recording did. Gives an obstacle, and whether the user asked for it."""
         snapshot = self._snapshot
         if snapshot is None:
+            self._end_turn()
             return self._obstacle
         _barrier.stop_listening(self._enter)
         # Each recording must do the same work, so none may leave its own in the cache.
         for key in parametrize._cache.keys() - self._cached:
-            cached = parametrize._cache.pop(key)
+            cached = parametrize._cache.pop(key, None)
             if cached is not None and not torch._C._has_storage(cached):
                 self._note("a cached parametrization draws random numbers")
         if snapshot.refusal:
@@ -148,13 +173,25 @@ class Step:
         for undo in self._kept_undos:
             undo()
         state, self._next_state, self._snapshot = self._next_state, [], None
+        self._end_turn()
+        for tensor in self.state:
+            for name in tensor.__dict__:
+                if snapshot.could_read(name):
+                    where = snapshot.place_of(name)
+                    self._note(f"the first state has an attribute `{name}`{where}")
         if changes or self.kept:
             self._judge(changes, state, snapshot)
+        elif not snapshot.has_grown:  # Or it may hold something that the step has made.
+            self._spare_snapshot = snapshot
         if self._obstacle is None and snapshot.has_filled_a_cache():
             if self.may_record_again:
                 raise RecordAgain
             self._note("the step adds to a functools cache each time")
         return self._obstacle
+
+    def _end_turn(self) -> None:
+        if self._turn is not None:
+            self._turn.leave()
 
     def _judge(
         self, changes: list[_kept.Change], state: list[Tensor], snapshot: Snapshot
@@ -184,6 +221,9 @@ class Step:
         if not self._has_batch:
             state, x = [s.squeeze(0) for s in state], [each.squeeze(0) for each in x]
         is_recording = self._snapshot is not None
+        is_users_real_step = not is_recording and self._source.origin is not None
+        if is_users_real_step:
+            self.hand_on_attributes(state)
         if is_recording and self.kept:
             _kept.assign(self.kept, self._stand_ins | dict(enumerate(state)))
         result = self._source.function(
@@ -197,8 +237,16 @@ class Step:
         following = leaves_as(
             self._state_layout, result[0], "the next state", "the first"
         )
+        # The binding checks too, but it would name the batch axis that tenter has added.
+        if not (is_recording and self._has_batch):
+            _check_shapes(state, following)
         if is_recording:
             self._next_state = following
+            for tensor in state + following:
+                for name in tensor.__dict__:
+                    self._note(f"the step sets `{name}` on its state{self.location()}")
+        elif is_users_real_step:
+            self.state = following
         if is_first:
             y: list[Tensor] = []
             self.y_layout = flatten(result[1], y, "the step's output")
@@ -264,6 +312,21 @@ class Step:
         origin = self._source.origin
         code = getattr(getattr(origin, "forward", origin), "__code__", None)
         return place(code.co_filename, code.co_firstlineno) if code else ""
+
+
+def _check_shapes(state: list[Tensor], following: list[Tensor]) -> None:
+    for index, (old, new) in enumerate(zip(state, following)):
+        if old.shape == new.shape:
+            continue
+        before, after = list(old.shape), list(new.shape)
+        broadcasts = len(before) <= len(after) and all(
+            size in (1, wanted) for size, wanted in zip(before[::-1], after[::-1])
+        )
+        remedy = f" Give the first state that shape, by expand({after})." * broadcasts
+        raise ValueError(
+            f"tenter: expected tensor {index} of the state to keep its shape {before}, but the "
+            f"step returned {after}.{remedy}"
+        )
 
 
 def _check_rows(outputs: list[Tensor], batch: int) -> None:

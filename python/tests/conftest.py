@@ -1,5 +1,6 @@
 import pytest
 import torch
+from tenter import _turns
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -21,3 +22,4 @@ def seeded_float64():
     yield
     torch.set_default_dtype(torch.float32)
     assert not torch.nn.modules.module._global_forward_pre_hooks
+    assert not _turns._turns

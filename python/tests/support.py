@@ -1,6 +1,7 @@
 """The plain loop that every test compares with, and some cells."""
 
 import inspect
+import types
 
 import torch
 from torch import nn
@@ -66,6 +67,11 @@ def place(function, text):
     lines, first = inspect.getsourcelines(function)
     line = first + next(i for i, each in enumerate(lines) if text in each)
     return f"({inspect.getsourcefile(function)}:{line})"
+
+
+def hidden(**objects):
+    """tenter does not look into it."""
+    return types.MappingProxyType(objects)
 
 
 def sequence(steps=5, batch=3, features=2, hidden=4):

@@ -89,6 +89,20 @@ def test_copies_other_threads_and_explain_are_not_captured():
     assert_close(capture.steps("cell"), y)
 
 
+@pytest.mark.parametrize(
+    "copy_of", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))]
+)
+def test_a_copy_has_the_users_hooks_and_none_of_a_capture(copy_of):
+    cell = Gated()
+    handle = cell.gate.register_forward_hook(print)
+    with tenter.Capture(cell, "*"):
+        tenter.Capture(cell, "gate").close()
+        copied = copy_of(cell)
+    for each in cell, copied, copy_of(cell):
+        assert each.gate._forward_hooks == {handle.id: print}
+        assert not each._forward_hooks and not vars(each.gate._forward_hooks)
+
+
 def test_misuse():
     class Twice(Gated):
         def forward(self, x, h):

@@ -8,12 +8,22 @@ import itertools
 import random
 import threading
 import types
+import typing
 
 import numpy
 import pytest
 import tenter
 import torch
-from support import Gated, assert_close, assert_same, cell_loop, loop, place, sequence
+from support import (
+    Gated,
+    assert_close,
+    assert_same,
+    cell_loop,
+    hidden,
+    loop,
+    place,
+    sequence,
+)
 from torch import nn
 
 CASES = []
@@ -157,6 +167,50 @@ def computed_names():
 def buffer_in_place():
     count = torch.zeros(())
     return lambda h: count.add_(1).clone(), lambda: count
+
+
+@case
+def attribute_of_a_tensor():
+    weights = [torch.ones(1)]
+
+    def effect(h):
+        weights[0].uses = getattr(weights[0], "uses", 0) + 1
+        return weights[0].uses
+
+    return effect, lambda: weights[0].uses
+
+
+@case
+def list_on_a_parameter():
+    layer = nn.Linear(1, 1)
+    layer.bias.log = []
+    return lambda h: layer.bias.log.append(1) or 1, lambda: layer.bias.log
+
+
+@case
+def layer_that_one_function_calls_and_another_reads():
+    model = nn.Module()
+    model.layer = nn.Identity()
+    model.layer.log = []
+
+    def note():
+        model.layer.log.append(1)
+
+    def effect(h):
+        note()
+        return model.layer(1)
+
+    return effect, lambda: model.layer.log
+
+
+@case
+def semaphore():
+    tickets = threading.Semaphore(0)
+
+    def left():
+        return sum(tickets.acquire(blocking=False) for _ in range(20))
+
+    return lambda h: tickets.release() or 1, left
 
 
 @case
@@ -382,6 +436,15 @@ def test_what_only_looks_like_an_effect_is_fused():
     assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
 
 
+def test_an_object_that_does_not_show_its_dict():
+    kind, (x, h) = typing.TypeVar("kind"), sequence()
+
+    def step(h, x):
+        return typing.cast(kind, h * 2), h
+
+    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
+
+
 def test_a_module_that_the_step_makes_and_one_with_its_own_call():
     class Scale(nn.Module):
         def __init__(self, factor):
@@ -412,11 +475,11 @@ def test_a_module_that_the_step_makes_and_one_with_its_own_call():
 def test_another_threads_work_on_the_same_object_stands():
     shared = types.SimpleNamespace(rate=0.5, batches=[], count=0)
     recording, has_worked = threading.Event(), threading.Event()
-    drawn = []
+    drawn, events = [], hidden(recording=recording, has_worked=has_worked)
 
     def step(h, x):
-        recording.set()
-        has_worked.wait()
+        events["recording"].set()
+        events["has_worked"].wait()
         return h * shared.rate, h
 
     def work():
@@ -434,12 +497,25 @@ def test_another_threads_work_on_the_same_object_stands():
     assert (shared.batches, shared.count) == ([1], 1) and random.random() != drawn[0]
 
 
+def test_an_effect_that_first_shows_in_a_later_recording_is_undone():
+    log, calls, (x, h) = [], hidden(count=itertools.count()), sequence()
+
+    def step(h, x):
+        if next(calls["count"]) == 3:
+            log.append(h)
+        return h, None
+
+    with pytest.raises(RuntimeError, match="something else when it is called again"):
+        tenter.explain(step, h, x)
+    assert not log
+
+
 def test_an_effect_that_cannot_be_found_is_an_error():
     x, h = sequence()
     space = {"log": [], "counter": itertools.count()}
-    keeps = lambda h, x: (h, eval("log", hidden()).append(h))
-    differs = lambda h, x: (h * eval("next(counter)", hidden()), h)
-    hidden = types.MappingProxyType(space).copy
+    keeps = lambda h, x: (h, eval("log", unseen()).append(h))
+    differs = lambda h, x: (h * eval("next(counter)", unseen()), h)
+    unseen = hidden(**space).copy
     with pytest.raises(RuntimeError, match='keeps one of its tensors.*fusion="off"'):
         tenter.scan(keeps, h, x)
     with pytest.raises(RuntimeError, match="no data"):

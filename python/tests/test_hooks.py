@@ -11,6 +11,7 @@ from support import (
     assert_same,
     cell_loop,
     gradients,
+    hidden,
     loop,
     place,
     rows_alone,
@@ -156,10 +157,11 @@ def test_another_threads_hooks_run_during_a_recording():
     other, (x, h), seen = Gated(), sequence(), []
     other.register_forward_hook(lambda *_: seen.append(1))
     recording, has_called = threading.Event(), threading.Event()
+    events = hidden(recording=recording, has_called=has_called)
 
     def step(h, x):
-        recording.set()
-        has_called.wait()
+        events["recording"].set()
+        events["has_called"].wait()
         return h * 2, h
 
     thread = threading.Thread(

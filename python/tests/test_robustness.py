@@ -147,8 +147,9 @@ def test_ctrl_c_while_a_custom_backward_is_recorded(on_weight):
         )
 
 
-def test_ctrl_c_at_any_moment_gets_out_and_leaves_nothing_behind():
-    rnn, (x, h) = tenter.Recurrent(Gated(), fusion="required"), sequence()
+@pytest.mark.parametrize("fusion", ["required", "off"])
+def test_ctrl_c_at_any_moment_gets_out_and_leaves_nothing_behind(fusion):
+    rnn, (x, h) = tenter.Recurrent(Gated(), fusion=fusion), sequence()
     expected = cell_loop(rnn.cell, x, h)
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     moments, results = random.Random(0), []
@@ -163,6 +164,7 @@ def test_ctrl_c_at_any_moment_gets_out_and_leaves_nothing_behind():
             with pytest.raises(KeyboardInterrupt):
                 call_until_interrupted()
             assert not torch.nn.modules.module._global_forward_pre_hooks
+            assert not tenter._turns._turns
     finally:
         signal.signal(signal.SIGALRM, before)
     thread = threading.Thread(target=lambda: results.append(rnn(x, h)), daemon=True)

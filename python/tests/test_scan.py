@@ -242,7 +242,10 @@ def test_threads():
             TypeError,
             r"Tensor, but got tuple\(Tensor\)",
         ),
-        ({"step": lambda h, x: (h[:, :2], h)}, ValueError, "keep its shape"),
+        ({"step": lambda h, x: (h[:, :2], h)}, ValueError, r"\[3, 2\].$"),
+        ({"init": torch.zeros(4)}, ValueError, r"shape \[4\],.*expand\(\[3, 4\]\)"),
+        ({"init": torch.zeros(1, 4)}, ValueError, r"\[1, 4\],.*expand\(\[3, 4\]\)"),
+        ({"init": torch.zeros(3, 1)}, ValueError, r"\[3, 1\],.*expand\(\[3, 4\]\)"),
         ({"step": lambda h, x: (h, 1)}, TypeError, "got a int"),
         (
             {"step": lambda h, x: (h, h.sum()), "lengths": torch.tensor([1, 2, 3])},

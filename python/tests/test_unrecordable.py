@@ -3,6 +3,7 @@
 import pytest
 import tenter
 import torch
+from support import assert_close, assert_same, loop, sequence
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::tenter.StepwiseWarning")
@@ -19,6 +20,90 @@ def test_a_tensor_hook_behind_a_look_at_the_history_runs():
     assert "`grad_fn`" in tenter.explain(step, torch.zeros(2, 3), x).reason
     tenter.scan(step, torch.zeros(2, 3), x)[1].sum().backward()
     assert not x.grad.any()
+
+
+@pytest.mark.parametrize(
+    "asks", [lambda h: h.requires_grad, lambda h: getattr(h, "requires_grad", None)]
+)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.parametrize("trains_state", [False, True])
+def test_a_branch_on_requires_grad(asks, mode, trains_state):
+    def step(h, x):
+        return h * (2 if asks(h) else 3) + x, h
+
+    x, h = sequence(features=4)
+    h.requires_grad_(trains_state)
+    assert "`requires_grad`" in tenter.explain(step, h, x).reason
+    with mode():
+        assert_close(tenter.scan(step, h, x), loop(step, h, x))
+
+
+def test_a_custom_function_that_asks_only_whether_to_save_is_fused():
+    class Saving(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, scale):
+            if x.requires_grad:
+                ctx.save_for_backward(x)
+                ctx.scale = scale
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.saved_tensors[0] * ctx.scale, None
+
+    class Choosing(Saving):
+        @staticmethod
+        def forward(ctx, x, scale):
+            ctx.save_for_backward(x)
+            ctx.scale = scale
+            if x.requires_grad:
+                x = x * 2
+            return x.sin()
+
+    x, h = sequence(features=4)
+    for function, fusion in (Saving, "required"), (Choosing, "auto"):
+        step = lambda h, x, f=function: (f.apply(h, 0.5) + x, h)
+        actual = tenter.scan(step, h.detach(), x, fusion=fusion)
+        assert_same(actual, loop(step, h.detach(), x), [x])
+
+
+@pytest.mark.parametrize("how", ["batch", "no batch", "lengths"])
+def test_an_attribute_that_travels_with_the_state(how):
+    def step(h, x):
+        following = h + x * getattr(h, "age", 0)
+        following.age = getattr(h, "age", 0) + 1
+        return following, h
+
+    x, h = sequence(features=4)
+    x, h = (x[:, 0, 0], h[0]) if how == "no batch" else (x, h)
+    lengths = torch.tensor([5, 2, 2]) if how == "lengths" else None
+    last, y = tenter.scan(step, h, x, lengths=lengths)
+    expected = loop(step, h, x)
+    assert_close((last[0], y[:, 0]), (expected[0][0], expected[1][:, 0]))
+    assert last.age == 5
+
+
+@pytest.mark.parametrize("has_batch", [False, True])
+def test_an_attribute_of_the_first_state(has_batch):
+    def step(h, x):
+        return h * (2 if hasattr(h, "is_first") else 3), h
+
+    x, h = sequence()
+    h = h if has_batch else h[0]
+    h.unread = True
+    assert tenter.explain(step, h, x).fused
+    h.is_first = True
+    assert_close(tenter.scan(step, h, x), loop(step, h, x))
+
+
+def test_an_attribute_of_a_temporary_tensor_is_fused():
+    def step(h, x):
+        z = h + x
+        z.scale = 2
+        return z * z.scale, h
+
+    x, h = sequence(features=4)
+    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
 
 
 @pytest.mark.parametrize("seeds", [False, True])

@@ -111,6 +111,19 @@ def test_double_backward(device, function):
     assert_same(first(fused), first(cell_loop(cell, x, h)), [x, h, *cell.parameters()])
 
 
+def test_errors_of_a_backward_pass_name_pythons_option():
+    rnn, (x, h) = tenter.Recurrent(Wrapping(Clip.apply), fusion="required"), sequence()
+    (slope,) = torch.autograd.grad(loss_of(rnn(x, h)), h, create_graph=True)
+    with pytest.raises(RuntimeError, match='no second derivative.*fusion="off"'):
+        slope.sum().backward()
+
+    rnn, (x, h) = tenter.Recurrent(nn.GRUCell(30, 30)), sequence(3, 2, 30, 30)
+    loss = loss_of(rnn(x.detach(), h))
+    rnn.cell.weight_ih.detach().add_(1)
+    with pytest.raises(RuntimeError, match='has been modified.*fusion="off"'):
+        torch.autograd.grad(loss, h, create_graph=True)
+
+
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_a_checkpoint_around_the_call(device, use_reentrant):
     class Untrusted(
@@ -325,6 +338,34 @@ def test_export_with_lengths():
     program = torch.export.export(rnn, (x, h), {"lengths": torch.tensor([5, 5, 2])})
     lengths = torch.tensor([1, 4, 0])
     assert_close(program.module()(x, h, lengths=lengths), rnn(x, h, lengths=lengths))
+
+
+@pytest.mark.filterwarnings("ignore")
+class TestTrace:
+    def test_it_takes_any_batch_and_refuses_another_number_of_steps(self):
+        rnn, (x, h) = tenter.Recurrent(Gated()), sequence(batch=7)
+        traced = torch.jit.trace(rnn, sequence())
+        assert_same(traced(x, h), cell_loop(rnn.cell, x, h), [x, h])
+        with pytest.raises(RuntimeError, match="Expected 5 elements"):
+            traced(*sequence(steps=6))
+
+    @pytest.mark.parametrize("reverse", [False, True])
+    @pytest.mark.parametrize("example", [[5, 5, 5], [2, 3, 3]])
+    def test_it_takes_other_lengths_and_resets(self, example, reverse):
+        rnn = tenter.Recurrent(Gated().requires_grad_(False), reverse=reverse)
+
+        def call(x, h, lengths, resets):
+            return rnn(x, h, lengths=lengths, resets=resets)
+
+        traced = torch.jit.trace(
+            call, (*sequence(), torch.tensor(example), torch.zeros(5, 3))
+        )
+        given = *sequence(), torch.tensor([1, 5, 0]), torch.eye(5, 3).roll(1, 0)
+        assert_same(traced(*given), call(*given), given[:2])
+
+    def test_a_drop_in_takes_any_number_of_steps(self):
+        lstm, (x, _) = tenter.nn.LSTM(2, 4), sequence(steps=8)
+        assert_close(torch.jit.trace(lstm, sequence()[0])(x), lstm(x))
 
 
 def test_export_of_a_drop_in():
