@@ -17,11 +17,11 @@ struct Base {
   Kind kind{};
   int index = 0;  // A Scope, a slot, or a position in one of the program's lists.
 
-  bool moves() const {
-    const auto scope = static_cast<Scope>(index);
-    return kind == Kind::kSlot ||
-           (kind == Kind::kScratch && scope != Scope::kUniform && scope != Scope::kTile);
+  bool is_scratch(Scope scope) const { return kind == Kind::kScratch && index == static_cast<int>(scope); }
+  bool has_steps() const {
+    return kind == Kind::kSlot || is_scratch(Scope::kChunk) || is_scratch(Scope::kNext);
   }
+  bool moves() const { return has_steps() || is_scratch(Scope::kStep); }
   bool operator==(const Base&) const = default;
 };
 

@@ -38,6 +38,7 @@ class TypedRun final : public PreparedRun {
       const int64_t size = std::min(arguments.steps, kStagedSteps) * arguments.batch * node.width;
       (is_sink(node.op) ? outputs_ : inputs_).push_back({node.index, node.width, Buffer<T>(size)});
     }
+    load_states();
   }
 
   void run(int64_t steps) override {
@@ -46,11 +47,25 @@ class TypedRun final : public PreparedRun {
     const auto has_gaps = [&](const Staging<T>& output) { return is_strided(output); };
     if (std::ranges::any_of(inputs_, is_staged) || std::ranges::any_of(outputs_, has_gaps))
       return run_staged(steps);
-    arguments_.steps = steps;
-    worker_.run(rows_);
+    run_worker(steps);
+  }
+
+  void load_states() override {
+    const InFloatMode mode(float_mode_for(arguments_.flush_denormals));
+    if (keeps_states()) worker_.load_states(rows_);
+  }
+  void store_states() override {
+    if (keeps_states()) worker_.store_states();
   }
 
  private:
+  bool keeps_states() const { return arguments_.batch <= tiling_.band_rows; }
+
+  void run_worker(int64_t steps) {
+    arguments_.steps = steps;
+    keeps_states() ? worker_.run_more_steps() : worker_.run(rows_);
+  }
+
   bool is_strided(const Staging<T>& sequence) const {
     return sequence.width > 1 && callers_slots_[sequence.slot].column != 1;
   }
@@ -87,7 +102,7 @@ class TypedRun final : public PreparedRun {
     for (int64_t done = 0; done < steps; done += kStagedSteps) {
       arguments_.steps = std::min(kStagedSteps, steps - done);
       for (const Staging<T>& input : inputs_) transfer(input, done, /*is_input=*/true);
-      worker_.run(rows_);
+      run_worker(arguments_.steps);
       for (const Staging<T>& output : outputs_) transfer(output, done, /*is_input=*/false);
     }
     arguments_.slots = callers_slots_;

@@ -94,9 +94,8 @@ Matrix<T> Worker<T>::chunk_of(int slot, int first_column, int64_t row) const {
   return steps_of(slot, first_column, row).at(skipped + chunk_.first_step);
 }
 
-// Every row starts at its own first step, so those that go on are always the first of the band.
 template <class T>
-void Worker<T>::run_band(std::span<const int64_t> rows) {
+void Worker<T>::load_states(std::span<const int64_t> rows) {
   for (const auto& [place, first, last] : program_.states) {
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
       kernels_.copy(frame_[place].at(i), steps_of(first.slot, first.first, rows[i]), 1,
@@ -105,22 +104,41 @@ void Worker<T>::run_band(std::span<const int64_t> rows) {
   }
   chunk_ = {.rows = rows};
   run_stages(program_.per_band, frame_, std::ssize(rows));
+}
+
+template <class T>
+void Worker<T>::store_state_of(int64_t position) {
+  for (const auto& [place, first, last] : program_.states) {
+    kernels_.copy(steps_of(last.slot, last.first, chunk_.rows[position]), frame_[place].at(position),
+                  1, last.width);
+  }
+}
+
+template <class T>
+void Worker<T>::store_states() {
+  for (int64_t position = 0; position < std::ssize(chunk_.rows); ++position) store_state_of(position);
+}
+
+template <class T>
+void Worker<T>::run_more_steps() {
+  for (chunk_.first_step = 0; chunk_.first_step < arguments_.steps; chunk_.first_step += chunk_.steps) {
+    chunk_.steps = std::min(tiling_.chunk_steps, arguments_.steps - chunk_.first_step);
+    run_chunk();
+    is_aimed_ = true;
+  }
+}
+
+// Every row starts at its own first step, so those that go on are always the first of the band.
+template <class T>
+void Worker<T>::run_band(std::span<const int64_t> rows) {
+  load_states(rows);
   for (int64_t step = 0;; step += chunk_.steps) {
-    for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1)) {
-      for (const auto& [place, first, last] : program_.states) {
-        kernels_.copy(steps_of(last.slot, last.first, rows.back()),
-                      frame_[place].at(std::ssize(rows) - 1), 1, last.width);
-      }
-    }
+    for (; !rows.empty() && length(rows.back()) == step; rows = rows.first(rows.size() - 1))
+      store_state_of(std::ssize(rows) - 1);
     if (rows.empty()) return;
     const int64_t room = tiling_.chunk_steps * tiling_.band_rows / std::ssize(rows);
     chunk_ = {step, std::min(room, length(rows.back()) - step), rows};
     run_chunk();
-    for (const auto& [place, first, last] : program_.states) {
-      if (place.scope != Scope::kChunk) continue;
-      kernels_.copy(frame_[place], frame_[place].at(chunk_.steps * std::ssize(rows)),
-                    std::ssize(rows), first.width);
-    }
   }
 }
 
@@ -128,7 +146,7 @@ template <class T>
 void Worker<T>::run_chunk() {
   const int64_t rows = std::ssize(chunk_.rows);
   frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
-  run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
+  if (!program_.stages(Phase::kBefore).empty()) run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
   const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
   if (loop.size() == 1 && loop[0].entry != nullptr) {
     run_compiled(loop[0], chunk_.steps);
@@ -142,7 +160,11 @@ void Worker<T>::run_chunk() {
     }
     step_ = 0;
   }
-  run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
+  if (!program_.stages(Phase::kAfter).empty()) run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
+  for (const auto& [place, first, last] : program_.states) {
+    if (place.scope != Scope::kChunk) continue;
+    kernels_.copy(frame_[place], frame_[place].at(chunk_.steps * rows), rows, first.width);
+  }
 }
 
 template <class T>
@@ -183,8 +205,9 @@ void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& fra
 }
 
 template <class T>
-void Worker<T>::run_compiled(const Stage& stage, int64_t steps) {
+inline void Worker<T>::run_compiled(const Stage& stage, int64_t steps) {
   const int64_t rows = std::ssize(chunk_.rows);
+  if (rows == 1) return call(stage, {0, 1, 0}, steps);
   share(tiling_.threads_per_stage, rows, steps * rows * stage.work * kWorkPerElement,
         [&](int thread, int64_t begin, int64_t end) {
           // Rows that are sorted by their lengths lie unevenly in the slots.
@@ -195,11 +218,15 @@ void Worker<T>::run_compiled(const Stage& stage, int64_t steps) {
 }
 
 template <class T>
-void Worker<T>::call(const Stage& stage, Tile tile, int64_t steps) {
+[[gnu::always_inline]] inline void Worker<T>::call(const Stage& stage, Tile tile, int64_t steps) {
   Pointer* pointers = &pointers_[(tile.thread * program_.pointers) + stage.first_pointer];
   // The last step left them right for this one, if it had the same rows.
   if (step_ == 0 || tile.rows < std::ssize(chunk_.rows)) aim(stage, tile, pointers);
-  if (!stage.sums_rows) return stage.entry(pointers, tile.rows, steps);
+  stage.sums_rows ? call_and_sum(stage, tile, steps, pointers) : stage.entry(pointers, tile.rows, steps);
+}
+
+template <class T>
+void Worker<T>::call_and_sum(const Stage& stage, Tile tile, int64_t steps, Pointer* pointers) {
   for (const int64_t most = divide_up(RowSum<T>::kRecentTerms, tile.rows); steps > 0; steps -= most) {
     stage.entry(pointers, tile.rows, std::min(steps, most));
     for (const auto [kind, index] : stage.bases) {
@@ -216,8 +243,11 @@ void Worker<T>::aim(const Stage& stage, Tile tile, Pointer* pointers) const {
   const auto at = [&](T* first, int64_t row, int64_t step) -> Pointer {
     return {first + (step_ * step), row * kBytes, (step - (tile.rows * row)) * kBytes};
   };
-  for (const auto [kind, index] : stage.bases) {
-    if (kind == Base::Kind::kSlot) {
+  for (const Base& base : stage.bases) {
+    const auto [kind, index] = base;
+    if (is_aimed_ && !base.has_steps()) {
+      ++pointers;
+    } else if (kind == Base::Kind::kSlot) {
       const Matrix<T> steps = chunk_of(index, 0, chunk_.rows[tile.first_row]);
       *pointers++ = at(steps.data, arguments_.slots[index].row, steps.row);
     } else if (kind == Base::Kind::kWeight) {
@@ -228,8 +258,7 @@ void Worker<T>::aim(const Stage& stage, Tile tile, Pointer* pointers) const {
       const auto scope = static_cast<Scope>(index);
       const int64_t row = scope == Scope::kTile ? tile.thread * tiling_.tile_rows : tile.first_row;
       const Matrix<T> rows = frame_[{scope}].at(row);
-      const bool has_steps = scope == Scope::kChunk || scope == Scope::kNext;
-      *pointers++ = at(rows.data, rows.row, has_steps ? rows.row * std::ssize(chunk_.rows) : 0);
+      *pointers++ = at(rows.data, rows.row, base.has_steps() ? rows.row * std::ssize(chunk_.rows) : 0);
     }
   }
 }

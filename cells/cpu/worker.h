@@ -22,6 +22,12 @@ class Worker {
   // neighbours. Only the gradient of a table allocates.
   void run(std::span<const int64_t> rows);
 
+  // The same in three parts, for rows that fit into one band and have no lengths. Between runs of
+  // steps, the states stay in scratch.
+  void load_states(std::span<const int64_t> rows);
+  void run_more_steps();
+  void store_states();
+
   // Adds this worker's share of the gradients that are summed over the batch to their slots.
   void deliver_sums(int threads);
 
@@ -58,11 +64,13 @@ class Worker {
   }
 
   void run_band(std::span<const int64_t> rows);
+  void store_state_of(int64_t position);
   void run_chunk();
   void clear_padding(std::span<const int64_t> rows);
   void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
   void run_compiled(const Stage& stage, int64_t steps);
   void call(const Stage& stage, Tile tile, int64_t steps);
+  void call_and_sum(const Stage& stage, Tile tile, int64_t steps, Pointer* pointers);
   void aim(const Stage& stage, Tile tile, Pointer* pointers) const;
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
@@ -87,6 +95,7 @@ class Worker {
   std::vector<Pointer> pointers_;
   Chunk chunk_;
   int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
+  bool is_aimed_ = false;  // Every pointer has been set for the band that is in scratch.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
 };
