@@ -11,17 +11,20 @@ std::string title_of(const Job& job) {
   return c10::str(name_of(job.kind), "/", job.shape.name, job.train ? "/train" : "/inference");
 }
 
-Comparison against_loop(const Shape& shape, bool train, double bar) {
+void add_against_loop(std::vector<Comparison>& all, const Shape& shape, bool train, double bar) {
   const Job job{Kind::kStar, shape, train};
   const Contest contest(title_of(job));
+  const std::string ours = contest.time("tenter", kThreads, network(Way::kFused, job));
   // Small operations can be faster on one thread.
-  return {.title = contest.title(),
-          .ours = contest.time("tenter", kThreads, network(Way::kFused, job)),
-          .peers = {contest.time("loop", 1, network(Way::kLoop, job)),
-                    contest.time("loop", kThreads, network(Way::kLoop, job))},
-          .min_speedup = bar,
-          .flops = flops_of(job),
-          .threads = kThreads};
+  all.push_back({.title = contest.title(),
+                 .ours = ours,
+                 .peers = {contest.time("loop", 1, network(Way::kLoop, job)),
+                           contest.time("loop", kThreads, network(Way::kLoop, job))},
+                 .min_speedup = bar,
+                 .flops = flops_of(job),
+                 .threads = kThreads});
+  all.push_back(two_threads_against_one(contest.title(), ours,
+                                        contest.time("tenter", 1, network(Way::kFused, job))));
 }
 
 // Against tenter itself on `usual`. The bar is on time, where `unusual` may take `most` times as
@@ -36,25 +39,35 @@ Comparison against_itself(const std::string& what, Way way, const Job& unusual, 
           .min_speedup = 1 / most};
 }
 
-// A call of one small step, most of whose time goes to recording it.
-Comparison recording() {
-  const Job job{Kind::kLstm, {"recording", 1, 1, 8, 8}};
-  const Contest contest(title_of(job));
-  return {.title = contest.title(),
-          .ours = contest.time("tenter", 1, network(Way::kFused, job)),
-          .peers = {contest.time("LibTorch", 1, network(Way::kStock, job))}};
+void add_bfloat16(std::vector<Comparison>& all, const Job& job) {
+  // bfloat16 has 8 bits.
+  const Contest contest(title_of(job) + "/against_float32", 5e-2);
+  const std::string float32 = contest.time("float32", kThreads, network(Way::kFused, job));
+  Job converted = job;
+  converted.options = at::kBFloat16;
+  Job cast = job;
+  cast.autocast = true;
+  for (const auto& [name, narrow] : {std::pair("bfloat16", converted), {"autocast", cast}}) {
+    all.push_back({.title = title_of(job) + "/" + name,
+                   .ours = contest.time(name, kThreads, network(Way::kFused, narrow)),
+                   .peers = {float32},
+                   .min_speedup = 1 / 1.25});
+  }
 }
 
 }  // namespace
 
 std::vector<Comparison> register_cell_benchmarks() {
-  std::vector<Comparison> all{against_loop(kAudio, false, 50), against_loop(kAudio, true, 100),
-                              against_loop(kPixel, false, 3), against_loop(kPixel, true, 3),
-                              recording()};
+  std::vector<Comparison> all;
+  add_against_loop(all, kAudio, /*train=*/false, 50);
+  add_against_loop(all, kAudio, /*train=*/true, 100);
+  add_against_loop(all, kPixel, /*train=*/false, 3);
+  add_against_loop(all, kPixel, /*train=*/true, 3);
   for (const bool train : {false, true}) {
     for (const Shape& shape : {kAudio, kMid}) {
       const Job gru{Kind::kGru, shape, train};
       all.push_back(against_itself("own_cell", Way::kUserCell, gru, gru, 1.05));
+      add_bfloat16(all, {Kind::kLstm, shape, train});
     }
     const Job mid{Kind::kLstm, kMid, train};
     all.push_back(against_itself("lengths", Way::kFused,

@@ -41,7 +41,7 @@ std::string to_svg(std::span<const Outcome> outcomes) {
                           length < 0 ? "#c8553d" : "#2f6690");
     add_text(body, origin + std::max(length, 0.0) + 5, y + 12,
              absl::StrFormat("%.2fx <tspan fill='#777'>%s</tspan>", outcome.speedup(),
-                             title[2] == "train" ? "" : outcome.peer_name));
+                             title[2] == "train" ? "" : outcome.peer_name()));
   }
   const size_t bottom = kTop + (rows.size() * kRowHeight);
   for (size_t i = 0; i < kOrigins.size(); ++i) {

@@ -9,7 +9,7 @@ namespace tenter::bench {
 struct Comparison {
   std::string title;
   std::string ours;
-  std::vector<std::string> peers;  // The fastest counts.
+  std::vector<std::string> peers;  // The fastest counts. Without any, the row shows a time.
   // At most one of these is set.
   double min_speedup = 0;
   double max_extra_ns = 0;
@@ -20,7 +20,19 @@ struct Comparison {
   double flops = 0;
   int threads = 0;
   bool charted = false;
+  // Where both sides may do the very same, the bar is missed only if the middle half is under it.
+  bool may_tie = false;
 };
+
+// Two threads are never to be slower than one.
+inline Comparison two_threads_against_one(const std::string& title, const std::string& on_two,
+                                          const std::string& on_one) {
+  return {.title = title + "/two_against_one",
+          .ours = on_two,
+          .peers = {on_one},
+          .min_speedup = 1,
+          .may_tie = true};
+}
 
 // Each registers its benchmarks and says how to compare them.
 std::vector<Comparison> register_call_benchmarks();
@@ -31,6 +43,7 @@ std::vector<Comparison> register_cell_benchmarks();
 std::vector<Comparison> register_cell_hook_benchmarks();
 std::vector<Comparison> register_scan_benchmarks();
 std::vector<Comparison> register_layer_benchmarks();
+std::vector<Comparison> register_stream_benchmarks();
 std::vector<Comparison> register_gpu_benchmarks();
 
 }  // namespace tenter::bench

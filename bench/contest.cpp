@@ -12,7 +12,7 @@
 #include <fstream>
 #include <thread>
 
-#include "bench/report.h"
+#include "bench/measure.h"
 #include "cells/runtime/large_blocks.h"
 
 namespace tenter::bench {
@@ -66,16 +66,21 @@ struct Contest::Entrant {
   int repeats;
   Run run;
   at::Device device = at::kCPU;
-  std::vector<double> seconds;
+  std::vector<double> rounds;  // Seconds.
 
-  void take_turn() {
+  // Gives the median of the turn's runs.
+  double take_turn() const {
     at::set_num_threads(threads);
     // The first run of a turn warms the caches and the allocator, which a long one does not notice.
     const double first = seconds_of(run, device);
-    if (first > 0.1) return seconds.push_back(first);
-    for (const auto end = steady_clock::now() + 10ms; steady_clock::now() < end;) {
+    if (first > 0.1) return first;
+    std::vector<double> seconds;
+    const auto end = steady_clock::now() + 10ms;
+    do {
       seconds.push_back(seconds_of(run, device));
-    }
+    } while (steady_clock::now() < end);
+    std::ranges::sort(seconds);
+    return seconds[seconds.size() / 2];
   }
 };
 
@@ -99,14 +104,14 @@ void hold_rounds(std::vector<Contest::Entrant>& entrants) {
   std::ranges::stable_sort(
       entrants, {}, [](const auto& each) { return std::pair(each.threads, each.has_own_threads); });
   const Contest::Entrant* before = &entrants.back();
-  const auto end = steady_clock::now() + (before->device.is_cpu() ? 3s : 1s);
-  for (int round = 0; round < 3 || steady_clock::now() < end; ++round) {
+  const auto end = steady_clock::now() + 1s;
+  for (int round = 0; round < kRounds || steady_clock::now() < end; ++round) {
     for (Contest::Entrant& entrant : entrants) {
       if (before->threads > 1 &&
           (entrant.threads == 1 || entrant.has_own_threads != before->has_own_threads)) {
         wait_for_idle_threads();
       }
-      entrant.take_turn();
+      entrant.rounds.push_back(entrant.take_turn());
       before = &entrant;
     }
   }
@@ -118,16 +123,18 @@ Contest::Contest(std::string title, std::optional<double> tolerance)
     : title_(std::move(title)), entrants_(std::make_shared<std::vector<Entrant>>()) {
   const auto measure = [tolerance, listed = entrants_](benchmark::State& state) {
     std::vector<Entrant> entrants = *listed;
+    std::erase_if(entrants, [](const Entrant& entrant) { return !is_wanted(entrant.name); });
     try {
       prepare_and_compare(entrants, tolerance);
     } catch (const c10::Error& error) {
       return state.SkipWithError(error.what_without_backtrace());
     }
     while (state.KeepRunning()) hold_rounds(entrants);
-    for (Entrant& entrant : entrants) {
-      std::ranges::sort(entrant.seconds);
-      state.counters[entrant.name] =
-          1e9 * entrant.seconds[entrant.seconds.size() / 2] / entrant.repeats;
+    for (const Entrant& entrant : entrants) {
+      for (int round = 0; const double seconds : entrant.rounds) {
+        state.counters[c10::str(entrant.name, kRoundMark, round++)] =
+            1e9 * seconds / entrant.repeats;
+      }
     }
     wait_for_idle_threads();
   };
@@ -164,7 +171,7 @@ std::string weigh(const std::string& name, const std::function<Run()>& prepare) 
   // NOLINTNEXTLINE(readability-redundant-string-cstr)
   benchmark::RegisterBenchmark(name.c_str(), measure)
       ->Iterations(1)
-      ->Repetitions(3)
+      ->Repetitions(kWeighings)
       ->Unit(benchmark::kMillisecond);
   return name;
 }

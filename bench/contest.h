@@ -23,8 +23,8 @@ class Contest {
 
   const std::string& title() const { return title_; }
 
-  // Returns the name of the median. A result on a GPU is timed by events there. A run that does
-  // its job `repeats` times counts for that share of its time.
+  // Returns the name of the measurement. A result on a GPU is timed by events there. A run that
+  // does its job `repeats` times counts for that share of its time.
   std::string time(const std::string& way, int threads, const std::function<Run()>& prepare,
                    int repeats = 1) const;
 

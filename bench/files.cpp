@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "bench/comparison.h"
-#include "bench/report.h"
+#include "bench/measure.h"
 #include "module/io/own_file.h"
 #include "tests/support/scratch_folder.h"
 
@@ -73,19 +73,23 @@ void own_load(const Model& model, const Path& path) { load(*model, path); }
 
 // `measure` sets the time or a counter.
 std::string add(const char* name,
-                const std::function<void(benchmark::State&, const Model&, const Path&)>& measure) {
+                const std::function<void(benchmark::State&, const Model&, const Path&)>& measure,
+                int rounds = kRounds) {
   const auto run = [=](benchmark::State& state) {
     at::set_num_threads(2);
     const testing::ScratchFolder folder;
     while (state.KeepRunning()) measure(state, large_model(), folder / "model");
   };
-  benchmark::RegisterBenchmark(name, run)->Iterations(1)->Repetitions(3)->UseManualTime()->Unit(
-      benchmark::kMillisecond);
+  benchmark::RegisterBenchmark(name, run)
+      ->Iterations(1)
+      ->Repetitions(rounds)
+      ->UseManualTime()
+      ->Unit(benchmark::kMillisecond);
   return name;
 }
 
 std::string add_load(const char* name, Step save, Step load, bool weigh) {
-  return add(name, [=](benchmark::State& state, const Model& model, const Path& path) {
+  const auto measure = [=](benchmark::State& state, const Model& model, const Path& path) {
     save(model, path);
     const at::Tensor last = model->parameters().back().detach();
     const auto expected = last.sum().item<double>();
@@ -97,7 +101,8 @@ std::string add_load(const char* name, Step save, Step load, bool weigh) {
       run();
     }
     TORCH_CHECK(model->parameters().back().sum().item<double>() == expected);
-  });
+  };
+  return add(name, measure, weigh ? kWeighings : kRounds);
 }
 
 }  // namespace

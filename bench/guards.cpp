@@ -122,7 +122,8 @@ void time_substitute(benchmark::State& state, bool sealed, bool live) {
 
 std::vector<Comparison> register_guard_benchmarks() {
   const auto add = [](const std::string& name, auto... arguments) {
-    benchmark::RegisterBenchmark(name.c_str(), arguments...);  // NOLINT(*-redundant-string-cstr)
+    // NOLINTNEXTLINE(readability-redundant-string-cstr)
+    benchmark::RegisterBenchmark(name.c_str(), arguments...)->MinTime(0.1);
     return name;
   };
   const std::string load = add("guard/atomic_load", time_load);

@@ -1,5 +1,7 @@
 #include "bench/jobs.h"
 
+#include <ATen/autocast_mode.h>
+#include <c10/util/ScopeExit.h>
 #include <tenter/cells/layer_norm_lstm.h>
 #include <tenter/cells/star.h>
 #include <torch/utils.h>
@@ -108,6 +110,18 @@ Network build(Way way, const Job& job) {
   }
 }
 
+Network under_autocast(Network network) {
+  network.call = [call = network.call](const Tensor& x, const SequenceOptions& extra) {
+    at::autocast::set_autocast_enabled(at::kCPU, true);
+    const auto off = c10::make_scope_exit([] {
+      at::autocast::set_autocast_enabled(at::kCPU, false);
+      at::autocast::clear_cache();
+    });
+    return call(x, extra);
+  };
+  return network;
+}
+
 Tensor random_sequence(const Job& job, int64_t width) {
   torch::manual_seed(width);
   return torch::randn({job.shape.steps, job.shape.batch, width}).to(job.options);
@@ -115,6 +129,20 @@ Tensor random_sequence(const Job& job, int64_t width) {
 
 std::span<float> floats(const Tensor& tensor) {
   return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
+}
+
+template <class Layer>
+Run decoder(const Job& job) {
+  torch::manual_seed(0);
+  Layer rnn(job.shape.in, job.shape.hidden);
+  if constexpr (std::is_base_of_v<Hookable, typename Layer::Impl>)
+    rnn->set_fusion(Fusion::kRequired);
+  return [rnn, steps = random_sequence(job, job.shape.in).split(1)]() mutable {
+    const c10::InferenceMode inference;
+    auto result = rnn(steps[0]);
+    for (const Tensor& x : std::span(steps).subspan(1)) result = rnn(x, std::get<1>(result));
+    return std::get<0>(result);
+  };
 }
 
 }  // namespace
@@ -136,7 +164,7 @@ double flops_of(const Job& job) {
 
 std::function<Run()> network(Way way, const Job& job) {
   return [=]() -> Run {
-    const Network net = build(way, job);
+    const Network net = job.autocast ? under_autocast(build(way, job)) : build(way, job);
     net.module->to(job.options.device(), job.options.dtype().toScalarType());
     const std::vector<Tensor> weights = net.module->parameters();
     const Tensor x = random_sequence(job, job.shape.in);
@@ -156,9 +184,11 @@ std::function<Run()> network(Way way, const Job& job) {
         return net.call(x, extra);
       };
     }
-    return [=, gradient = random_sequence(job, job.shape.hidden)] {
+    return [=, gradient = random_sequence(job, job.shape.hidden)]() mutable {
       net.module->zero_grad();
-      net.call(x, extra).backward(gradient);
+      const Tensor y = net.call(x, extra);
+      gradient = gradient.to(y.scalar_type());  // Once: under autocast, it is the step's choice.
+      y.backward(gradient);
       return weights[0].grad();
     };
   };
@@ -189,6 +219,15 @@ std::function<Run()> streamed(const Job& job, int64_t block) {
       }
       return static_cast<void>(x), y;
     };
+  };
+}
+
+std::function<Run()> step_by_step(Way way, const Job& job) {
+  return [=] {
+    const bool ours = way == Way::kFused;
+    if (job.kind == Kind::kLstm)
+      return ours ? decoder<nn::LSTM>(job) : decoder<torch::nn::LSTM>(job);
+    return ours ? decoder<nn::GRU>(job) : decoder<torch::nn::GRU>(job);
   };
 }
 

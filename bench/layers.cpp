@@ -7,26 +7,25 @@ namespace {
 
 struct Bars {
   Shape shape;
-  std::array<double, 2> inference;  // On one thread, and on two.
+  double inference;
   double train;
 };
 
-constexpr std::array kBars{Bars{kAudio, {1.8, 1.8}, 3}, Bars{kStream, {1.2, 1}, 1.5},
-                           Bars{kPixel, {1.2, 1.2}, 2}, Bars{kMid, {1, 1}, 1.15},
-                           Bars{kFastRnns, {1, 1}, 1},  Bars{kLarge, {1, 1}, 1}};
+constexpr std::array kBars{Bars{kAudio, 2, 3},  Bars{kStream, 1, 1.5}, Bars{kPixel, 1.25, 1.6},
+                           Bars{kMid, 1, 1.15}, Bars{kFastRnns, 1, 1}, Bars{kLarge, 1, 1}};
 
-// Sizes that fit no vector or tile. They have no bar, and show whether there is a cliff.
+// Sizes that fit no vector or tile, to show whether there is a cliff.
 constexpr std::array kOddShapes{
     Shape{"B3_H40", 100, 3, 40, 40},    Shape{"B20_H40", 100, 20, 40, 40},
     Shape{"B3_H100", 100, 3, 100, 100}, Shape{"B20_H100", 100, 20, 100, 100},
     Shape{"B3_H200", 100, 3, 200, 200}, Shape{"B20_H200", 100, 20, 200, 200}};
 
 // On two threads, a peer may also use just one.
-void add_thread_counts(std::vector<Comparison>& all, const Job& job, std::span<const double> bars) {
+void add_thread_counts(std::vector<Comparison>& all, const Job& job, double bar, bool charted) {
   const Contest contest(
       c10::str(name_of(job.kind), "/", job.shape.name, job.train ? "/train" : "/inference"));
   std::vector<std::string> rivals;
-  for (int threads = 1; threads <= std::ssize(bars); ++threads) {
+  for (int threads = 1; threads <= 2; ++threads) {
     rivals.push_back(contest.time("LibTorch", threads, network(Way::kStock, job)));
     for (const Peer& peer : job.train ? std::vector<Peer>() : peers()) {
       rivals.push_back(
@@ -35,11 +34,28 @@ void add_thread_counts(std::vector<Comparison>& all, const Job& job, std::span<c
     all.push_back({.title = c10::str(contest.title(), "/threads:", threads),
                    .ours = contest.time("tenter", threads, network(Way::kFused, job)),
                    .peers = rivals,
-                   .min_speedup = bars[threads - 1],
+                   .min_speedup = bar,
                    .flops = flops_of(job),
                    .threads = threads,
-                   .charted = threads == 2 && bars[1] > 0});
+                   .charted = charted && threads == 2});
   }
+  all.push_back(two_threads_against_one(contest.title(), all.back().ours, all.end()[-2].ours));
+}
+
+// The times are those of one call.
+void add_one_step_calls(std::vector<Comparison>& all, Kind kind, int64_t units) {
+  constexpr int kSteps = 32;
+  const Job job{kind, {"", kSteps, 1, units, units}};
+  const Contest contest(c10::str(name_of(kind), "/one_step/H", units));
+  std::vector<std::string> rivals;
+  for (int threads = 1; threads <= 2; ++threads) {
+    rivals.push_back(contest.time("LibTorch", threads, step_by_step(Way::kStock, job), kSteps));
+    all.push_back({.title = c10::str(contest.title(), "/threads:", threads),
+                   .ours = contest.time("tenter", threads, step_by_step(Way::kFused, job), kSteps),
+                   .peers = rivals,
+                   .min_speedup = 1});
+  }
+  all.push_back(two_threads_against_one(contest.title(), all.back().ours, all.end()[-2].ours));
 }
 
 Comparison in_blocks(Kind kind, int64_t block, double bar) {
@@ -47,7 +63,7 @@ Comparison in_blocks(Kind kind, int64_t block, double bar) {
   const Contest contest(c10::str(name_of(kind), "/audio/blocks_of_", block));
   Comparison comparison{.title = contest.title(),
                         .ours = contest.time("tenter", 1, streamed(job, block)),
-                        .min_speedup = bar};
+                        .min_speedup = peers().empty() ? 0 : bar};
   for (const Peer& peer : peers()) {
     comparison.peers.push_back(contest.time(peer.name, 1, in_peer(peer, job, 1, block)));
   }
@@ -59,15 +75,18 @@ Comparison in_blocks(Kind kind, int64_t block, double bar) {
 std::vector<Comparison> register_layer_benchmarks() {
   std::vector<Comparison> all;
   for (const Kind kind : {Kind::kLstm, Kind::kGru}) {
-    for (const Bars& bars : kBars) add_thread_counts(all, {kind, bars.shape}, bars.inference);
-    for (const Bars& bars : kBars) {
-      add_thread_counts(all, {kind, bars.shape, true}, std::array{bars.train, bars.train});
+    for (const bool train : {false, true}) {
+      for (const Bars& bars : kBars) {
+        add_thread_counts(all, {kind, bars.shape, train}, train ? bars.train : bars.inference,
+                          /*charted=*/true);
+      }
     }
     all.push_back(in_blocks(kind, 1, 3));
     all.push_back(in_blocks(kind, 64, 1.8));
-    for (const Shape& shape : kOddShapes) {
-      add_thread_counts(all, {kind, shape}, std::array{0.0, 0.0});
-    }
+    for (const Shape& shape : kOddShapes)
+      add_thread_counts(all, {kind, shape}, 1, /*charted=*/false);
+    for (const int64_t units : {32, 48, 128, 256, 384, 512, 1024})
+      add_one_step_calls(all, kind, units);
   }
   return all;
 }

@@ -2,34 +2,38 @@
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 
 #include <cmath>
-#include <optional>
-
-#include "bench/peak.h"
 
 namespace tenter::bench {
 namespace {
 
 using absl::StrFormat;
 
-std::string with_unit(Median median) {
-  if (median.is_memory) return StrFormat("%.1f MB", median.value);
-  return median.value < 1e4 ? StrFormat("%.2f ns", median.value)
-                            : StrFormat("%.3f ms", median.value / 1e6);
+std::string with_unit(double value, bool is_memory) {
+  if (is_memory) return StrFormat("%.1f MB", value);
+  if (value < 1e4) return StrFormat("%.2f ns", value);
+  return value < 1e6 ? StrFormat("%.1f us", value / 1e3) : StrFormat("%.3f ms", value / 1e6);
 }
 
-bool meets_bar(const Outcome& outcome) {
+struct Columns {
+  std::string peer, ratio, spread, bar;
+};
+
+Columns columns_of(const Outcome& outcome) {
   const Comparison& bars = *outcome.comparison;
-  return outcome.speedup() >= bars.min_speedup &&
-         (bars.max_extra_ns == 0 || outcome.ours.value - outcome.peer.value <= bars.max_extra_ns);
-}
-
-// The part of a benchmark's name that says who ran.
-std::string entrant(const std::string& name) {
-  const std::vector<std::string> parts = absl::StrSplit(name, '/');
-  return parts.back().starts_with("threads:") ? parts.end()[-2] : parts.back();
+  if (outcome.best_peer.empty()) {
+    return {.spread = StrFormat("%.4g to %.4g", outcome.ours.low, outcome.ours.high)};
+  }
+  const std::string peer = with_unit(outcome.peer.median, outcome.is_memory);
+  if (bars.max_extra_ns > 0) {
+    const auto [low, median, high] = outcome.extra_ns;
+    return {peer, StrFormat("%+.2f ns", median), StrFormat("%+.2f to %+.2f", low, high),
+            StrFormat("%+g ns", bars.max_extra_ns)};
+  }
+  const auto [low, median, high] = outcome.ratio;
+  return {peer, StrFormat("%.2fx", median), StrFormat("%.2f to %.2f", low, high),
+          bars.min_speedup > 0 ? StrFormat("%.3gx", bars.min_speedup) : ""};
 }
 
 bool print_groups(std::span<const Outcome> outcomes) {
@@ -52,44 +56,18 @@ bool print_groups(std::span<const Outcome> outcomes) {
 
 }  // namespace
 
-std::vector<Outcome> outcomes_of(std::span<const Comparison> comparisons,
-                                 const std::map<std::string, Median>& medians) {
-  std::vector<Outcome> outcomes;
-  for (const Comparison& comparison : comparisons) {
-    std::optional<std::string> best;
-    for (const std::string& name : comparison.peers) {
-      if (medians.contains(name) && (!best || medians.at(name).value < medians.at(*best).value)) {
-        best = name;
-      }
-    }
-    if (!best || !medians.contains(comparison.ours)) continue;
-    Outcome outcome{&comparison, medians.at(comparison.ours), medians.at(*best), entrant(*best)};
-    if (const auto peak = medians.find(peak_benchmark(comparison.threads)); peak != medians.end()) {
-      outcome.share_of_peak = comparison.flops / outcome.ours.value * peak->second.value /
-                              (kPeakFlops * comparison.threads);
-    }
-    outcomes.push_back(outcome);
-  }
-  return outcomes;
-}
-
 bool print_table(std::span<const Outcome> outcomes) {
-  constexpr absl::string_view kRow = "%-42s %12s %12s %-12s %9s %8s %5s%s\n";
-  absl::PrintF(kRow, "", "tenter", "best peer", "", "ratio", "bar", "peak", "");
+  constexpr absl::string_view kRow = "%-44s %12s %12s %-12s %10s %18s %6s %7s %5s%s%s\n";
+  absl::PrintF(kRow, "", "tenter", "best peer", "", "ratio", "middle half", "rounds", "bar", "peak",
+               "", "");
   bool all_met = true;
   for (const Outcome& outcome : outcomes) {
-    const Comparison& bars = *outcome.comparison;
-    std::string ratio = StrFormat("%.2fx", outcome.speedup());
-    std::string bar = bars.min_speedup > 0 ? StrFormat("%.3gx", bars.min_speedup) : "";
-    if (bars.max_extra_ns > 0) {
-      ratio = StrFormat("%+.2f ns", outcome.ours.value - outcome.peer.value);
-      bar = StrFormat("%+g ns", bars.max_extra_ns);
-    }
-    absl::PrintF(kRow, bars.title, with_unit(outcome.ours), with_unit(outcome.peer),
-                 outcome.peer_name, ratio, bar,
+    const auto [peer, ratio, spread, bar] = columns_of(outcome);
+    absl::PrintF(kRow, outcome.comparison->title, with_unit(outcome.ours.median, outcome.is_memory),
+                 peer, outcome.peer_name(), ratio, spread, std::to_string(outcome.rounds), bar,
                  outcome.share_of_peak > 0 ? StrFormat("%.0f%%", 100 * outcome.share_of_peak) : "",
-                 meets_bar(outcome) ? "" : "  MISSED");
-    all_met &= meets_bar(outcome);
+                 outcome.meets_bar() ? "" : "  MISSED", outcome.swings() ? "  SWINGS" : "");
+    all_met &= outcome.meets_bar();
   }
   return print_groups(outcomes) && all_met;
 }
@@ -99,10 +77,12 @@ std::string to_json(std::span<const Outcome> outcomes) {
     absl::StrAppendFormat(
         out,
         R"(  {"title": "%s", "unit": "%s", "tenter": %g, "peer": %g, "peer_name": "%s", )"
-        R"("speedup": %g, "share_of_peak": %g, "meets_bar": %s})",
-        outcome.comparison->title, outcome.ours.is_memory ? kMegabytes : "ns", outcome.ours.value,
-        outcome.peer.value, outcome.peer_name, outcome.speedup(), outcome.share_of_peak,
-        meets_bar(outcome) ? "true" : "false");
+        R"("speedup": %g, "middle_half": [%g, %g], "rounds": %d, "swings": %s, )"
+        R"("share_of_peak": %g, "meets_bar": %s})",
+        outcome.comparison->title, outcome.is_memory ? kMegabytes : "ns", outcome.ours.median,
+        outcome.peer.median, outcome.peer_name(), outcome.speedup(), outcome.ratio.low,
+        outcome.ratio.high, outcome.rounds, outcome.swings() ? "true" : "false",
+        outcome.share_of_peak, outcome.meets_bar() ? "true" : "false");
   };
   return "[\n" + absl::StrJoin(outcomes, ",\n", item) + "\n]\n";
 }

@@ -1,13 +1,11 @@
 // ResNet-18 called 11 times in a loop, from stock layers and from tenter's.
-#include <ATen/Parallel.h>
-#include <benchmark/benchmark.h>
 #include <tenter/nn.h>
 #include <torch/cuda.h>
 
-#include <chrono>
 #include <map>
 
 #include "bench/comparison.h"
+#include "bench/contest.h"
 
 #ifdef TENTER_LIBTORCH_HAS_CUDA
 #include <tenter/cuda_graphs.h>
@@ -108,62 +106,41 @@ Ways ways_on(at::Device device) {
   return ways;
 }
 
-// The sorted seconds of each way. They take turns, because a machine's speed drifts by more than
-// the bar between one benchmark and the next.
-std::map<std::string, std::vector<double>> race(at::Device device) {
-  constexpr int kCalls = 11;
-  const int rounds = device.is_cuda() ? 201 : 15;
-  at::set_num_threads(1);
-  const torch::NoGradGuard no_grad;
-  const Ways ways = ways_on(device);
-  const Tensor x = torch::randn({1, 3, 224, 224}, device);
-  const Tensor expected = ways.at("stock")(x);
-  std::map<std::string, std::vector<double>> seconds;
-  for (int round = -1; round < rounds; ++round) {
-    for (const auto& [name, way] : ways) {
-      const auto start = std::chrono::steady_clock::now();
-      Tensor y;
-      for (int i = 0; i < kCalls; ++i) y = way(x);
-      if (device.is_cuda()) torch::cuda::synchronize();
-      const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      if (round >= 0) seconds[name].push_back(time.count());
-      TORCH_CHECK(y.allclose(expected, 1e-4, 1e-5), name, " differs from the stock layers");
-    }
-  }
-  for (auto& [name, times] : seconds) std::ranges::sort(times);
-  return seconds;
-}
-
-std::string add_way(at::Device device, const std::string& way) {
-  const std::string name = (device.is_cuda() ? "gpu/resnet18/" : "resnet18/") + way;
-  const auto report = [=](benchmark::State& state) {
-    static std::map<bool, std::map<std::string, std::vector<double>>> results;
-    if (!results.contains(device.is_cuda())) results[device.is_cuda()] = race(device);
-    const std::vector<double>& times = results[device.is_cuda()].at(way);
-    const auto tenths = [&](size_t count) { return times[times.size() * count / 10]; };
-    while (state.KeepRunning()) state.SetIterationTime(tenths(5));
-    state.counters["spread_10_to_90_percent"] = 100 * (tenths(9) - tenths(1)) / tenths(5);
+void add_resnet(std::vector<Comparison>& all, at::Device device) {
+  const Contest contest(device.is_cuda() ? "gpu/resnet18/inference" : "resnet18/inference");
+  const auto shared = std::make_shared<std::weak_ptr<Ways>>();
+  const auto time = [&](const std::string& name) {
+    return contest.time(name, 1, [=]() -> Run {
+      std::shared_ptr<Ways> ways = shared->lock();
+      if (!ways) *shared = ways = std::make_shared<Ways>(ways_on(device));
+      torch::manual_seed(0);
+      return [=, x = torch::randn({1, 3, 224, 224}, device)] {
+        constexpr int kCalls = 11;
+        const torch::NoGradGuard no_grad;
+        const auto& way = ways->at(name);
+        Tensor y;
+        for (int i = 0; i < kCalls; ++i) y = way(x);
+        return y;
+      };
+    });
   };
-  // NOLINTNEXTLINE(readability-redundant-string-cstr)
-  benchmark::RegisterBenchmark(name.c_str(), report)
-      ->Iterations(1)
-      ->UseManualTime()
-      ->Unit(benchmark::kMillisecond);
-  return name;
+  const std::string stock = time("stock");
+  all.push_back({.title = device.is_cuda() ? "ResNet-18, 11 calls, GPU" : "ResNet-18, 11 calls",
+                 .ours = time("tenter"),
+                 .peers = {stock},
+                 .min_speedup = 0.99});
+#ifdef TENTER_LIBTORCH_HAS_CUDA
+  if (device.is_cuda()) all.push_back({"the same as a CUDA graph", time("cuda_graph"), {stock}});
+#endif
 }
 
 }  // namespace
 
 std::vector<Comparison> register_resnet_benchmarks() {
-  std::vector<Comparison> comparisons{
-      {"ResNet-18, 11 calls", add_way(at::kCPU, "tenter"), {add_way(at::kCPU, "stock")}, 0.99}};
-  if (!torch::cuda::is_available()) return comparisons;
-  const std::string stock = add_way(at::kCUDA, "stock");
-  comparisons.push_back({"ResNet-18, 11 calls, GPU", add_way(at::kCUDA, "tenter"), {stock}, 0.99});
-#ifdef TENTER_LIBTORCH_HAS_CUDA
-  comparisons.push_back({"the same as a CUDA graph", add_way(at::kCUDA, "cuda_graph"), {stock}});
-#endif
-  return comparisons;
+  std::vector<Comparison> all;
+  add_resnet(all, at::kCPU);
+  if (torch::cuda::is_available()) add_resnet(all, at::kCUDA);
+  return all;
 }
 
 }  // namespace tenter::bench

@@ -1,8 +1,11 @@
-// On the CPU: recurrences without a weight product, through scan(), against the plain loop.
+// On the CPU: recurrences without a weight product, through scan(), against the plain loop,
+// and Mamba-2 against its chunked form.
 #include <tenter/scan.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/types.h>
 #include <torch/utils.h>
+
+#include <limits>
 
 #include "bench/comparison.h"
 #include "bench/contest.h"
@@ -70,6 +73,52 @@ ScanModel mlstm(const ScanSizes& n) {
           .inputs = {input(kWidth), input(kWidth), input(kWidth), input(1), input(1)}};
 }
 
+// The units are heads. The inputs are u, dt, B and C, and all heads share the last two.
+ScanModel mamba2(const ScanSizes& n) {
+  constexpr int64_t kHeadWidth = 64;
+  constexpr int64_t kModes = 128;
+  // With these, the decays are those of a new model.
+  const Tensor a = -1 - 15 * torch::rand({n.units});
+  const Tensor dt = torch::randn({n.steps, n.batch, n.units}) - 5;
+  const auto shared = [&] { return torch::randn({n.steps, n.batch, kModes}); };
+  return {.step = [=](const Tensors& state, const Tensors& x) -> Scanned {
+            const Tensor delta = torch::softplus(x[1]).unsqueeze(2);
+            const Tensor decay = torch::exp(delta * a.unsqueeze(1)).unsqueeze(3);
+            const auto across_heads = [](const Tensor& v) { return v.unsqueeze(1).unsqueeze(1); };
+            const Tensor h = decay * state[0] + (delta * x[0]).unsqueeze(3) * across_heads(x[2]);
+            return {{h}, {(h * across_heads(x[3])).sum(3)}};
+          },
+          .state = {torch::zeros({n.batch, n.units, kHeadWidth, kModes})},
+          .inputs = {torch::randn({n.steps, n.batch, n.units, kHeadWidth}), dt, shared(), shared()},
+          .weights = {a}};
+}
+
+// Mamba-2 as its paper computes it: attention within each chunk of steps, and a recurrence only
+// from chunk to chunk. The axes are chunk, step, batch, head, a head's width p, and mode n.
+template <int64_t kChunk>
+Tensor output_of_chunks(const ScanModel& model) {
+  const auto chunks = [&](size_t i) { return model.inputs[i].unflatten(0, {-1, kChunk}); };
+  const Tensor delta = torch::softplus(chunks(1));
+  const Tensor u = (delta.unsqueeze(4) * chunks(0)).permute({0, 2, 3, 1, 4});  // c b h s p
+  const Tensor b = chunks(2).transpose(1, 2);                                  // c b s n
+  const Tensor c = chunks(3).transpose(1, 2);
+  const Tensor log_decay = (delta * model.weights[0]).permute({0, 2, 3, 1}).cumsum(3);  // c b h s
+
+  const Tensor future = torch::ones({kChunk, kChunk}, torch::kBool).triu(1);
+  const Tensor between = (log_decay.unsqueeze(4) - log_decay.unsqueeze(3))
+                             .masked_fill(future, -std::numeric_limits<float>::infinity());
+  const Tensor within = (between.exp() * c.matmul(b.mT()).unsqueeze(2)).matmul(u);
+
+  const Tensor whole = log_decay.slice(3, -1);
+  const Tensors added =
+      torch::einsum("cbhsp,cbsn->cbhpn", {u * (whole - log_decay).exp().unsqueeze(4), b}).unbind();
+  const Tensors decays = whole.exp().unsqueeze(4).unbind();
+  Tensors starts{model.state[0]};
+  for (size_t i = 0; i + 1 < added.size(); ++i) starts.push_back(decays[i] * starts[i] + added[i]);
+  const Tensor carried = torch::einsum("cbsn,cbhpn->cbhsp", {c, torch::stack(starts)});
+  return (within + carried * log_decay.exp().unsqueeze(4)).permute({0, 3, 1, 2, 4}).flatten(0, 1);
+}
+
 struct ScanJob {
   const char* name;
   ScanModel (*make)(const ScanSizes& sizes);
@@ -123,14 +172,35 @@ std::function<Run()> prepared(Tensor (*output_of)(const ScanModel&), const ScanJ
 
 constexpr int kScanThreads = 2;
 
-Comparison scan_against_loop(const std::string& title, const ScanJob& job, bool train) {
+void add_scan_against_loop(std::vector<Comparison>& all, const std::string& title,
+                           const ScanJob& job, bool train) {
   const Contest contest(title);
+  const auto fused = prepared(output_of_scan, job, job.sizes, train);
   const auto loop = prepared(output_of_loop, job, job.sizes, train);
-  return {
-      .title = title,
-      .ours = contest.time("tenter", kScanThreads, prepared(output_of_scan, job, job.sizes, train)),
-      .peers = {contest.time("loop", 1, loop), contest.time("loop", kScanThreads, loop)},
-      .min_speedup = 4};
+  const std::string ours = contest.time("tenter", kScanThreads, fused);
+  all.push_back({.title = title,
+                 .ours = ours,
+                 .peers = {contest.time("loop", 1, loop), contest.time("loop", kScanThreads, loop)},
+                 .min_speedup = 4});
+  all.push_back(two_threads_against_one(title, ours, contest.time("tenter", 1, fused)));
+}
+
+void add_mamba2_against_chunks(std::vector<Comparison>& all) {
+  constexpr ScanJob kJob{"mamba2", mamba2, {128, 2, 24}};
+  const Contest contest("mamba2/train");
+  std::vector<std::string> rivals;
+  for (int threads = 1; threads <= kScanThreads; ++threads) {
+    const auto time = [&](const char* way, Tensor (*output_of)(const ScanModel&)) {
+      return contest.time(way, threads, prepared(output_of, kJob, kJob.sizes, /*train=*/true));
+    };
+    rivals.push_back(time("chunks_of_32", output_of_chunks<32>));
+    rivals.push_back(time("chunks_of_64", output_of_chunks<64>));
+    all.push_back({.title = c10::str(contest.title(), "/threads:", threads),
+                   .ours = time("tenter", output_of_scan),
+                   .peers = rivals,
+                   .min_speedup = 1});
+  }
+  all.push_back(two_threads_against_one(contest.title(), all.back().ours, all.end()[-2].ours));
 }
 
 void add_scaling(std::vector<Comparison>& all, const std::string& title, const ScanJob& job,
@@ -158,10 +228,11 @@ std::vector<Comparison> register_scan_benchmarks() {
   for (const ScanJob& job : kScanJobs) {
     for (const bool train : {false, true}) {
       const std::string title = c10::str(job.name, train ? "/train" : "/inference");
-      all.push_back(scan_against_loop(title, job, train));
+      add_scan_against_loop(all, title, job, train);
       add_scaling(all, title, job, train);
     }
   }
+  add_mamba2_against_chunks(all);
   return all;
 }
 

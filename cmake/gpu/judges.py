@@ -46,11 +46,8 @@ def read_rows(ended: Ended) -> list[dict[str, Any]]:
 
 
 def benchmark(ended: Ended) -> tuple[Status, str]:
-    """A missed bar, for which the benchmark exits with 1, shows in the table and is no fault."""
-    finished = (ended.folder / "bench.json").exists() and "FAILED" not in ended.output
-    if failed := failure(
-        Ended(0 if finished else ended.exit_code, ended.output, ended.folder)
-    ):
+    """A missed bar shows in the table and is no fault."""
+    if failed := failure(ended):
         return failed
     return ("passed", "") if read_rows(ended) else ("skipped", "no GPU")
 

@@ -52,6 +52,7 @@ def benchmark(name: str, pattern: str) -> Job:
     command = [
         str(BUILD / "bench" / "tenter_bench"),
         f"--benchmark_filter=^gpu/{pattern}",
+        "--rerun_seconds=3",
     ]
     return Job(name, command, judges.benchmark)
 
