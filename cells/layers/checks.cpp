@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cells/layers/stock_cells.h"
 #include "cells/runtime/padding.h"
 #include "cells/runtime/scan.h"
 
@@ -17,7 +18,17 @@ bool under_autocast(const at::Tensor& x) {
 
 }  // namespace
 
-at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x) {
+bool mixes_precisions(const Cell& cell, const at::Tensor& x, const State& state) {
+  const auto is_float = [](const at::Tensor& tensor) {
+    return tensor.defined() && tensor.scalar_type() == at::kFloat;
+  };
+  return under_autocast(x) ||
+         (c10::isReducedFloatingType(x.scalar_type()) && std::ranges::any_of(state, is_float) &&
+          dynamic_cast<const StockCell*>(&cell) == nullptr);
+}
+
+at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x,
+                                        bool is_mixed) {
   std::vector<at::Tensor> parameters = module.parameters();
   std::erase_if(parameters, [](const at::Tensor& p) { return !p.is_floating_point(); });
   if (parameters.empty()) return x.scalar_type();
@@ -29,7 +40,7 @@ at::ScalarType check_against_parameters(const torch::nn::Module& module, const a
   if (!x.is_floating_point()) return parameters[0].scalar_type();
 
   const auto same_dtype = [&](const at::Tensor& p) { return p.dtype() == x.dtype(); };
-  TORCH_CHECK_TYPE(std::ranges::any_of(parameters, same_dtype) || under_autocast(x),
+  TORCH_CHECK_TYPE(std::ranges::any_of(parameters, same_dtype) || is_mixed,
                    "tenter: expected input of dtype ", parameters[0].scalar_type(),
                    ", as the parameters of ", module.name(), " are, but got ", x.scalar_type(),
                    ". Convert one of them with to().");
@@ -49,13 +60,14 @@ void check_resets(const at::Tensor& resets, const at::Tensor& x) {
 namespace {
 
 State first_state(const Cell& cell, const at::Tensor& x, int64_t batch, const State& state) {
-  const at::ScalarType dtype = check_against_parameters(cell, x);
+  const bool is_mixed = mixes_precisions(cell, x, state);
+  const at::ScalarType dtype = check_against_parameters(cell, x, is_mixed);
   if (state.empty()) return cell.zero_state(batch, at::device(x.device()).dtype(dtype));
   check_state(cell, state, batch, x.device(), "the state");
   for (const at::Tensor& tensor : state) {
     // Beside real numbers, a state may hold counts, flags or complex numbers.
     const bool is_comparable = tensor.is_floating_point() && c10::isFloatingType(dtype);
-    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || !is_comparable || under_autocast(x),
+    TORCH_CHECK_TYPE(tensor.scalar_type() == dtype || !is_comparable || is_mixed,
                      "tenter: expected a state of dtype ", dtype, ", but got ",
                      tensor.scalar_type(), ". Convert it with to().");
   }

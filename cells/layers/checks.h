@@ -10,8 +10,13 @@ namespace tenter::detail {
 
 std::string shape_of(const at::Tensor& tensor);
 
+// Whether the dtypes are the step's own business: under autocast, or where a cell of the user's has
+// 16-bit input beside a float32 state.
+bool mixes_precisions(const Cell& cell, const at::Tensor& x, const State& state);
+
 // Returns the dtype of the state. An integer input, such as token numbers, leaves it to the module.
-at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x);
+at::ScalarType check_against_parameters(const torch::nn::Module& module, const at::Tensor& x,
+                                        bool is_mixed);
 
 void check_resets(const at::Tensor& resets, const at::Tensor& x);
 

@@ -70,7 +70,7 @@ Layers::Batch Layers::as_batch(const at::Tensor& x, const State& state,
       "tenter: expected input of shape [", arranged.batch_first ? "batch, steps" : "steps, batch",
       ", ", arranged.input_width, "] or [steps, ", arranged.input_width, "] for ", name(),
       ", but got ", shape_of(x), ".");
-  check_against_parameters(*this, x);
+  check_against_parameters(*this, x, mixes_precisions(layers_[0]->cell(), x, state));
   Batch batch{.x = x, .extra = extra};
   State stacked = state;
   at::Tensor& resets = batch.extra.resets;

@@ -26,12 +26,25 @@ bool keeps_integers(Op op) {
   return std::ranges::find(kOps, op) != kOps.end();
 }
 
+// The nearest number with the digits of a 16-bit dtype, by Veltkamp's split of a float32.
+Expr rounded_to(at::ScalarType dtype, Expr value) {
+  ir::Builder& builder = *value.builder;
+  const Expr scaled = value * builder.literal(1 + (dtype == at::kHalf ? 0x1p13 : 0x1p16));
+  return Where(Lt(Abs(value), builder.literal(0x1p110)), scaled - (scaled - value), value);
+}
+
 IValue from_table(OperatorCall& call, Op op) {
   const auto arguments = call.arguments();
   const int arity = info(op).arity;
   const IValue none;
-  const auto [a, b, c] =
+  auto [a, b, c] =
       call.read(arguments[0], arity > 1 ? arguments[1] : none, arity > 2 ? arguments[2] : none);
+  // Else x == 0.1 would miss the 0.1 in x, which has lost digits.
+  if (has(op, ir::kCompares) && c10::isReducedFloatingType(call.promoted()) &&
+      call.tracer().widens_products()) {
+    a = rounded_to(call.promoted(), a);
+    b = rounded_to(call.promoted(), b);
+  }
   ir::Builder& builder = call.builder();
   Expr value;
   if (arity == 1) value = builder.elementwise(op, {a});

@@ -133,7 +133,11 @@ class Intercepted {
     is_complex_ |= std::ranges::any_of(arguments_, &c10::IValue::isComplexDouble);
     const Rule* rule = find_rule(base_name(schema), is_complex_);
     if (rule == nullptr) return false;
-    OperatorCall call(tracer_, op_, arguments_, *outermost_operator);
+    const at::DeviceType device = tracer_.device().type();
+    OperatorCall call(tracer_, op_, arguments_, *outermost_operator,
+                      at::autocast::is_autocast_enabled(device)
+                          ? std::optional(at::autocast::get_autocast_dtype(device))
+                          : std::nullopt);
     // What a rule calls is part of one operator, whose dtypes are settled.
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     c10::IValue result = is_in_place(schema) ? in_place(*rule, call) : (*rule)(call);

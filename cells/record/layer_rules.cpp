@@ -31,10 +31,16 @@ IValue gru_gates(OperatorCall& call) {
 
 // `weights` are those of one layer and direction, in the stock order.
 void advance(std::string_view kind, const at::Tensor& x, Tensors& state, at::TensorList weights,
-             bool has_biases) {
-  const at::Tensor none;
-  const at::Tensor from_input = at::linear(x, weights[0], has_biases ? weights[2] : none);
-  const at::Tensor from_state = at::linear(state[0], weights[1], has_biases ? weights[3] : none);
+             bool has_biases, std::optional<at::ScalarType> autocast) {
+  const auto cast = [&](const at::Tensor& tensor) {
+    return autocast ? tensor.to(*autocast) : tensor;
+  };
+  const auto linear = [&](const at::Tensor& rows, size_t i) {
+    return at::linear(cast(rows), cast(weights[i]),
+                      has_biases ? cast(weights[i + 2]) : at::Tensor());
+  };
+  const at::Tensor from_input = linear(x, 0);
+  const at::Tensor from_state = linear(state[0], 1);
   if (kind == "gru") {
     state[0] = std::get<0>(at::_thnn_fused_gru_cell(from_input, from_state, state[0]));
   } else if (kind == "lstm") {
@@ -60,6 +66,9 @@ IValue recurrent_layers(OperatorCall& call) {
   const size_t count = call["num_layers"].toInt() * directions;
   if (count == 0 || weights.size() / count < 2) call.refuse("with these weights");
   const size_t weights_each = weights.size() / count;
+  const auto autocast = call.tracer().widens_products() ? call.autocast() : std::nullopt;
+  // Its dtypes depend on whether LibTorch gives it to oneDNN.
+  if (autocast && call.name() == "lstm") call.refuse("under autocast on the CPU");
 
   at::Tensor x = call.self();
   std::vector<Tensors> last(first.size());
@@ -74,7 +83,7 @@ IValue recurrent_layers(OperatorCall& call) {
         at::Tensor& step = steps[i == layer ? done : steps.size() - 1 - done];
         advance(call.name(), step, state,
                 at::TensorList(weights).slice(i * weights_each, weights_each),
-                call["has_biases"].toBool());
+                call["has_biases"].toBool(), autocast);
         step = state[0];
       }
       both_ways.push_back(at::stack(steps, step_axis));

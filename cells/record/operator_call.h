@@ -18,13 +18,16 @@ class OperatorCall {
  public:
   // `caller` is the operator that the user called, which may be made of this one.
   OperatorCall(Tracer& tracer, const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments,
-               std::string_view caller)
-      : tracer_(tracer), op_(op), arguments_(arguments), caller_(caller) {}
+               std::string_view caller, std::optional<at::ScalarType> autocast)
+      : tracer_(tracer), op_(op), arguments_(arguments), caller_(caller), autocast_(autocast) {}
 
   const c10::OperatorHandle& op() const { return op_; }
   std::string_view name() const { return base_name(op_.schema()); }
   // Whether the step itself has called this operator, and not one that is made of it.
   bool is_direct() const { return caller_ == op_.schema().name(); }
+  // Set if autocast is on and has no kernel for this operator. It would still reach the products
+  // that LibTorch makes the operator of, but is off inside a rule.
+  std::optional<at::ScalarType> autocast() const { return autocast_; }
   Tracer& tracer() const { return tracer_; }
   ir::Builder& builder() const { return tracer_.builder(); }
   ir::Expr number(double value) const { return builder().literal(value); }
@@ -77,6 +80,7 @@ class OperatorCall {
   const c10::OperatorHandle& op_;
   c10::ArrayRef<c10::IValue> arguments_;
   std::string_view caller_;
+  std::optional<at::ScalarType> autocast_;
   Shape shape_;
   at::ScalarType promoted_ = at::ScalarType::Undefined;
   Layout layout_ = Layout::kKnown;

@@ -160,10 +160,26 @@ Equation parse_equation(OperatorCall& call, std::string text, const Tensors& ten
   return equation;
 }
 
+// Else LibTorch multiplies the two element by element.
+bool sums_over_both(const at::Tensor& a, const Labels& a_labels, const at::Tensor& b,
+                    const Labels& b_labels, const Labels& kept) {
+  for (int64_t i = 0; i < a.dim(); ++i) {
+    const auto* const in_b = std::ranges::find(b_labels, a_labels[i]);
+    if (in_b != b_labels.end() && std::ranges::count(kept, a_labels[i]) == 0 && a.size(i) != 1 &&
+        b.size(in_b - b_labels.begin()) != 1) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // From left to right, as LibTorch does without a path.
 IValue einsum(OperatorCall& call) {
   const Tensors tensors = call["tensors"].toTensorVector();
   const auto [operands, result] = parse_equation(call, call["equation"].toStringRef(), tensors);
+  // The order decides which products autocast reaches, and so the dtype.
+  if (call.autocast() && tensors.size() > 2 && !call["path"].isNone())
+    call.refuse("with a path under autocast");
   at::Tensor product = tensors[0];
   Labels labels = operands[0];
   if (tensors.size() == 1) {
@@ -183,7 +199,11 @@ IValue einsum(OperatorCall& call) {
       }
     }
     if (i + 1 == tensors.size()) kept = result;
-    const at::ScalarType dtype = at::promoteTypes(product.scalar_type(), tensors[i].scalar_type());
+    at::ScalarType dtype = at::promoteTypes(product.scalar_type(), tensors[i].scalar_type());
+    if (call.autocast() && c10::isFloatingType(dtype) && dtype != at::kDouble &&
+        sums_over_both(product, labels, tensors[i], operands[i], kept)) {
+      dtype = *call.autocast();
+    }
     product = contract(call, product.to(dtype), labels, tensors[i].to(dtype), operands[i], kept);
     labels = kept;
   }

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "cells/cuda/target.h"
 #include "cells/ir/arrange.h"
 #include "cells/record/symbolic_tensor.h"
 
@@ -134,7 +135,12 @@ bool Tracer::holds(at::ScalarType dtype) {
 }
 
 bool Tracer::multiplies(at::ScalarType dtype) {
-  return holds(dtype) && (dtype == recording_.dtype || recording_.dtype == at::kDouble);
+  return holds(dtype) && (dtype == recording_.dtype || recording_.dtype == at::kDouble ||
+                          (dtype == at::kFloat && widens_products()));
+}
+
+bool Tracer::widens_products() const {
+  return c10::isReducedFloatingType(recording_.dtype) && !cuda::serves(device_);
 }
 
 Shape Tracer::shape_of_rows(at::IntArrayRef sizes) const {

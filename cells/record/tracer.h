@@ -98,6 +98,8 @@ class Tracer {
   bool has_widened() const { return has_widened_; }
   // Whether a product can take it.
   bool multiplies(at::ScalarType dtype);
+  // Whether the step has a 16-bit dtype, and even its products will be in float32, as on the CPU.
+  bool widens_products() const;
 
   bool is_symbol(const at::Tensor& tensor) const { return symbols_.contains(tensor); }
   const Shape& shape_of(const at::Tensor& symbol) { return symbols_.shape_of(symbol); }

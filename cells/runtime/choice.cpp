@@ -30,12 +30,11 @@ at::ScalarType dtype_of_arguments(const record::Sequence& sequence) {
   return found;
 }
 
-std::optional<std::string> unsupported_dtype(at::ScalarType dtype, bool on_gpu) {
-  if (!c10::isReducedFloatingType(dtype)) return std::nullopt;
-  if (on_gpu && (dtype == at::kHalf || dtype == at::kBFloat16)) return std::nullopt;
+std::optional<std::string> unsupported_dtype(at::ScalarType dtype) {
+  if (!c10::isReducedFloatingType(dtype) || dtype == at::kHalf || dtype == at::kBFloat16)
+    return std::nullopt;
   return c10::str("the input's or state's dtype is ", dtype,
-                  ", and only Float and Double are fused",
-                  on_gpu ? ", and Half and BFloat16" : " on the CPU");
+                  ", and only Half, BFloat16, Float and Double are fused");
 }
 
 // One schedule for all passes, so that backward cannot be the first to find that it does not fit.
@@ -65,6 +64,16 @@ Choice from_recording(record::Recording recording, std::shared_ptr<CompiledStep>
                 .last_state = std::move(recording.last_state),
                 .taps = std::move(recording.taps)};
   Launch& launch = choice.launch;
+  if (c10::isReducedFloatingType(launch.dtype) && !cuda::serves(launch.device)) {
+    // The CPU has no kernels in 16 bits. These casts, and those of the results, are autograd's.
+    choice.widened = std::exchange(launch.dtype, at::kFloat);
+    for (at::Tensor& tensor : choice.arguments) {
+      if (tensor.defined()) tensor = tensor.to(at::kFloat);
+    }
+  }
+  for (size_t i = 0; i < sequence.state.size() && sequence.steps == 0; ++i) {
+    choice.last_state[i].dtype = sequence.state[i].scalar_type();  // No step has changed it.
+  }
   auto argument = choice.arguments.begin();
   for (const at::Tensor& x : sequence.inputs) *argument++ = record::to_rows(x, 2, launch.dtype);
   for (const at::Tensor& first : sequence.state)
@@ -118,8 +127,7 @@ Choice choose_path(record::Recurrence& recurrence, const record::Sequence& seque
   }
   at::ScalarType dtype = dtype_of_arguments(sequence);
   const bool autocast = dtype != at::kDouble && at::autocast::is_autocast_enabled(device.type());
-  if (autocast && !on_gpu) return stepwise("autocast is on, which is fused only on CUDA");
-  if (auto reason = unsupported_dtype(dtype, on_gpu)) return stepwise(*std::move(reason));
+  if (auto reason = unsupported_dtype(dtype)) return stepwise(*std::move(reason));
   if (autocast) dtype = at::autocast::get_autocast_dtype(device.type());
 
   record::Recording recording =

@@ -28,6 +28,7 @@ struct Choice {
   std::vector<record::RowType> outputs, last_state;
   std::vector<record::Tap> taps;
   Fallback fallback;
+  std::optional<at::ScalarType> widened;  // A 16-bit dtype that is computed in float32.
 
   // Calls `attempt` as try_schedules() does, and notes the outcome.
   void try_on_gpu(absl::FunctionRef<void()> attempt);

@@ -58,6 +58,7 @@ Plan plan_of(const Choice& choice) {
   if (choice.obstacle) return {.reason = choice.obstacle->reason};
   const Launch& launch = choice.launch;
   Plan plan{.fused = true, .graph = print(launch.signature()) + print(launch.step->recorded())};
+  if (choice.widened) plan.code = c10::str("// ", *choice.widened, " is computed in float32\n");
   if (launch.gpu) plan.schedule = launch.gpu->schedule;
   const std::vector<const Pass*> passes = launch.likely_passes();
   for (const Pass* pass : passes) {

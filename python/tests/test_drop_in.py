@@ -97,8 +97,8 @@ def test_copies(duplicate):
 
 
 def test_explain_names_the_layer():
-    gru = tenter.nn.GRU(2, 4).bfloat16()
-    assert gru.explain(torch.randn(5, 3, 2).bfloat16()).reason.startswith('in "l0", ')
+    gru, x = tenter.nn.GRU(2, 4).to("meta"), torch.randn(5, 3, 2, device="meta")
+    assert gru.explain(x).reason.startswith('in "l0", ')
 
 
 def test_bad_arguments():

@@ -205,13 +205,9 @@ def test_autocast(device):
     x, h, rnn = x.float(), h.float(), tenter.Recurrent(cell)
     with torch.autocast(device, torch.bfloat16):
         expected = cell_loop(cell, x, h)
-        if device == "cpu":
-            with pytest.warns(tenter.StepwiseWarning, match="autocast"):
-                assert_same(rnn(x, h), expected, cell.parameters())
-        else:
-            assert rnn.explain(x, h).fused
-            # bfloat16 has 8 bits, and the two round at different places.
-            torch.testing.assert_close(rnn(x, h), expected, rtol=2**-5, atol=2**-5)
+        assert rnn.explain(x, h).fused
+        # bfloat16 has 8 bits, and the two round at different places.
+        torch.testing.assert_close(rnn(x, h), expected, rtol=2**-5, atol=2**-5)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

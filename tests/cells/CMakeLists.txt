@@ -3,4 +3,5 @@ target_sources(tenter_tests PRIVATE
   fallback_test.cpp gradients_test.cpp lengths_test.cpp loops_test.cpp math_test.cpp memory_test.cpp
   operations_test.cpp passes_test.cpp precision_test.cpp random_cells_test.cpp ready_made_test.cpp
   sequences_test.cpp stream_test.cpp traced_hooks_test.cpp traced_streams_test.cpp
-  trust_test.cpp)
+  trust_test.cpp
+  sixteen_bits_test.cpp)

@@ -1,5 +1,4 @@
 // What makes a sequence run stepwise, and that the result is then still right.
-#include <ATen/autocast_mode.h>
 #include <torch/torch.h>
 
 #include <future>
@@ -231,18 +230,6 @@ TEST_F(Fallback, RandomStepsDrawWhatThePlainLoopDraws) {
   }
 }
 
-TEST_F(Fallback, Autocast) {
-  Recurrent rnn(star);
-  const State state = random_state(*star, x);
-  at::autocast::set_autocast_enabled(at::kCPU, true);
-  const Plan plan = rnn->explain(x);
-  const Tensor y = std::get<0>(rnn(x, state));
-  const Tensor expected = std::get<0>(plain_loop(*star, x, state));
-  at::autocast::set_autocast_enabled(at::kCPU, false);
-  EXPECT_THAT(plan.reason, HasSubstr("autocast is on"));
-  EXPECT_TRUE(y.equal(expected));
-}
-
 TEST_F(Fallback, ForwardModeGradients) {
   Recurrent rnn(star);
   const uint64_t level = torch::autograd::forward_ad::enter_dual_level();
@@ -253,10 +240,12 @@ TEST_F(Fallback, ForwardModeGradients) {
 }
 
 TEST_F(Fallback, OtherDtypes) {
-  Recurrent rnn(star);
-  rnn->to(torch::kBFloat16);
-  EXPECT_THAT(rnn->explain(x.to(torch::kBFloat16)).reason, HasSubstr("BFloat16"));
-  EXPECT_EQ(std::get<0>(rnn(x.to(torch::kBFloat16))).scalar_type(), torch::kBFloat16);
+  Recurrent rnn(cell_of([](const Tensor& z, const Tensor& s) {
+    return Step{z.to(torch::kFloat).sin().to(z.scalar_type()), {s}};
+  }));
+  const Tensor bytes = x.to(torch::kFloat8_e5m2);
+  EXPECT_THAT(rnn->explain(bytes).reason, HasSubstr("Float8_e5m2"));
+  EXPECT_EQ(std::get<0>(rnn(bytes)).scalar_type(), torch::kFloat8_e5m2);
 }
 
 TEST_F(Fallback, ACellOfUnknownType) {

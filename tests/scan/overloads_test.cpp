@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tests/scan/overload_case.h"
+#include "tests/support/cpu_autocast.h"
 #include "tests/support/expect.h"
 #include "tests/support/step_listing.h"
 
@@ -160,6 +161,53 @@ TEST(Overloads, EachEqualsTheLoopFusedOrNot) {
   for (const auto name : absl::StrSplit(std::string(kMustFuse), ' ')) {
     EXPECT_TRUE(fused_operators.contains(c10::str("aten::", name))) << name << " never fused";
   }
+}
+
+// Autocast also reaches the calls that an operator makes, of which a rule knows nothing.
+TEST(Overloads, EachThatFusesUnderAutocastGivesTheLoopsResults) {
+  using enum Operands;
+  const Warnings ignored;
+  const torch::NoGradGuard no_grad;
+  const CpuAutocast autocast(at::kBFloat16);
+  const std::vector<ArgumentStyle> styles{
+      {"a cube", {3, 3, 3}, 1, kValues, false, false, at::kFloat},
+      {"a cube in bfloat16", {3, 3, 3}, 1, kValues, false, false, at::kBFloat16},
+      {"bfloat16 and a float32 matrix", {3, 3}, -1, kMatrix, true, true, at::kBFloat16, at::kFloat},
+      {"a square and a vector", {3, 3}, -1, kVector, false, true, at::kFloat},
+      {"bfloat16 and a float32 vector",
+       {3, 3},
+       -1,
+       kVector,
+       false,
+       true,
+       at::kBFloat16,
+       at::kFloat},
+  };
+  int fused_calls = 0;
+  for (const c10::OperatorHandle& overload : overloads_to_sweep()) {
+    torch::manual_seed(0);
+    for (const ArgumentStyle& style : styles) {
+      const std::optional<ScanCase> scanned = overload_case(overload, style);
+      if (!scanned || !explain(scanned->step, scanned->state, scanned->inputs).fused) continue;
+      SCOPED_TRACE(c10::str(overload.operator_name(), " on ", style.name));
+      ++fused_calls;
+      const Tensors actual = run_scan(*scanned).results.outputs;
+      const Tensors expected = run_loop(*scanned).results.outputs;
+      // The loop rounds that one's dividend, which moves its jumps.
+      const bool has_other_values =
+          draws_numbers(overload, *scanned) ||
+          toString(overload.operator_name()) == "aten::remainder.Scalar_Tensor";
+      for (size_t i = 0; i < expected.size(); ++i) {
+        EXPECT_EQ(actual[i].scalar_type(), expected[i].scalar_type());
+        if (has_other_values) continue;
+        EXPECT_TRUE(actual[i]
+                        .to(expected[i].scalar_type())
+                        .allclose(expected[i], 0x1p-4, 0x1p-4,
+                                  /*equal_nan=*/true));
+      }
+    }
+  }
+  EXPECT_GT(fused_calls, 1500);
 }
 
 }  // namespace
