@@ -10,6 +10,7 @@ tenter_part(tenter_graph
   SOURCES ir/arrange.cpp ir/builder.cpp ir/index_map.cpp ir/print.cpp ir/verify.cpp
           passes/activity.cpp passes/derive.cpp passes/linearity.cpp passes/min_cut.cpp passes/phases.cpp
           passes/saving.cpp passes/simplify.cpp passes/tiny_numbers.cpp loops/form.cpp loops/print.cpp
+          passes/delay_lines.cpp
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings)
 tenter_compile_by_folder(tenter_graph)
 add_subdirectory(cpu)
@@ -32,6 +33,7 @@ tenter_part(tenter_cells
           runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/streamed_step.cpp
           runtime/backward_plan.cpp runtime/large_blocks.cpp runtime/padding_filter.cpp runtime/taps.cpp
           runtime/trust.cpp runtime/window.cpp
+          runtime/ring_buffer.cpp runtime/stream_pipeline.cpp runtime/strided_copy.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)
@@ -46,7 +48,7 @@ if(NOT SKBUILD)
     SOURCES layers/built_in.cpp layers/cell.cpp layers/checks.cpp layers/drop_in.cpp
             layers/layers.cpp layers/module_bytes.cpp layers/packed.cpp layers/recurrences.cpp
             layers/recurrent.cpp layers/scan.cpp layers/stacked.cpp layers/stream_engine.cpp
-            layers/recording_barrier.cpp layers/stream_hooks.cpp layers/stream_layer.cpp
+            layers/recording_barrier.cpp layers/stream_hooks.cpp layers/stream_start.cpp
     LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
   target_precompile_headers(tenter_layers REUSE_FROM tenter_cells)
   tenter_compile_by_folder(tenter_layers)

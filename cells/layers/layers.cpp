@@ -149,8 +149,10 @@ Stream Layers::stream(StreamOptions options) {
   if (options.features == 0) options.features = arranged.input_width;
   std::vector<RecurrentImpl*> layers(layers_.size());
   std::ranges::transform(layers_, layers.begin(), [](const auto& layer) { return layer.get(); });
-  return Stream(std::make_unique<StreamEngine>(
-      StreamEngine::Source{*this, layers, arranged.batch_first, /*stacked_state=*/true}, options));
+  return Stream(
+      std::make_unique<StreamEngine>(StreamEngine::Source{*this, layers, arranged.batch_first,
+                                                          /*stacked_state=*/true, directions_},
+                                     options));
 }
 
 }  // namespace tenter::detail

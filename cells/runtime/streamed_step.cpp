@@ -2,6 +2,7 @@
 
 #include <ATen/ops/zeros.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "cells/loops/slot_tensors.h"
@@ -24,7 +25,8 @@ void check_streamable(const record::Recurrence& recurrence,
 }
 
 StreamedStep::StreamedStep(record::Recurrence& recurrence, const record::Sequence& first,
-                           int64_t max_steps) {
+                           int64_t max_steps)
+    : element_size_(first.inputs[0].element_size()) {
   const at::ScalarType dtype = first.inputs[0].scalar_type();
   for (const at::Tensor& tensor : first.state) state_.push_back(snapshot(tensor));
   record::Recording recording = record_step(recurrence, first, {.dtype = dtype});
@@ -61,22 +63,71 @@ StreamedStep::StreamedStep(record::Recurrence& recurrence, const record::Sequenc
       slots_[slot] = strided(faults_ = at::zeros({first.batch, signature[slot].width}, dtype));
     }
   }
+  // Before the lines are taken out, which hides that what they delay may decay.
+  const bool flush_denormals =
+      !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_, /*trains=*/false);
+  use_ring_buffers(max_steps);
+  is_one_piece_ = rings_.empty() && !faults_.defined();
   const auto prepare =
       dtype == at::kFloat ? cpu::PreparedRun::prepare<float> : cpu::PreparedRun::prepare<double>;
-  run_ = prepare(step_->inference().pass.on_cpu(),
-                 {.steps = max_steps,
-                  .batch = first.batch,
-                  .slots = slots_,
-                  .scalars = scalars_,
-                  .flush_denormals = !passes::can_tell_tiny_from_zero(step_->recorded(), scalars_,
-                                                                      /*trains=*/false)});
+  run_ = prepare(step_->inference().pass.on_cpu(), {.steps = max_steps,
+                                                    .batch = first.batch,
+                                                    .slots = slots_,
+                                                    .scalars = scalars_,
+                                                    .flush_denormals = flush_denormals});
 }
 
-void StreamedStep::run(loops::Strided in, loops::Strided out, int64_t steps) {
-  slots_[0] = in;  // A recording's first slot is its input.
-  slots_[output_slot_] = out;
+void StreamedStep::use_ring_buffers(int64_t max_steps) {
+  std::optional<passes::StepWithTaps> tapped =
+      passes::take_out_delay_lines(step_->recorded(), step_->signature());
+  if (!tapped) return;
+  const std::vector<int> states = step_->signature().slots(ir::Role::kFirstState);
+  step_ = find_compiled_step(tapped->graph, tapped->signature);
+  slots_.resize(tapped->signature.size());
+  for (const passes::DelayLine& line : tapped->lines) {
+    const at::Tensor& state = state_[std::ranges::find(states, line.state.first) - states.begin()];
+    const RingBuffer& ring = rings_.emplace_back(line, state, max_steps);
+    ring.bind_recent(slots_);
+    ring.bind_taps(slots_);
+  }
+}
+
+Tensors StreamedStep::state() const {
+  Tensors copies;
+  for (const at::Tensor& tensor : state_) {
+    const auto ring =
+        std::ranges::find_if(rings_, [&](const RingBuffer& each) { return each.holds(tensor); });
+    copies.push_back(ring == rings_.end() ? snapshot(tensor) : ring->current_state());
+  }
+  return copies;
+}
+
+void StreamedStep::set_state(const Tensors& state) {
+  for (size_t i = 0; i < state_.size(); ++i) {
+    std::memcpy(state_[i].data_ptr(), state[i].const_data_ptr(), state_[i].nbytes());
+  }
+  for (RingBuffer& ring : rings_) ring.load();
+}
+
+void StreamedStep::run_in_pieces(int64_t steps) {
+  const auto move_block = [&](int64_t by) {
+    for (const int slot : {kInputSlot, output_slot_}) {
+      loops::Strided& view = slots_[slot];
+      view.data = static_cast<char*>(view.data) + (by * view.step * element_size_);
+    }
+  };
   if (faults_.defined()) std::memset(faults_.data_ptr(), 0, faults_.nbytes());
-  run_->run(steps);
+  int64_t done = 0;
+  while (true) {
+    int64_t piece = steps - done;
+    for (const RingBuffer& ring : rings_) piece = std::min(piece, ring.bind_taps(slots_));
+    run_->run(piece);
+    for (RingBuffer& ring : rings_) ring.advance(piece);
+    if (done + piece == steps) break;
+    done += piece;
+    move_block(piece);
+  }
+  if (done > 0) move_block(-done);
   if (faults_.defined()) throw_faults(faults_);
 }
 

@@ -5,7 +5,7 @@
 #include "cells/loops/slot_tensors.h"
 #include "cells/record/tracer.h"
 #include "cells/runtime/scan.h"
-#include "cells/runtime/streamed_step.h"
+#include "cells/runtime/stream_pipeline.h"
 #include "python/binding/recurrence.h"
 #include "python/binding/traced_hooks.h"
 
@@ -61,34 +61,36 @@ auto explain_scan(py::object step, const Call& call) {
   return std::tuple(plan.fused, plan.reason, schedule, plan.graph, plan.code);
 }
 
-class StreamLayer {
- public:
-  StreamLayer(py::object step, const Tensors& state, const at::Tensor& first, int64_t max_steps)
-      : max_steps_(max_steps) {
-    PythonRecurrence recurrence(std::move(step));
-    const py::gil_scoped_release no_gil;
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    step_.emplace(recurrence, runtime::make_sequence(state, {first}, {}), max_steps);
-  }
+using runtime::StreamPipeline;
 
-  const Tensors& state() const { return step_->state(); }
-  int64_t output_features() const { return step_->output_features(); }
+// `like` is one step of the input.
+auto make_pipeline(const at::Tensor& like, int64_t max_steps, size_t directions, bool stacked_state,
+                   bool whole_sequences) {
+  return std::make_unique<StreamPipeline>(
+      StreamPipeline::Arrangement{like.size(1), like.size(2), like.scalar_type(), max_steps,
+                                  directions, stacked_state, whole_sequences});
+}
 
-  // Both are [steps, batch, features], in the layer's sizes and dtype.
-  void run(const at::Tensor& in, const at::Tensor& out) {
-    TORCH_CHECK_VALUE(is_strided(in), "tenter: expected a block to be a plain tensor, but got ",
-                      in.toString(), ".");
-    const int64_t steps = in.size(0);
-    for (int64_t done = 0; done < steps; done += max_steps_) {
-      const Steps piece{done, std::min(steps, done + max_steps_)};
-      step_->run(strided(in, piece), strided(out, piece), piece.count());
-    }
-  }
+void add_stream_layer(StreamPipeline& pipeline, py::object step, const Tensors& state,
+                      const at::Tensor& first, bool reverse) {
+  PythonRecurrence recurrence(std::move(step));
+  const py::gil_scoped_release no_gil;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  pipeline.add_layer(recurrence, runtime::make_sequence(state, {first}, {.reverse = reverse}));
+}
 
- private:
-  int64_t max_steps_;
-  std::optional<runtime::StreamedStep> step_;
-};
+// Both are [steps, batch, features], in the stream's sizes and dtype.
+void run_stream(StreamPipeline& pipeline, const at::Tensor& in, const at::Tensor& out) {
+  TORCH_CHECK_VALUE(is_strided(in), "tenter: expected a block to be a plain tensor, but got ",
+                    in.toString(), ".");
+  pipeline.run(strided(in), strided(out), in.size(0));
+}
+
+void reset_stream(StreamPipeline& pipeline, const std::optional<Tensors>& state) {
+  if (!state) return pipeline.reset();
+  pipeline.check_state(*state);
+  pipeline.reset(*state);
+}
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is pybind11's.
 void translate_error(std::exception_ptr error) {
@@ -112,11 +114,13 @@ PYBIND11_MODULE(_core, module) {
   module.def("running_rows", &running_rows);
   module.def("is_recording", &record::is_recording);
   bind_traced_hooks(module);
-  py::class_<StreamLayer>(module, "StreamLayer", py::module_local())
-      .def(py::init<py::object, const Tensors&, const at::Tensor&, int64_t>())
-      .def("state", &StreamLayer::state)
-      .def("output_features", &StreamLayer::output_features)
-      .def("run", &StreamLayer::run, py::call_guard<py::gil_scoped_release>());
+  py::class_<StreamPipeline>(module, "StreamPipeline", py::module_local())
+      .def(py::init(&make_pipeline))
+      .def("add_layer", &add_stream_layer)
+      .def("output_features", &StreamPipeline::output_features)
+      .def("run", &run_stream, py::call_guard<py::gil_scoped_release>())
+      .def("reset", &reset_stream)
+      .def("state", &StreamPipeline::state);
 }
 
 }  // namespace tenter::python

@@ -88,7 +88,12 @@ class DropIn(nn.RNNBase):
         )
 
     def stream(
-        self, state: Nest = None, *, batch: int | None = None, max_steps: int = 512
+        self,
+        state: Nest = None,
+        *,
+        batch: int | None = None,
+        max_steps: int = 512,
+        whole_sequences: bool = False,
     ) -> Stream:
         """As `Recurrent.stream`. The state has the form of `hx`."""
         if self.num_layers > 1 and self.dropout > 0 and self.training:
@@ -105,14 +110,15 @@ class DropIn(nn.RNNBase):
         self._check_state(tensors, 1 if batch is None else batch)
         return Stream(
             self,
-            [self._stream_source(layer) for layer in range(self.num_layers)],
+            [self._stream_source(index) for index in range(self._count())],
             state,
             batch=batch,
             features=self.input_size,
             max_steps=max_steps,
             batch_first=self.batch_first,
-            reverse=self.bidirectional,
+            reverse=(False, True) if self.bidirectional else (False,),
             is_stacked=True,
+            whole_sequences=whole_sequences,
         )
 
     def _options(
@@ -140,8 +146,8 @@ class DropIn(nn.RNNBase):
         step = partial(STEPS[self.mode], Weights(*found))
         return Source(step, type(self).__name__, origin=None)
 
-    def _stream_source(self, layer: int) -> Source:
-        source = self._source(self._indices_of(layer)[0])
+    def _stream_source(self, index: int) -> Source:
+        source = self._source(index)
 
         def step(hx: Nest, x: Tensor) -> tuple[Nest, Tensor]:
             state, y = source.function(self._as_state(hx, "the state"), x)

@@ -91,6 +91,7 @@ class Recurrent(nn.Module):
         features: int | None = None,
         max_steps: int = 512,
         constants: tuple[Any, ...] = (),
+        whole_sequences: bool = False,
     ) -> Stream:
         """Takes a snapshot of the cell, to run on a signal that arrives in blocks.
 
@@ -100,6 +101,8 @@ class Recurrent(nn.Module):
             features: The input's width. By default the cell's `input_size`.
             max_steps: Sizes the working memory. A longer block is taken in pieces.
             constants: As in a call.
+            whole_sequences: Each block is a sequence of its own, of up to `max_steps`, and starts
+                from the state of the last reset. A reversed layer needs this.
         """
         features = (
             getattr(self.cell, "input_size", None) if features is None else features
@@ -119,8 +122,9 @@ class Recurrent(nn.Module):
             features=features,
             max_steps=max_steps,
             batch_first=self.batch_first,
-            reverse=self.reverse,
+            reverse=(self.reverse,),
             is_stacked=False,
+            whole_sequences=whole_sequences,
         )
 
     def extra_repr(self) -> str:

@@ -18,9 +18,9 @@ Block = TypeVar("Block")
 class Stream:
     """A layer's weights as they were when its `stream()` was called, and a state.
 
-    Any split of a signal into blocks gives the result of one call. A stream runs on the CPU,
-    without gradients. It runs no hooks but the traced ones that it began with, so it raises
-    while the layer's hooks are any others.
+    Any split of a signal into blocks gives the result of one call, unless each block is a whole
+    sequence. A stream runs on the CPU, without gradients. It runs no hooks but the traced ones
+    that it began with, so it raises while the layer's hooks are any others.
 
     Attributes:
         batch: The signals side by side.
@@ -39,14 +39,11 @@ class Stream:
         features: int,
         max_steps: int,
         batch_first: bool,
-        reverse: bool,
+        reverse: tuple[bool, ...],
         is_stacked: bool,
+        whole_sequences: bool,
     ) -> None:
-        if reverse:
-            raise ValueError(
-                "tenter: a stream cannot see the future, so it cannot run a reversed or "
-                "bidirectional layer. Call the layer on the whole sequence."
-            )
+        """`reverse` has one flag for each direction, and `sources` take those in turn."""
         if _hooks.listed(_hooks.hooks_of(owner) + _hooks.GLOBAL_HOOKS):
             raise RuntimeError(
                 f"tenter: a stream would skip the hooks that a call of {type(owner).__name__} "
@@ -54,8 +51,7 @@ class Stream:
             )
         first: list[Tensor] = []
         self._layout = flatten(state, first, "the state")
-        self._first = [each.detach().clone() for each in first]
-        self._is_stacked = is_stacked
+        first = [each.detach().clone() for each in first]
         self._batch_first = batch_first
         self._lock = threading.RLock()
         self.dtype = _dtype_of(first)
@@ -69,11 +65,14 @@ class Stream:
                 f"integers, but got {self.batch!r}, {features!r} and {max_steps!r}."
             )
 
-        self._layers: list[_core.StreamLayer] = []
+        self._pipeline = _core.StreamPipeline(
+            self._zero_step(), max_steps, len(reverse), is_stacked, whole_sequences
+        )
         self._hook_tables = {id(table): table for table in _hooks.GLOBAL_HOOKS}
         self._watch_hooks_of(owner)
-        for source, own in zip(sources, self._by_layer(self._first), strict=True):
-            self._add_layer(source, own, max_steps)
+        states = zip(*first, strict=True) if is_stacked else [tuple(first)]
+        for i, (source, own) in enumerate(zip(sources, states, strict=True)):
+            self._add_layer(source, own, reverse[i % len(reverse)])
         self._hooks = self._hook_keys()
 
     def process(self, block: Block, out: Block | None = None) -> Block:
@@ -97,11 +96,10 @@ class Stream:
                     f"tenter: expected the stream's output to begin with {list(x.shape[:2])}, as "
                     f"its input does, but got shape {list(target.shape)}."
                 )
-        y = x.transpose(0, 1) if self._batch_first else x
+        x = x.transpose(0, 1) if self._batch_first else x
+        y = x.new_empty((*x.shape[:2], self.output_features))
         with self._lock:
-            for layer in self._layers:
-                x, y = y, y.new_empty((*y.shape[:2], layer.output_features()))
-                layer.run(x, y)
+            self._pipeline.run(x, y)
         y = y.transpose(0, 1) if self._batch_first else y
         result: Any = y if isinstance(block, Tensor) else y.numpy()
         if out is not None:
@@ -112,36 +110,26 @@ class Stream:
 
     def reset(self, state: Nest = None) -> None:
         """Goes to the given state, or back to the one that the stream began with."""
-        tensors = self._first
+        tensors = None
         if state is not None:
-            tensors = leaves_as(self._layout, state, "the state", "the stream's")
-        shapes = [
-            [list(each.shape) for each in group] for group in (self._first, tensors)
-        ]
-        if shapes[0] != shapes[1]:
-            raise ValueError(
-                f"tenter: expected a state with the shapes {shapes[0]}, but got {shapes[1]}."
-            )
-        with self._lock, torch.inference_mode():
-            for layer, own in zip(self._layers, self._by_layer(tensors), strict=True):
-                for target, tensor in zip(layer.state(), own, strict=True):
-                    target.copy_(tensor)
+            given = leaves_as(self._layout, state, "the state", "the stream's")
+            tensors = [each.to("cpu", self.dtype) for each in given]
+        with self._lock:
+            self._pipeline.reset(tensors)
 
     def state(self) -> Nest:
         """A copy of the current state, in the form that the layer takes."""
         with self._lock:
-            groups = zip(*[layer.state() for layer in self._layers], strict=True)
-            copies = [
-                torch.stack(g) if self._is_stacked else g[0].clone() for g in groups
-            ]
-        return unflatten(self._layout, copies)
+            return unflatten(self._layout, self._pipeline.state())
 
-    def _by_layer(self, tensors: list[Tensor]) -> list[list[Tensor]]:
-        if not self._is_stacked:
-            return [tensors]
-        return [list(own) for own in zip(*tensors, strict=True)]
+    def _zero_step(self) -> Tensor:
+        """Of the input of the layer that is added next."""
+        shape = 1, self.batch, self.output_features
+        return torch.zeros(shape, dtype=self.dtype, device="cpu")
 
-    def _add_layer(self, source: Source, state: list[Tensor], max_steps: int) -> None:
+    def _add_layer(
+        self, source: Source, state: tuple[Tensor, ...], reverse: bool
+    ) -> None:
         def one_output(state: Nest, x: Nest) -> tuple[Nest, Nest]:
             state, y = source.function(state, x)
             if not isinstance(y, Tensor):
@@ -153,15 +141,10 @@ class Stream:
         checked = Source(one_output, source.name, source.origin, source.constants)
         step = Step(checked, self._layout, LEAF)
         step.on_call = self._watch_hooks_of
-        x = torch.zeros(
-            1, self.batch, self.output_features, dtype=self.dtype, device="cpu"
-        )
+        x = self._zero_step()
         with torch.no_grad():
-            layer = call_core(
-                step, lambda: _core.StreamLayer(step, state, x, max_steps)
-            )
-        self._layers.append(layer)
-        self.output_features = layer.output_features()
+            call_core(step, lambda: self._pipeline.add_layer(step, state, x, reverse))
+        self.output_features = self._pipeline.output_features()
 
     def _watch_hooks_of(self, module: nn.Module) -> None:
         self._hook_tables |= {id(table): table for table in _hooks.hooks_of(module)}

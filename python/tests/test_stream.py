@@ -44,6 +44,56 @@ def test_states_and_outputs_that_the_caller_gives():
     torch.testing.assert_close(out, rnn(x.flip(0), 2 * h)[0])
 
 
+def test_a_reset_makes_no_tensor_and_a_refused_one_changes_nothing():
+    lstm, x = tenter.nn.LSTM(2, 4, num_layers=2), torch.randn(5, 3, 2)
+    stream = lstm.stream(batch=3)
+    state = torch.randn(4, 3, 2).permute(2, 1, 0), torch.randn(2, 1, 4).expand(2, 3, 4)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        stream.reset(state)
+    assert not any(event.cpu_memory_usage for event in profile.events())
+    with pytest.raises(ValueError, match="tensor 1"):
+        stream.reset((-state[0], state[1][:1]))
+    assert_close(stream.process(x), lstm(x, state)[0])
+    stream.reset(tuple(each.float() for each in state))
+    assert_close(stream.state()[0], state[0].float().double())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tenter.Recurrent(nn.GRUCell(2, 4), reverse=True),
+        lambda: tenter.nn.GRU(2, 4, num_layers=2, bidirectional=True),
+    ],
+)
+def test_each_block_as_a_whole_sequence(make):
+    layer, x = make(), torch.randn(7, 3, 2)
+    stream = layer.stream(batch=3, max_steps=6, whole_sequences=True)
+    for first in None, torch.randn_like(stream.state()):
+        stream.reset(first)
+        for block in x.split([6, 1]):
+            assert_close((stream.process(block), stream.state()), layer(block, first))
+    with pytest.raises(ValueError, match="at most 6 steps"):
+        stream.process(x)
+
+
+def test_a_delay_line():
+    class Dilated(nn.Linear):
+        def forward(self, x, line):
+            window = torch.cat([line, x[..., None]], -1)
+            return super().forward(window[..., ::10].flatten(1)), window[..., 1:]
+
+    rnn, x, line = (
+        tenter.Recurrent(Dilated(6, 4)),
+        torch.randn(70, 3, 2),
+        torch.randn(3, 2, 20),
+    )
+    stream = rnn.stream(torch.zeros_like(line), features=2, max_steps=16)
+    stream.process(x)
+    stream.reset(line)
+    y = torch.cat([stream.process(block) for block in x.split([1, 60, 9])])
+    assert_close((y, stream.state()), rnn(x, line))
+
+
 def test_it_skips_no_hook():
     rnn, (x, h) = tenter.Recurrent(Gated()), sequence()
     for module in rnn, rnn.cell.gate:
@@ -79,7 +129,7 @@ def test_bad_arguments():
         stream.process([1])
     with pytest.raises(ValueError, match="to begin with"):
         stream.process(x, torch.empty(4, 3, 4))
-    with pytest.raises(ValueError, match="with the shapes"):
+    with pytest.raises(ValueError, match=r"shape \[1, 3, 4\]"):
         stream.reset(h)
     with pytest.raises(ValueError, match="cannot see the future"):
         tenter.nn.GRU(2, 4, bidirectional=True).stream()

@@ -4,4 +4,8 @@ target_sources(tenter_tests PRIVATE
   operations_test.cpp passes_test.cpp precision_test.cpp random_cells_test.cpp ready_made_test.cpp
   sequences_test.cpp stream_test.cpp traced_hooks_test.cpp traced_streams_test.cpp
   trust_test.cpp
-  sixteen_bits_test.cpp)
+  delay_lines_test.cpp sixteen_bits_test.cpp streams_page_test.cpp)
+
+read_code_blocks(${PROJECT_SOURCE_DIR}/docs/streams.md code)
+file(CONFIGURE OUTPUT pages/streams_page.h CONTENT "@code@" @ONLY)
+target_include_directories(tenter_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/pages)

@@ -121,7 +121,7 @@ TEST(Stream, AsksForTheWidthThatTheStepLeavesOpen) {
 
 TEST(Stream, NamesWhatItCannotDo) {
   EXPECT_THAT([] { nn::GRU(torch::nn::GRUOptions(2, 3).bidirectional(true))->stream(); },
-              fails_with("bidirectional"));
+              fails_with("bidirectional", "whole_sequences"));
   EXPECT_THAT(
       [] { Recurrent(cell_around(4, [](const Tensor& z) { return z.lgamma(); }))->stream(); },
       fails_with("lgamma"));
@@ -188,6 +188,156 @@ TEST(Stream, WithoutParametersTakesEitherDtypeUntilItHasRun) {
   stream.reset();
   stream.process(narrow.data(), narrow.data(), 2);
   EXPECT_EQ(narrow[1], 3);
+}
+
+TEST(Stream, EachBlockHasItsOwnStridesAndChecks) {
+  for (const bool batch_first : {false, true}) {
+    for (const int64_t batch : {1, 2}) {
+      nn::GRU gru(torch::nn::GRUOptions(2, 3).batch_first(batch_first));
+      Stream stream = gru->stream({.batch = batch, .max_steps = 4});
+      Tensor h;
+      for (const int64_t steps : {1, 3, -2, 2, 0, 9, 4, -3, 0, 2, 1}) {
+        // A negative count stands for tensors with gaps.
+        const int64_t count = std::abs(steps);
+        const Tensor room =
+            torch::randn({batch_first ? batch : count, batch_first ? count : batch, 10});
+        Tensor x = room.slice(2, 0, 4, 2);
+        Tensor y = torch::zeros_like(room).slice(2, 4, 10, 2);
+        if (steps < 0) {
+          stream.process(x, y);
+        } else {
+          x = x.contiguous();
+          y = y.contiguous();
+          stream.process(x.data_ptr<float>(), y.data_ptr<float>(), steps);
+        }
+        const auto [expected, last] = gru(x, h);
+        EXPECT_TRUE(is_close(y, expected)) << steps;
+        h = last;
+      }
+      std::array<float, 16> floats{};
+      std::array<double, 16> doubles{};
+      for (const std::function<void()>& refused : std::vector<std::function<void()>>{
+               [&] { stream.process(floats.data(), floats.data(), 1); },
+               [&] { stream.process(floats.data(), &floats[1], 1); },
+               [&] { stream.process(floats.data(), nullptr, 1); },
+               [&] { stream.process(floats.data(), &floats[8], -1); },
+               [&] { stream.process(doubles.data(), &doubles[8], 1); }}) {
+        stream.process(floats.data(), &floats[8], 1);
+        EXPECT_THAT(refused, fails_with("tenter: "));
+      }
+    }
+  }
+}
+
+TEST(Stream, ResetsToAStateOfAnyStrideWithoutAllocating) {
+  nn::LSTM lstm(torch::nn::LSTMOptions(3, 8).num_layers(2).proj_size(5));
+  const Tensor x = torch::randn({6, 4, 3});
+  const State first{torch::randn({2, 4, 5}), torch::randn({2, 4, 8})};
+  Stream stream = lstm->stream({.batch = 4, .state = first});
+  const Tensor y = torch::empty({6, 4, 5});
+  const auto expect_run_from = [&](const State& state) {
+    stream.process(x, y);
+    EXPECT_TRUE(is_close(y, std::get<0>(lstm(x, std::tuple(state[0], state[1])))));
+  };
+
+  const State other{torch::randn({5, 4, 3}, torch::requires_grad()).permute({2, 1, 0}).slice(0, 1),
+                    torch::randn({2, 1, 8}).expand({2, 4, 8})};
+  std::jthread([&] {
+    const int64_t before = allocation_count();
+    const size_t from_malloc = mallinfo2().uordblks;
+    stream.reset(other);
+    EXPECT_EQ(allocation_count(), before);
+    EXPECT_EQ(mallinfo2().uordblks, from_malloc);
+  }).join();
+  expect_run_from(other);
+  stream.reset();
+  expect_run_from(first);
+  stream.reset({});
+  expect_run_from({torch::zeros({2, 4, 5}), torch::zeros({2, 4, 8})});
+}
+
+TEST(Stream, ARefusedResetChangesNothing) {
+  const State first{torch::randn({2, 1, 4}), torch::randn({2, 1, 4})};
+  Stream stream = nn::LSTM(torch::nn::LSTMOptions(3, 4).num_layers(2))->stream({.state = first});
+  const Tensor fits = torch::zeros({2, 1, 4});
+  const auto resetting = [&](const Tensor& second) {
+    return [&stream, state = State{fits, second}] { stream.reset(state); };
+  };
+  EXPECT_THAT([&] { stream.reset({fits}); }, fails_with("2 tensor(s)", "got 1"));
+  EXPECT_THAT(resetting(fits[0]), fails_with("tensor 1", "[2, 1, 4]", "got [1, 4]"));
+  EXPECT_THAT(resetting(fits.slice(0, 1)), fails_with("got [1, 1, 4]"));
+  EXPECT_THAT(resetting(fits.slice(2, 1)), fails_with("got [2, 1, 3]"));
+  EXPECT_THAT(resetting({}), fails_with("an undefined tensor"));
+  EXPECT_THAT(resetting(fits.to(torch::kDouble)), fails_with("Float", "Double", "to()"));
+  EXPECT_THAT(resetting(fits.to(torch::kMeta)), fails_with("on the CPU"));
+  EXPECT_THAT(resetting(torch::_neg_view(fits)), fails_with("plain"));
+  EXPECT_TRUE(stream.state()[0].equal(first[0]));
+}
+
+TEST(Stream, WithoutParametersTakesTheDtypeOfAGivenState) {
+  Stream stream = Recurrent(cell_of([](const Tensor& x, const Tensor& s) {
+                    return Step{s + x, {s + x}};
+                  }))->stream({.features = 1});
+  float narrow = 2;
+  double wide = 1e-12;
+  stream.process(&narrow, &narrow, 1);
+  stream.reset({torch::ones({1, 1}, torch::kDouble)});
+  EXPECT_THAT([&] { stream.process(&narrow, &narrow, 1); }, fails_with("expected Double"));
+  stream.process(&wide, &wide, 1);
+  EXPECT_EQ(wide, 1 + 1e-12);
+  stream.reset();
+  stream.process(&narrow, &narrow, 1);
+  EXPECT_EQ(narrow, 2);
+}
+
+TEST(Stream, OnRequestTakesEachBlockAsAWholeSequence) {
+  for (const int64_t layers : {1, 3}) {
+    for (const bool batch_first : {false, true}) {
+      nn::GRU gru(torch::nn::GRUOptions(6, 3).num_layers(layers).bidirectional(true).batch_first(
+          batch_first));
+      find(*gru, "l0_reverse.cell")
+          .register_forward_hook([](Call& call) { call.outputs[0] = call.outputs[0] * 2; },
+                                 {.traced = true});
+      gru->register_full_backward_hook([](BackwardCall& /*call*/) {}, {.traced = true});
+      const Tensor first = torch::randn({2 * layers, 2, 3});
+      Stream stream =
+          gru->stream({.batch = 2, .max_steps = 9, .state = {first}, .whole_sequences = true});
+      const auto expect_calls_from = [&](const Tensor& h) {
+        for (const int64_t steps : {9, 1, 0, 4}) {
+          const Tensor x = batch_first ? torch::randn({2, steps, 6}) : torch::randn({steps, 2, 6});
+          const auto [expected, last] = gru(x, h);
+          const Tensor y = torch::empty_like(x);
+          const int64_t before = allocation_count();
+          stream.process(x, y);
+          stream.process(x.data_ptr<float>(), x.data_ptr<float>(), steps);
+          EXPECT_EQ(allocation_count(), before);
+          EXPECT_TRUE(is_close(y, expected));
+          EXPECT_TRUE(is_close(x, expected));
+          EXPECT_TRUE(is_close(stream.state()[0], last));
+        }
+      };
+      expect_calls_from(first);
+      stream.reset({-first});
+      expect_calls_from(-first);
+      stream.reset();
+      expect_calls_from(first);
+    }
+  }
+}
+
+TEST(Stream, AWholeSequenceMayBeReversedButNotTooLong) {
+  for (const bool reverse : {false, true}) {
+    Recurrent rnn(std::make_shared<StarCell>(2, 2), {.reverse = reverse});
+    Stream stream = rnn->stream({.max_steps = 5, .whole_sequences = true});
+    const Tensor x = torch::randn({6, 1, 2});
+    const Tensor block = x.slice(0, 1);
+    const auto [expected, last] = rnn(block);
+    stream.process(block, torch::empty_like(block));
+    stream.process(block, block);
+    EXPECT_THAT([&] { stream.process(x, x); }, fails_with("at most 5", "got 6", "max_steps"));
+    EXPECT_TRUE(is_close(block, expected));
+    EXPECT_TRUE(is_close(stream.state()[0], last[0]));
+  }
 }
 
 }  // namespace

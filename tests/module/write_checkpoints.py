@@ -344,6 +344,15 @@ def write_norms():
     )
 
 
+def write_amplifier():
+    """The model of docs/streams.md."""
+    torch.manual_seed(0)
+    model = nn.ModuleDict({"rec": nn.LSTM(1, 12), "lin": nn.Linear(12, 1)})
+    x = torch.randn(600, 1, 1)
+    save("amplifier.pt", model.state_dict())
+    save("amplifier_run.pt", {"run": {"x": x, "y": model.lin(model.rec(x)[0]) + x}})
+
+
 def write_as_from_a_gpu():
     """A file differs only in the device that it names for each storage."""
     torch.serialization.register_package(0, lambda _: "cuda:1", lambda *_: None)
@@ -361,4 +370,5 @@ if __name__ == "__main__":
     write_other_formats()
     write_runs()
     write_norms()
+    write_amplifier()
     write_as_from_a_gpu()

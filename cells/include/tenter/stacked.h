@@ -28,7 +28,7 @@ class TENTER_API Layers : public Hookable {
   void set_fusion(Fusion fusion);
   void set_schedule(Schedule schedule);
 
-  // See stream.h. The state's tensors are [layers, batch, width].
+  // See stream.h. The state's tensors are [layers * directions, batch, width].
   Stream stream(StreamOptions options = {});
 
  protected:

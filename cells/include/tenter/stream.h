@@ -31,6 +31,9 @@ struct TENTER_API StreamOptions {
   // As the layer's call takes them. An empty state means zeros.
   State state;
   std::vector<at::Tensor> constants;
+  // Each block is a sequence of its own, of up to max_steps, and starts from the state of the last
+  // reset. A reversed or bidirectional layer needs this.
+  bool whole_sequences = false;
 };
 
 class TENTER_API Stream {
@@ -48,6 +51,9 @@ class TENTER_API Stream {
 
   // Goes back to the state that the stream began with.
   void reset();
+  // Goes to a state in the form that StreamOptions takes, of any strides. If it throws, the stream
+  // stays as it was.
+  void reset(const State& state);
   // A copy, in the form that StreamOptions takes.
   State state() const;
 

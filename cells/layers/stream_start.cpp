@@ -1,21 +1,15 @@
-#include "cells/layers/stream_layer.h"
+#include "cells/layers/stream_start.h"
 
 #include <ATen/ops/zeros.h>
 
-#include <cstring>
 #include <set>
 
-#include "cells/layers/checks.h"
 #include "cells/layers/recurrences.h"
 #include "cells/record/recording.h"
+#include "cells/runtime/streamed_step.h"
 
 namespace tenter::detail {
 namespace {
-
-Tensors snapshot(Tensors state) {
-  for (at::Tensor& tensor : state) tensor = runtime::snapshot(tensor);
-  return state;
-}
 
 // For a step that refuses a wrong width in words of its own, as the stock cells do: the sizes of
 // its weights, whole or less what a cat() could have added.
@@ -53,6 +47,8 @@ int64_t only_input_width(Cell& cell, CellSequence trial) {
   return *widths.begin();
 }
 
+}  // namespace
+
 CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType dtype) {
   CellSequence first =
       check_sequence(cell, {}, at::zeros({1, options.batch, options.features}, dtype),
@@ -60,23 +56,8 @@ CellSequence first_step(Cell& cell, const StreamOptions& options, at::ScalarType
   if (options.features == 0) {
     first.sequence.inputs[0] = at::zeros({1, options.batch, only_input_width(cell, first)}, dtype);
   }
-  first.sequence.state = snapshot(first.sequence.state);
+  for (at::Tensor& tensor : first.sequence.state) tensor = runtime::snapshot(tensor);
   return first;
-}
-
-}  // namespace
-
-StreamLayer::StreamLayer(Cell& cell, const StreamOptions& options, at::ScalarType dtype)
-    : first_(first_step(cell, options, dtype)) {
-  CellRecurrence recurrence(cell, first_.constants, Observers::kHidden);
-  step_ = std::make_unique<runtime::StreamedStep>(recurrence, first_.sequence, options.max_steps);
-}
-
-void StreamLayer::reset() {
-  const Tensors& state = step_->state();
-  for (size_t i = 0; i < state.size(); ++i) {
-    std::memcpy(state[i].data_ptr(), first_.sequence.state[i].const_data_ptr(), state[i].nbytes());
-  }
 }
 
 }  // namespace tenter::detail
