@@ -2,7 +2,7 @@
 add_executable(tenter_kernel_tests
   call.cpp comparison.cpp features.cpp guarded_memory.cpp plain_evaluation.cpp random_step.cpp
   thread_pool.cpp
-  executable_memory_test.cpp prepared_run_test.cpp random_steps_test.cpp variants_test.cpp)
+  executable_memory_test.cpp prepared_run_test.cpp random_steps_test.cpp rare_steps_test.cpp variants_test.cpp)
 target_link_libraries(tenter_kernel_tests PRIVATE tenter_graph tenter_cpu tenter_options
   GTest::gtest_main absl::flat_hash_map absl::function_ref absl::inlined_vector hwy::hwy)
 target_compile_options(tenter_kernel_tests PRIVATE -O1)

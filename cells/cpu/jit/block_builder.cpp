@@ -6,6 +6,14 @@
 #include "cells/cpu/jit/schedule.h"
 
 namespace tenter::cpu::jit {
+namespace {
+
+bool moves_lanes(Code code) {
+  return code == Code::kInterleaveLower || code == Code::kInterleaveUpper ||
+         code == Code::kLowerHalves || code == Code::kUpperHalves;
+}
+
+}  // namespace
 
 int BlockBuilder::cursor(const Cursor& cursor) {
   std::vector<Cursor>& cursors = block_.cursors;
@@ -92,7 +100,7 @@ void BlockBuilder::store(Address address, Value value, int count, int last_reade
 
 Value BlockBuilder::apply(Code code, std::initializer_list<Value> inputs) {
   Operation operation{.code = code};
-  bool is_splat = true;
+  bool is_splat = !moves_lanes(code);
   for (int i = 0; const Value& input : inputs) {
     operation.in[i] = input.block == nullptr ? constant(input.constant).id : input.id;
     is_splat = notes_[operation.in[i++]].is_splat && is_splat;
