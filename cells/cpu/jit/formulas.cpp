@@ -8,6 +8,8 @@
 #include "cells/cpu/exponentials-inl.h"
 #include "cells/cpu/variant.h"
 
+// The exponentials can be inlined only into code for the same instruction set.
+HWY_BEFORE_NAMESPACE();
 namespace tenter::cpu::jit {
 
 // NOLINTBEGIN(misc-use-anonymous-namespace): the formulas find these by their arguments.
@@ -133,3 +135,4 @@ Value apply_formula(ir::Op op, std::span<const Value> inputs, int lanes) {
 }
 
 }  // namespace tenter::cpu::jit
+HWY_AFTER_NAMESPACE();
