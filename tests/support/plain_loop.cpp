@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "cells/cpu/programs.h"
+
 namespace tenter::testing {
 namespace {
 
@@ -181,6 +183,12 @@ void for_each_instruction_set(const std::function<void()>& body) {
     body();
   }
   hwy::SetSupportedTargetsForTest(0);
+  if (cpu::uses_machine_code()) {
+    SCOPED_TRACE("the best instruction set, interpreted");
+    cpu::allow_machine_code(false);
+    body();
+    cpu::allow_machine_code(true);
+  }
   ::testing::Test::RecordProperty("instruction_sets", names);  // For the report of ./run gpu.
 }
 

@@ -44,7 +44,8 @@ void expect_fused_equals_plain_loop(const std::shared_ptr<AnyCell>& cell, const 
   expect_equals_plain_loop(rnn, x, state.empty() ? random_state(*cell, x) : state, comparison);
 }
 
-// Calls `body` once for each instruction set that this machine has.
+// Calls `body` once for each instruction set that this machine has. If the best one runs machine
+// code, it is also called with that turned off.
 void for_each_instruction_set(const std::function<void()>& body);
 
 }  // namespace tenter::testing
