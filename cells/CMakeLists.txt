@@ -28,7 +28,7 @@ tenter_part(tenter_cells
           record/symbolic_tensor.cpp record/symbols.cpp record/tracer.cpp record/view_rules.cpp
           runtime/absent_gradients.cpp runtime/arguments.cpp runtime/autograd_node.cpp
           runtime/backend.cpp runtime/choice.cpp runtime/compiled_step.cpp runtime/fallback.cpp
-          runtime/faults.cpp runtime/kept_arguments.cpp runtime/launch.cpp
+          runtime/faults.cpp runtime/fixed_steps.cpp runtime/kept_arguments.cpp runtime/launch.cpp
           runtime/launch_backward.cpp runtime/padding.cpp runtime/replay.cpp runtime/scan.cpp
           runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/streamed_step.cpp
           runtime/backward_plan.cpp runtime/large_blocks.cpp runtime/padding_filter.cpp runtime/taps.cpp

@@ -33,7 +33,7 @@ void allow_machine_code(bool allowed) { is_machine_code_allowed() = allowed; }
 
 bool uses_machine_code() { return is_machine_code_allowed() && best_kernels<float>().has_avx2; }
 
-Programs::Programs(const ir::Graph& pass) : pass_(pass) {
+Programs::Programs(const ir::Graph& pass, std::atomic<size_t>* bytes) : pass_(pass), bytes_(bytes) {
   std::vector<bool> is_exponent(pass.size());
   for (ir::NodeId id = pass.size() - 1; id >= 0; --id) {
     const ir::Node& node = pass[id];
@@ -72,18 +72,16 @@ std::shared_ptr<const Program> Programs::find(const Arguments& arguments, int el
   auto found = std::ranges::find_if(kept_, [&](const auto& each) { return each.first == variant; });
   if (found == kept_.end()) {
     auto program = std::make_shared<const Program>(lower(pass_, variant));
-    if (kept_.size() == kMostVariants) kept_.pop_back();
+    size_t dropped_bytes = 0;
+    if (kept_.size() == kMostVariants) {
+      dropped_bytes = kept_.back().second->machine_code.bytes;
+      kept_.pop_back();
+    }
+    if (bytes_ != nullptr) *bytes_ += program->machine_code.bytes - dropped_bytes;
     found = kept_.emplace(kept_.end(), std::move(variant), std::move(program));
   }
   std::rotate(kept_.begin(), found, found + 1);
   return kept_[0].second;
-}
-
-size_t Programs::machine_code_bytes() const {
-  const std::scoped_lock lock(mutex_);
-  size_t bytes = 0;
-  for (const auto& [variant, program] : kept_) bytes += program->machine_code.bytes;
-  return bytes;
 }
 
 }  // namespace tenter::cpu

@@ -4,6 +4,7 @@
 #include "cells/layers/checks.h"
 #include "cells/layers/module_bytes.h"
 #include "cells/layers/recording_barrier.h"
+#include "cells/layers/stock_cells.h"
 
 namespace tenter::detail {
 namespace {
@@ -30,6 +31,14 @@ Scanned CellRecurrence::step(const Tensors& state, const Tensors& x) {
 
 const std::type_info* CellRecurrence::author() const {
   return is_built_in(cell_) ? nullptr : &typeid(cell_);
+}
+
+std::optional<record::FixedStep> CellRecurrence::fixed_step() const {
+  const auto* stock = dynamic_cast<const StockCell*>(&cell_);
+  if (stock == nullptr || !stock->call_is_plain() || !constants_.empty()) return std::nullopt;
+  return record::FixedStep{stock->equations(),
+                           {&stock->weight_ih, &stock->weight_hh, &stock->bias_ih, &stock->bias_hh,
+                            &stock->weight_hr}};
 }
 
 std::optional<record::Obstacle> CellRecurrence::obstacle() const {

@@ -20,6 +20,7 @@ class TENTER_API CellRecurrence final : public record::Recurrence {
   Scanned step(const Tensors& state, const Tensors& x) override;
   std::string name() const override { return cell_.name(); }
   const std::type_info* author() const override;
+  std::optional<record::FixedStep> fixed_step() const override;
   std::optional<record::Obstacle> obstacle() const override;
   void watch(absl::FunctionRef<void()> record,
              absl::FunctionRef<void(record::Obstacle)> stop) override;

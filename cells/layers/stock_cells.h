@@ -12,6 +12,9 @@ namespace tenter::detail {
 struct StockCell : Cell {
   using Cell::Cell;
 
+  // With the shapes of its tensors, this says all that the step does.
+  virtual std::string_view equations() const = 0;
+
   // Archives of stock layers have no entry for it.
   bool is_serializable() const override { return false; }
 
@@ -31,6 +34,7 @@ struct StockCell : Cell {
 struct LstmStep final : StockCell {
   using StockCell::StockCell;
 
+  std::string_view equations() const override { return "lstm"; }
   Step step(const at::Tensor& x, const State& state) override {
     const auto gates = (from_input(x) + from_state(state[0])).chunk(4, 1);
     const auto c = gates[1].sigmoid() * state[1] + gates[0].sigmoid() * gates[2].tanh();
@@ -43,6 +47,7 @@ struct LstmStep final : StockCell {
 struct GruStep final : StockCell {
   using StockCell::StockCell;
 
+  std::string_view equations() const override { return "gru"; }
   Step step(const at::Tensor& x, const State& state) override {
     const auto a = from_input(x).chunk(3, 1);
     const auto b = from_state(state[0]).chunk(3, 1);
@@ -57,6 +62,7 @@ struct GruStep final : StockCell {
 struct ElmanStep final : StockCell {
   ElmanStep(int64_t hidden, bool rectified) : StockCell({hidden}), rectified(rectified) {}
 
+  std::string_view equations() const override { return rectified ? "rnn_relu" : "rnn_tanh"; }
   Step step(const at::Tensor& x, const State& state) override {
     const auto sum = from_input(x) + from_state(state[0]);
     const auto h = rectified ? sum.relu() : sum.tanh();

@@ -1,12 +1,14 @@
 // A step, and what only its owner knows of it: the modules that it calls, and what it may change.
 #pragma once
 
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 #include <tenter/scan.h>
 
 #include <exception>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <typeinfo>
 
 namespace tenter::record {
@@ -21,6 +23,12 @@ inline constexpr const char* kSideEffectRemedy =
     " A fused sequence does not call its step at each step. Carry such values in the state, read "
     "them with a hook, or set {.fusion = tenter::Fusion::kOff}.";
 
+// A step of the library's own: a function of its arguments and of these weights, and of nothing else.
+struct FixedStep {
+  std::string_view equations;  // A name, in static memory.
+  absl::InlinedVector<const at::Tensor*, 5> weights;
+};
+
 class Recurrence {
  public:
   virtual ~Recurrence() = default;
@@ -30,6 +38,9 @@ class Recurrence {
   virtual std::string name() const = 0;
   // The type whose code the step is. Null if that is known to do the same at each call.
   virtual const std::type_info* author() const = 0;
+
+  // Only if no hook or observer would see its call.
+  virtual std::optional<FixedStep> fixed_step() const { return std::nullopt; }
 
   // What keeps it from being recorded now, if that is known without a try.
   virtual std::optional<Obstacle> obstacle() const { return std::nullopt; }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cells/runtime/backend.h"
+#include "cells/runtime/fixed_steps.h"
 #include "cells/runtime/segments.h"
 #include "cells/runtime/step_cache.h"
 #include "cells/runtime/taps.h"
@@ -45,6 +46,19 @@ std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted) {
   }
   return cuda::choose_schedule(programs, wanted, launch.gpu->product,
                                launch.gpu->device->properties(), launch.batch);
+}
+
+RecordedStep record_and_compile(record::Recurrence& recurrence, const record::Sequence& sequence,
+                                at::ScalarType dtype, bool survey) {
+  const std::optional<FixedCall> fixed = FixedCall::of(recurrence, sequence, dtype);
+  if (auto recalled = fixed ? fixed->recall() : std::nullopt) return *std::move(recalled);
+  RecordedStep recorded{record_step(recurrence, sequence, {.dtype = dtype, .survey = survey})};
+  auto& [recording, step] = recorded;
+  if (recording.obstacle) return recorded;
+  step = find_compiled_step(recording.graph, recording.signature);
+  recording.obstacle = vet_step(recurrence, sequence, dtype, *step, recording, sequence.steps);
+  if (fixed && !recording.obstacle) fixed->remember(recorded);
+  return recorded;
 }
 
 Choice from_recording(record::Recording recording, std::shared_ptr<CompiledStep> step,
@@ -130,13 +144,8 @@ Choice choose_path(record::Recurrence& recurrence, const record::Sequence& seque
   if (auto reason = unsupported_dtype(dtype)) return stepwise(*std::move(reason));
   if (autocast) dtype = at::autocast::get_autocast_dtype(device.type());
 
-  record::Recording recording =
-      record_step(recurrence, sequence, {.dtype = dtype, .survey = survey});
+  auto [recording, step] = record_and_compile(recurrence, sequence, dtype, survey);
   if (recording.obstacle) return {.obstacle = std::move(recording.obstacle)};
-  std::shared_ptr<CompiledStep> step = find_compiled_step(recording.graph, recording.signature);
-  if (auto obstacle = vet_step(recurrence, sequence, dtype, *step, recording, sequence.steps)) {
-    return {.obstacle = std::move(obstacle)};
-  }
   Choice choice = from_recording(std::move(recording), std::move(step), sequence);
   Launch& launch = choice.launch;
   launch.must_fuse = settings.fusion == Fusion::kRequired;

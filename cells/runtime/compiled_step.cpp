@@ -55,7 +55,7 @@ const CompiledStep::Forward& CompiledStep::forward(const SlotSet& wanted) {
   count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique): a Pass cannot move.
   forward.reset(
-      new Forward{{std::move(pass), signature_},
+      new Forward{{std::move(pass), signature_, bytes_},
                   saved,
                   passes::active_results(recorded_, signature_, wanted),
                   passes::arguments_read(passes::backward_from_saved(derivative, signature_, saved),
@@ -69,7 +69,7 @@ const Pass& CompiledStep::recomputation(const SlotSet& wanted) {
   const std::scoped_lock lock(mutex_);
   std::unique_ptr<Pass>& pass = recomputations_[wanted];
   if (!pass) {
-    pass = std::make_unique<Pass>(passes::without_outputs(whole, signature_), signature_);
+    pass = std::make_unique<Pass>(passes::without_outputs(whole, signature_), signature_, bytes_);
     count_bytes(pass->graph(), kBytesPerPassNode);
   }
   return *pass;
@@ -87,7 +87,7 @@ const CompiledStep::Backward& CompiledStep::backward(const SlotSet& wanted, cons
   count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique)
   backward.reset(
-      new Backward{{std::move(pass), signature_}, derivative.reached, derivative.arguments});
+      new Backward{{std::move(pass), signature_, bytes_}, derivative.reached, derivative.arguments});
   return *backward;
 }
 

@@ -13,8 +13,8 @@ namespace tenter::runtime {
 
 class Pass {
  public:
-  Pass(ir::Graph graph, const ir::Signature& signature)
-      : graph_(std::move(graph)), valid_slot_(signature.valid()) {}
+  Pass(ir::Graph graph, const ir::Signature& signature, std::atomic<size_t>& bytes)
+      : graph_(std::move(graph)), valid_slot_(signature.valid()), cpu_(graph_, &bytes) {}
 
   const ir::Graph& graph() const { return graph_; }
 
@@ -31,7 +31,7 @@ class Pass {
   ir::Graph graph_;
   int valid_slot_;
   mutable std::mutex mutex_;
-  mutable cpu::Programs cpu_{graph_};
+  mutable cpu::Programs cpu_;
   mutable std::optional<cuda::Executable> gpu_, padded_gpu_;
 };
 

@@ -93,6 +93,7 @@ void StreamedStep::use_ring_buffers(int64_t max_steps) {
 }
 
 Tensors StreamedStep::state() const {
+  run_->store_states();
   Tensors copies;
   for (const at::Tensor& tensor : state_) {
     const auto ring =
@@ -107,6 +108,7 @@ void StreamedStep::set_state(const Tensors& state) {
     std::memcpy(state_[i].data_ptr(), state[i].const_data_ptr(), state_[i].nbytes());
   }
   for (RingBuffer& ring : rings_) ring.load();
+  run_->load_states();
 }
 
 void StreamedStep::run_in_pieces(int64_t steps) {
