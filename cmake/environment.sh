@@ -27,14 +27,15 @@ use_conda() {
 }
 
 use_system() {
-  local venv=$deps/venv missing=() need
+  local venv=$deps/venv missing=() need assembler=
+  [[ $(uname -m) == x86_64 ]] && assembler=xbyak/xbyak.h:libxbyak-dev
   python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   [[ -f $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
     missing+=(python3-dev)
   if type -P "${CXX:-g++}" >/dev/null; then
     for need in absl/base/config.h:libabsl-dev hwy/highway.h:libhwy-dev gtest/gtest.h:libgtest-dev \
       zip.h:libzip-dev zlib.h:zlib1g-dev nlohmann/json_fwd.hpp:nlohmann-json3-dev \
-      gmock/gmock.h:libgmock-dev benchmark/benchmark.h:libbenchmark-dev; do
+      gmock/gmock.h:libgmock-dev benchmark/benchmark.h:libbenchmark-dev $assembler; do
       "${CXX:-g++}" -x c++ -std=c++20 -E -include "${need%:*}" /dev/null &>/dev/null || missing+=("${need#*:}")
     done
   else

@@ -5,7 +5,7 @@ pack=$root/.pack
 TENTER_SETUP=conda
 source "$root/cmake/environment.sh"
 rm -rf "$pack" && mkdir "$pack" && cd "$root/.deps/conda"
-cp -a --parents include/{absl,benchmark,gmock,gtest,hwy,nlohmann} include/{zlib,zconf,zip,zipconf}.h \
+cp -a --parents include/{absl,benchmark,gmock,gtest,hwy,nlohmann,xbyak} include/{zlib,zconf,zip,zipconf}.h \
   lib/cmake/{absl,benchmark,GTest,hwy} share/cmake/nlohmann_json \
   lib/lib{absl_*,benchmark*,gmock*,gtest*,hwy*,z,stdc++}.so* lib/libgcc_s.so.1 \
   lib/lib{zip,bz2,crypto}.so* "$pack"

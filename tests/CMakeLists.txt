@@ -63,7 +63,8 @@ target_compile_options(tenter_docs PRIVATE -O0)
 
 # Other projects or configurations build these. This gives clang-tidy their flags.
 add_library(tenter_linted_only OBJECT EXCLUDE_FROM_ALL
-  fuzz/read_files.cpp lifetime/plain_pool.cpp package/host.cpp package/plugin.cpp ../cells/cuda/no_toolkit.cpp)
+  fuzz/read_files.cpp lifetime/plain_pool.cpp package/host.cpp package/plugin.cpp
+  ../cells/cpu/jit/no_assembler.cpp ../cells/cuda/no_toolkit.cpp)
 target_link_libraries(tenter_linted_only PRIVATE tenter tenter_options absl::function_ref)
 
 find_package(ZLIB)

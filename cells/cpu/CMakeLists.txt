@@ -11,6 +11,10 @@ tenter_part(tenter_cpu
           jit/block_builder.cpp jit/formulas.cpp jit/reductions.cpp jit/registers.cpp
           jit/routine_builder.cpp jit/schedule.cpp jit/vectorize.cpp ${assembler}
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings hwy::hwy)
+tenter_compile_by_folder(tenter_cpu)
+# Highway includes these files into themselves.
+set_source_files_properties(dense_kernels.cpp kernels.cpp product_kernels.cpp strided_kernels.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tenter_cpu SYSTEM PRIVATE ${TENTER_XBYAK_INCLUDE_DIR})
 target_compile_options(tenter_cpu PRIVATE -fno-math-errno)
 

@@ -24,8 +24,6 @@ constexpr int kMostTerms = 4096;
 // For one vector of a kAlong.
 constexpr int kMostLoads = 256;
 
-bool is_reduction(const Nest& nest) { return nest.op == Op::kSum || nest.op == Op::kMax; }
-
 bool is_thin_product(const Nest& nest) {
   return nest.op == Op::kProduct && nest.loads[0].width <= kThinProduct;
 }
@@ -111,7 +109,8 @@ class Chooser {
         return fits_vectors(nest);
       case Op::kPowNumber:
         return fits_vectors(nest) &&
-               jit::has_shortcut(known_number(result_.form, nest.loads[1].from, variant_).value_or(0));
+               jit::has_shortcut(
+                   known_number(result_.form, nest.loads[1].from, variant_).value_or(0));
       default:
         return is_elementwise(nest.op) && fits_vectors(nest) && jit::formula_size(nest.op, lanes_);
     }

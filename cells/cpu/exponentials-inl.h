@@ -36,7 +36,9 @@ struct Exponentials : P {
 
   // Error 3.
   template <class X>
-  static HWY_INLINE X Expm1(X a) requires requires { Select(a < a, a, a); } {
+  static HWY_INLINE X Expm1(X a)
+    requires requires { Select(a < a, a, a); }
+  {
     // Halved until the end, because 2^n overflows just before the result does.
     X rounded;
     const X r = Reduce<1, -1>(Clamp(a, -40, kIsFloat ? 89 : 710), rounded);
@@ -69,7 +71,9 @@ struct Exponentials : P {
 
   // Error 4.
   template <class X>
-  static HWY_INLINE X Log(X a) requires requires { Select(a < a, a, a); } {
+  static HWY_INLINE X Log(X a)
+    requires requires { Select(a < a, a, a); }
+  {
     // A denormal number has no exponent to read until it is scaled up.
     const auto is_tiny = a < K(Limits::min());
     const X scaled = Select(is_tiny, a * K(uint64_t{1} << Limits::digits), a);
@@ -79,7 +83,9 @@ struct Exponentials : P {
 
   // Error 4.
   template <class X>
-  static HWY_INLINE X Log1p(X a) requires requires { Select(a < a, a, a); } {
+  static HWY_INLINE X Log1p(X a)
+    requires requires { Select(a < a, a, a); }
+  {
     const X sum = a + K(1);
     const X rounded_away = a - (sum - K(1));
     return WithPoles(sum, LogOfParts(Significand(sum), Exponent(sum)) + rounded_away / sum);
@@ -161,8 +167,8 @@ struct Exponentials : P {
     return Select(K(0) < a, Select(a < K(Limits::infinity()), logarithm, a), at_most_zero);
   }
 
-  // e^(kFactor a) = 2^n e^(kFactor r). Returns r, and sets rounded to n + kShift + kRounder. GCC would keep a
-  // pair of bundles in memory.
+  // e^(kFactor a) = 2^n e^(kFactor r). Returns r, and sets rounded to n + kShift + kRounder. GCC
+  // would keep a pair of bundles in memory.
   template <int kFactor = 1, int kShift = 0, class X>
   static HWY_INLINE X Reduce(X a, X& rounded) {
     // NOLINTNEXTLINE(modernize-use-std-numbers)

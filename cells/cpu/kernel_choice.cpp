@@ -11,8 +11,6 @@ using ir::Op;
 using loops::Load;
 using loops::Nest;
 
-bool is_reduction(const Nest& nest) { return nest.op == Op::kSum || nest.op == Op::kMax; }
-
 bool fills_vectors(int stride) { return stride == 0 || stride == 1; }
 
 // Whether a kernel can take vectors along this axis: a load reads neighbours, and none jumps.

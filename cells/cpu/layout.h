@@ -10,7 +10,7 @@
 namespace tenter::cpu {
 
 struct Layout {
-  std::vector<Place> places;  // By nest. That of a kNext is where the next state goes.
+  std::vector<Place> places;          // By nest. That of a kNext is where the next state goes.
   std::vector<loops::NestId> owners;  // By nest: whose columns it lies in.
   std::array<int64_t, kScopes> columns{};
 };

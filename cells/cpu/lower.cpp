@@ -133,7 +133,8 @@ class Lowering {
   int index_of(const Nest& nest, int first, bool is_compiled) {
     switch (nest.op) {
       case Op::kProduct:
-        return number(program_.weights, {form_.weights[nest.index], is_compiled}, nest, is_compiled);
+        return number(program_.weights, {form_.weights[nest.index], is_compiled}, nest,
+                      is_compiled);
       case Op::kAddOuter:
         return number(program_.weight_sums, form_.weights[nest.index], nest, false);
       case Op::kAddOverRows:

@@ -17,7 +17,9 @@ struct Base {
   Kind kind{};
   int index = 0;  // A Scope, a slot, or a position in one of the program's lists.
 
-  bool is_scratch(Scope scope) const { return kind == Kind::kScratch && index == static_cast<int>(scope); }
+  bool is_scratch(Scope scope) const {
+    return kind == Kind::kScratch && index == static_cast<int>(scope);
+  }
   bool has_steps() const {
     return kind == Kind::kSlot || is_scratch(Scope::kChunk) || is_scratch(Scope::kNext);
   }

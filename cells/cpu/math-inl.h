@@ -50,11 +50,14 @@ struct Primitives {
   static HWY_INLINE V CopySign(V a, V b) { return hn::CopySign(a, b); }
 
   // Of a normal, positive number.
-  static HWY_INLINE V Significand(V a) { return hn::Or(hn::AndNot(K(-Limits::infinity()), a), K(1)); }
+  static HWY_INLINE V Significand(V a) {
+    return hn::Or(hn::AndNot(K(-Limits::infinity()), a), K(1));
+  }
   static HWY_INLINE V Exponent(V a) {
     constexpr double kOneInLastPlace = uint64_t{1} << (Limits::digits - 1);
     const auto bits = hn::ShiftRight<Limits::digits - 1>(hn::BitCast(hn::RebindToUnsigned<D>(), a));
-    return hn::Or(hn::BitCast(D(), bits), K(kOneInLastPlace)) - K(kOneInLastPlace + Limits::max_exponent - 1);
+    return hn::Or(hn::BitCast(D(), bits), K(kOneInLastPlace)) -
+           K(kOneInLastPlace + Limits::max_exponent - 1);
   }
 
   // Lets NaN through. Only x86's Min and Max are sure to, as their second operand.
@@ -85,7 +88,8 @@ struct Math : Exponentials<T, Primitives<T>> {
   using D = typename Vectors<T>::D;
   using V = typename Vectors<T>::V;
   using Limits = std::numeric_limits<T>;
-  using E::Clamp, E::CopySign, E::Exp, E::Fma, E::InverseFactorial, E::K, E::kIsFloat, E::Magnitude, E::Root, E::Select;
+  using E::Clamp, E::CopySign, E::Exp, E::Fma, E::InverseFactorial, E::K, E::kIsFloat, E::Magnitude,
+      E::Root, E::Select;
   static constexpr int64_t kLanes = Vectors<T>::kLanes;
 
   static HWY_INLINE V ToFloat(V a) {

@@ -136,7 +136,8 @@ class Cutter {
     for (const ir::Weight& weight : form_.weights) {
       for (const ir::Weight::Block& block : weight.blocks) whole_slots_.insert(block.slot);
     }
-    return std::ranges::none_of(whole_slots_, [&](int slot) { return divided_widths_.contains(slot); });
+    return std::ranges::none_of(whole_slots_,
+                                [&](int slot) { return divided_widths_.contains(slot); });
   }
 
   // Those of the other parts wait in memory, which must not outgrow that of the call's sequences.
@@ -145,7 +146,8 @@ class Cutter {
     for (const Nest& nest : whole_.nests) {
       if (nest.op == Op::kInput || nest.op == Op::kStore) columns += nest.width;
     }
-    for (const auto [slot, width] : partition_.summed) columns -= int64_t{width} * (partition_.parts - 1);
+    for (const auto [slot, width] : partition_.summed)
+      columns -= int64_t{width} * (partition_.parts - 1);
     return columns >= 0;
   }
 

@@ -1,5 +1,5 @@
-// Cuts each row into parts that never meet, such as its heads or channels. They all run one program,
-// on their own columns of the slots, so threads can share even a batch of one row.
+// Cuts each row into parts that never meet, such as its heads or channels. They all run one
+// program, on their own columns of the slots, so threads can share even a batch of one row.
 #pragma once
 
 #include <vector>

@@ -16,8 +16,8 @@ class PreparedRun {
 
   virtual ~PreparedRun() = default;
 
-  // None of these allocates. Between runs, it may keep the states to itself, so their slots are read
-  // and written only on request. A state's first and last slot must be the same memory.
+  // None of these allocates. Between runs, it may keep the states to itself, so their slots are
+  // read and written only on request. A state's first and last slot must be the same memory.
   virtual void run(int64_t steps) = 0;
   virtual void load_states() = 0;
   virtual void store_states() = 0;

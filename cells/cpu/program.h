@@ -62,7 +62,7 @@ struct Program {
   std::vector<Stage> per_band;
   std::array<int64_t, kScopes> columns{};
   bool has_wide_values = false;  // See timetable.h.
-  Partition partition;  // All else is for one part.
+  Partition partition;           // All else is for one part.
   MachineCode machine_code;
   int pointers = 0;
   std::vector<State> states;

@@ -53,7 +53,7 @@ Variant Programs::variant_of(const Arguments& arguments, int element_bytes) cons
   if (!uses_machine_code()) return {.parts = parts};
   Variant variant{.lanes = kVectorBytes / element_bytes,
                   .few_rows = arguments.batch <= kFewRows && repays_packing(arguments),
- .parts = parts};
+                  .parts = parts};
   for (const int slot : sequence_slots_) {
     // A prepared run has no memory there yet, and sees to the strides itself.
     if (arguments.slots[slot].column != 1 && arguments.slots[slot].data != nullptr)

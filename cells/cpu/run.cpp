@@ -69,7 +69,8 @@ void run_workers(const Program& program, const Arguments& arguments) {
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   std::vector<Part<T>> parts;
   parts.reserve(partition.parts);
-  for (int index = 0; index < partition.parts; ++index) parts.emplace_back(partition, arguments, index);
+  for (int index = 0; index < partition.parts; ++index)
+    parts.emplace_back(partition, arguments, index);
   std::vector<std::unique_ptr<Worker<T>>> workers(parts.size() * tiling.workers);
   const auto work = [&](int index) {
     workers[index] = std::make_unique<Worker<T>>(program, tiling, weights,
@@ -83,7 +84,8 @@ void run_workers(const Program& program, const Arguments& arguments) {
   }
 
   // In a fixed order, so that the same call gives the same bits.
-  for (const auto& worker : workers) worker->deliver_sums(tiling.workers * tiling.threads_per_stage);
+  for (const auto& worker : workers)
+    worker->deliver_sums(tiling.workers * tiling.threads_per_stage);
   for (const Part<T>& part : parts) part.add_terms_to(partition, arguments);
 }
 

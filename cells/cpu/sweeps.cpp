@@ -138,7 +138,8 @@ class Sweeper {
       if (form_[*id].op == Op::kNext) continue;
       int& level = levels_[*id] = last;
       for (const auto [other, is_tight] : after_[*id]) {
-        if (ranks_[other] == ranks_[*id]) level = std::min(level, levels_[other] - (is_tight ? 0 : 1));
+        if (ranks_[other] == ranks_[*id])
+          level = std::min(level, levels_[other] - (is_tight ? 0 : 1));
       }
     }
     for (const NestId id : nests) {

@@ -28,7 +28,8 @@ int64_t elements(const ir::Weight& weight) { return int64_t{weight.rows} * weigh
 
 int64_t weight_elements(const Program& program) {
   int64_t total = 0;
-  for (const ProductWeight& each : program.weights) total += each.is_unrolled ? 0 : elements(each.weight);
+  for (const ProductWeight& each : program.weights)
+    total += each.is_unrolled ? 0 : elements(each.weight);
   for (const ir::Weight& sum : program.weight_sums) total += elements(sum);
   return total;
 }
@@ -58,11 +59,14 @@ int64_t most_wide_rows(const Program& program, int64_t element_bytes) {
 
 }  // namespace
 
-int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes, int threads) {
+int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes,
+                 int threads) {
   if (arguments.is_prepared || arguments.batch == 0) return 1;
   const int64_t state_bytes = state_width * element_bytes;
-  if (state_bytes > kChunkBytes) return static_cast<int>(std::min(kMostRowParts, state_bytes / kTileBytes));
-  return worthwhile_threads(static_cast<int>(threads / arguments.batch), state_width / kNarrowestRowPart,
+  if (state_bytes > kChunkBytes)
+    return static_cast<int>(std::min(kMostRowParts, state_bytes / kTileBytes));
+  return worthwhile_threads(static_cast<int>(threads / arguments.batch),
+                            state_width / kNarrowestRowPart,
                             arguments.steps * state_width * kWorkPerElement);
 }
 

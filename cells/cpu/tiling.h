@@ -27,7 +27,8 @@ inline bool repays_packing(const Arguments& arguments) {
 
 // Into how many parts each row had best be cut, so that all threads have work and each part's state
 // stays cached.
-int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes, int threads);
+int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes,
+                 int threads);
 
 // For one part.
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,

@@ -1,4 +1,5 @@
-// Products with a weight as its owner has it. For a few rows, packing would cost more than it saves.
+// Products with a weight as its owner has it. For a few rows, packing would cost more than it
+// saves.
 #if defined(TENTER_CPU_UNPACKED_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENTER_CPU_UNPACKED_INL_H
 #undef TENTER_CPU_UNPACKED_INL_H
@@ -78,8 +79,9 @@ struct UnpackedProducts {
           (is_whole ? add_dots<kAtOnce> : add_dots<1>)(out.at(row, i).data, a.at(row).data,
                                                        weight.at(0, i), depth);
         } else {
-          (is_whole ? add_scaled_rows<kAtOnce> : add_scaled_rows<1>)(
-              out.at(row).data, a.at(row, i).data, weight.at(i), columns);
+          (is_whole ? add_scaled_rows<kAtOnce> : add_scaled_rows<1>)(out.at(row).data,
+                                                                     a.at(row, i).data,
+                                                                     weight.at(i), columns);
         }
       }
       i += is_whole ? kAtOnce : 1;

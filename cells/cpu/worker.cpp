@@ -39,8 +39,8 @@ int64_t Worker<T>::scratch_size() const {
 }
 
 template <class T>
-Worker<T>::Worker(const Program& program, const Tiling& tiling,
-                  const Weights<T>& weights, const Arguments& arguments)
+Worker<T>::Worker(const Program& program, const Tiling& tiling, const Weights<T>& weights,
+                  const Arguments& arguments)
     : program_(program),
       tiling_(tiling),
       weights_(weights),
@@ -109,19 +109,21 @@ void Worker<T>::load_states(std::span<const int64_t> rows) {
 template <class T>
 void Worker<T>::store_state_of(int64_t position) {
   for (const auto& [place, first, last] : program_.states) {
-    kernels_.copy(steps_of(last.slot, last.first, chunk_.rows[position]), frame_[place].at(position),
-                  1, last.width);
+    kernels_.copy(steps_of(last.slot, last.first, chunk_.rows[position]),
+                  frame_[place].at(position), 1, last.width);
   }
 }
 
 template <class T>
 void Worker<T>::store_states() {
-  for (int64_t position = 0; position < std::ssize(chunk_.rows); ++position) store_state_of(position);
+  for (int64_t position = 0; position < std::ssize(chunk_.rows); ++position)
+    store_state_of(position);
 }
 
 template <class T>
 void Worker<T>::run_more_steps() {
-  for (chunk_.first_step = 0; chunk_.first_step < arguments_.steps; chunk_.first_step += chunk_.steps) {
+  for (chunk_.first_step = 0; chunk_.first_step < arguments_.steps;
+       chunk_.first_step += chunk_.steps) {
     chunk_.steps = std::min(tiling_.chunk_steps, arguments_.steps - chunk_.first_step);
     run_chunk();
     is_aimed_ = true;
@@ -146,7 +148,8 @@ template <class T>
 void Worker<T>::run_chunk() {
   const int64_t rows = std::ssize(chunk_.rows);
   frame_.rows[static_cast<size_t>(Scope::kNext)] = frame_[{Scope::kChunk}].at(rows).data;
-  if (!program_.stages(Phase::kBefore).empty()) run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
+  if (!program_.stages(Phase::kBefore).empty())
+    run_stages(program_.stages(Phase::kBefore), frame_, chunk_.steps * rows);
   const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
   if (loop.size() == 1 && loop[0].entry != nullptr) {
     run_compiled(loop[0], chunk_.steps);
@@ -160,7 +163,8 @@ void Worker<T>::run_chunk() {
     }
     step_ = 0;
   }
-  if (!program_.stages(Phase::kAfter).empty()) run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
+  if (!program_.stages(Phase::kAfter).empty())
+    run_stages(program_.stages(Phase::kAfter), frame_, chunk_.steps * rows);
   for (const auto& [place, first, last] : program_.states) {
     if (place.scope != Scope::kChunk) continue;
     kernels_.copy(frame_[place], frame_[place].at(chunk_.steps * rows), rows, first.width);
@@ -222,12 +226,14 @@ template <class T>
   Pointer* pointers = &pointers_[(tile.thread * program_.pointers) + stage.first_pointer];
   // The last step left them right for this one, if it had the same rows.
   if (step_ == 0 || tile.rows < std::ssize(chunk_.rows)) aim(stage, tile, pointers);
-  stage.sums_rows ? call_and_sum(stage, tile, steps, pointers) : stage.entry(pointers, tile.rows, steps);
+  stage.sums_rows ? call_and_sum(stage, tile, steps, pointers)
+                  : stage.entry(pointers, tile.rows, steps);
 }
 
 template <class T>
 void Worker<T>::call_and_sum(const Stage& stage, Tile tile, int64_t steps, Pointer* pointers) {
-  for (const int64_t most = divide_up(RowSum<T>::kRecentTerms, tile.rows); steps > 0; steps -= most) {
+  for (const int64_t most = divide_up(RowSum<T>::kRecentTerms, tile.rows); steps > 0;
+       steps -= most) {
     stage.entry(pointers, tile.rows, std::min(steps, most));
     for (const auto [kind, index] : stage.bases) {
       if (kind != Base::Kind::kRowSum) continue;
@@ -258,7 +264,8 @@ void Worker<T>::aim(const Stage& stage, Tile tile, Pointer* pointers) const {
       const auto scope = static_cast<Scope>(index);
       const int64_t row = scope == Scope::kTile ? tile.thread * tiling_.tile_rows : tile.first_row;
       const Matrix<T> rows = frame_[{scope}].at(row);
-      *pointers++ = at(rows.data, rows.row, base.has_steps() ? rows.row * std::ssize(chunk_.rows) : 0);
+      *pointers++ =
+          at(rows.data, rows.row, base.has_steps() ? rows.row * std::ssize(chunk_.rows) : 0);
     }
   }
 }
@@ -332,12 +339,11 @@ void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& fram
 
 template <class T>
 void Worker<T>::multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows) {
-  weights_.multiply(instruction.index,
-                    {.a = frame[instruction.in[0]],
-                     .addend = addend_of(instruction, frame),
-                     .out = frame[instruction.out],
-                     .rows = rows,
-                     .backwards = backwards_});
+  weights_.multiply(instruction.index, {.a = frame[instruction.in[0]],
+                                        .addend = addend_of(instruction, frame),
+                                        .out = frame[instruction.out],
+                                        .rows = rows,
+                                        .backwards = backwards_});
 }
 
 template <class T>

@@ -94,7 +94,7 @@ class Worker {
   std::vector<TableSum<T>> table_sums_;
   std::vector<Pointer> pointers_;
   Chunk chunk_;
-  int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
+  int64_t step_ = 0;       // Within the chunk. It is 0 outside the loop.
   bool is_aimed_ = false;  // Every pointer has been set for the band that is in scratch.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;

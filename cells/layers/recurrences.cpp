@@ -36,9 +36,9 @@ const std::type_info* CellRecurrence::author() const {
 std::optional<record::FixedStep> CellRecurrence::fixed_step() const {
   const auto* stock = dynamic_cast<const StockCell*>(&cell_);
   if (stock == nullptr || !stock->call_is_plain() || !constants_.empty()) return std::nullopt;
-  return record::FixedStep{stock->equations(),
-                           {&stock->weight_ih, &stock->weight_hh, &stock->bias_ih, &stock->bias_hh,
-                            &stock->weight_hr}};
+  return record::FixedStep{
+      stock->equations(),
+      {&stock->weight_ih, &stock->weight_hh, &stock->bias_ih, &stock->bias_hh, &stock->weight_hr}};
 }
 
 std::optional<record::Obstacle> CellRecurrence::obstacle() const {

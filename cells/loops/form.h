@@ -54,6 +54,10 @@ struct Nest {
   Phase phase = Phase::kSetup;
 };
 
+inline bool is_reduction(const Nest& nest) {
+  return nest.op == ir::Op::kSum || nest.op == ir::Op::kMax;
+}
+
 struct Form {
   std::vector<Nest> nests;  // Each reads only earlier ones.
   std::vector<ir::Weight> weights;

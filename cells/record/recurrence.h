@@ -23,7 +23,8 @@ inline constexpr const char* kSideEffectRemedy =
     " A fused sequence does not call its step at each step. Carry such values in the state, read "
     "them with a hook, or set {.fusion = tenter::Fusion::kOff}.";
 
-// A step of the library's own: a function of its arguments and of these weights, and of nothing else.
+// A step of the library's own: a function of its arguments and of these weights, and of nothing
+// else.
 struct FixedStep {
   std::string_view equations;  // A name, in static memory.
   absl::InlinedVector<const at::Tensor*, 5> weights;

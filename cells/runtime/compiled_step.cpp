@@ -86,8 +86,8 @@ const CompiledStep::Backward& CompiledStep::backward(const SlotSet& wanted, cons
   ir::Graph pass = passes::backward_from_saved(derivative, signature_, saved);
   count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique)
-  backward.reset(
-      new Backward{{std::move(pass), signature_, bytes_}, derivative.reached, derivative.arguments});
+  backward.reset(new Backward{
+      {std::move(pass), signature_, bytes_}, derivative.reached, derivative.arguments});
   return *backward;
 }
 

@@ -27,7 +27,8 @@ thread_local std::deque<RememberedCall> remembered_calls;
 std::optional<FixedCall> FixedCall::of(const record::Recurrence& recurrence,
                                        const record::Sequence& sequence, at::ScalarType dtype) {
   std::optional<record::FixedStep> step = recurrence.fixed_step();
-  if (!step || active_dispatch_mode() || at::autocast::is_autocast_enabled(at::kCPU)) return std::nullopt;
+  if (!step || active_dispatch_mode() || at::autocast::is_autocast_enabled(at::kCPU))
+    return std::nullopt;
   Key key{step->equations, {static_cast<int64_t>(dtype), at::GradMode::is_enabled() ? 1 : 0}};
   bool is_usual = true;
   const auto describe = [&](const at::Tensor& tensor, size_t first_axis) {
@@ -46,7 +47,8 @@ std::optional<FixedCall> FixedCall::of(const record::Recurrence& recurrence,
     }
     describe(*weight, 0);
     // Tied weights share a slot.
-    if (!is_usual || std::ranges::count(addresses, weight->const_data_ptr()) > 0) return std::nullopt;
+    if (!is_usual || std::ranges::count(addresses, weight->const_data_ptr()) > 0)
+      return std::nullopt;
     addresses.push_back(weight->const_data_ptr());
   }
   if (!is_usual) return std::nullopt;
@@ -63,7 +65,8 @@ std::optional<RecordedStep> FixedCall::recall() const {
   }
   recalled.recording.captured.reserve(found->weights.size());
   for (const int weight : found->weights)
-    recalled.recording.captured.push_back(weight == kNoWeight ? at::Tensor() : *step_.weights[weight]);
+    recalled.recording.captured.push_back(weight == kNoWeight ? at::Tensor()
+                                                              : *step_.weights[weight]);
   return recalled;
 }
 

@@ -37,6 +37,7 @@ foreach(sanitizer address thread)
   add_executable(${program} EXCLUDE_FROM_ALL ${cells_sources} ${tests})
   target_link_libraries(${program} PRIVATE tenter_${sanitizer}_library tenter_cells_headers
     absl::hash absl::str_format absl::strings hwy::hwy)
+  target_include_directories(${program} SYSTEM PRIVATE ${TENTER_XBYAK_INCLUDE_DIR})
   set_source_files_properties(${tests} PROPERTIES UNITY_GROUP tests)
   set_target_properties(${program} PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_MODE GROUP EXPORT_COMPILE_COMMANDS OFF)

@@ -78,8 +78,8 @@ using Formula = Value (*)(Value a, Value b, Value c);
 template <class T>
 struct Formulas : HWY_NAMESPACE::Exponentials<T, Primitives<T>> {
   using M = HWY_NAMESPACE::Exponentials<T, Primitives<T>>;
-  using M::CopySign, M::Exp, M::Expm1, M::Floor, M::Fma, M::K, M::Log, M::Log1p, M::Magnitude, M::PowNumber, M::Root,
-      M::Round, M::Select, M::Sigmoid, M::Tanh, M::Trunc;
+  using M::CopySign, M::Exp, M::Expm1, M::Floor, M::Fma, M::K, M::Log, M::Log1p, M::Magnitude,
+      M::PowNumber, M::Root, M::Round, M::Select, M::Sigmoid, M::Tanh, M::Trunc;
 
 // A formula exists if all of its parts do.
 #define TENTER_OP(Name, arity, traits, aten_name, aten, formula, ...)                   \

@@ -38,7 +38,8 @@ Value identity_of(ir::Op op) {
 }
 
 Value combine(ir::Op op, Value a, Value b, int lanes) {
-  return apply_formula(op == ir::Op::kMax ? ir::Op::kMaximum : ir::Op::kAdd, std::array{a, b}, lanes);
+  return apply_formula(op == ir::Op::kMax ? ir::Op::kMaximum : ir::Op::kAdd, std::array{a, b},
+                       lanes);
 }
 
 Value combine_all(ir::Op op, std::vector<Value> values, int lanes) {
@@ -52,7 +53,8 @@ Value combine_all(ir::Op op, std::vector<Value> values, int lanes) {
 // Lines share the shuffles. A repeated line repeats operations, which a block holds only once.
 Value fold_lines(ir::Op op, std::vector<Value> lines, int lanes) {
   const size_t given = lines.size();
-  while (std::ssize(lines) < lanes) lines.push_back(lines[lines.size() - std::min<size_t>(given, lanes / 2)]);
+  while (std::ssize(lines) < lanes)
+    lines.push_back(lines[lines.size() - std::min<size_t>(given, lanes / 2)]);
   const auto merge = [&](Code lower, Code upper, Value a, Value b) {
     const Value first = apply(lower, {a, b});
     return combine(op, first, apply(upper, {a, b}), lanes);

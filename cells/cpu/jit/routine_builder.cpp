@@ -2,20 +2,18 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <utility>
 
 namespace tenter::cpu::jit {
 namespace {
 
-int knob2(const char* name, int usual) { const char* v = std::getenv(name); return v ? std::atoi(v) : usual; }
 // In operations. A loop's body is long enough to overlap several chains, and all of a step should
 // stay in the processor's cache of decoded instructions, which holds some thousands.
-const int kBodyOperations = knob2("K_BODY", 400);
-const int kUnrolledOperations = knob2("K_UNROLLED", 640);
-const int kBlockOperations = 4000;
-const int kMostVectorsInBody = knob2("K_VECTORS", 32);
-const int kMostUnrolledVectors = knob2("K_UVECTORS", 16);
+constexpr int kBodyOperations = 400;
+constexpr int kUnrolledOperations = 640;
+constexpr int kBlockOperations = 4000;
+constexpr int kMostVectorsInBody = 32;
+constexpr int kMostUnrolledVectors = 16;
 
 }  // namespace
 

@@ -15,7 +15,7 @@ namespace tenter::cpu::jit {
 struct Site {
   Base base;
   int offset = 0;
-  loops::Ints axes, strides;  // With none, the iterations are neighbours.
+  loops::Ints axes, strides;   // With none, the iterations are neighbours.
   int last_reader = kForever;  // Of what is stored there.
 
   int column_of(int iteration) const;

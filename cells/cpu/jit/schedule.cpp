@@ -3,17 +3,15 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 #include <utility>
 
 namespace tenter::cpu::jit {
 namespace {
 
-int knob(const char* name, int usual) { const char* v = std::getenv(name); return v ? std::atoi(v) : usual; }
 // How far an operation may overtake, and how many registers the results of those that did may fill.
-const int kWindow = knob("K_WINDOW", 256);
-const int kRegistersAhead = knob("K_AHEAD", 12);
+constexpr int kWindow = 256;
+constexpr int kRegistersAhead = 12;
 
 // In the time that one operation takes to start, which is half a cycle.
 int latency_of(Code code) {

@@ -62,7 +62,8 @@ class Vectorizer {
     if (nests_[id].storage == Storage::kSlot || (is_sink(op) && op != Op::kNext))
       return {{Base::Kind::kSlot, form_[id].index}};
     const Place place = pass_.layout.places[id];
-    Site site{{Base::Kind::kScratch, static_cast<int>(place.scope)}, static_cast<int>(place.column)};
+    Site site{{Base::Kind::kScratch, static_cast<int>(place.scope)},
+              static_cast<int>(place.column)};
     const auto reader = last_readers_.find(pass_.layout.owners[id]);
     if (place.scope == Scope::kTile && reader != last_readers_.end())
       site.last_reader = reader->second;
@@ -276,7 +277,8 @@ class Vectorizer {
       Total total(nest.op, lanes_);
       for_each_vector(0, nest.along.length, [&](int along, int valid) {
         Values factors;
-        for (const Load& load : nest.loads) factors.push_back(read_line(nest, load, line, along, valid));
+        for (const Load& load : nest.loads)
+          factors.push_back(read_line(nest, load, line, along, valid));
         valid == lanes_ ? total.add(factors) : total.add_first(factors, valid);
       });
       lines.push_back(total.result());
@@ -299,8 +301,8 @@ class Vectorizer {
   const std::vector<TimedNest>& nests_;
   int lanes_;
   RoutineBuilder builder_;
-  absl::flat_hash_map<NestId, int> last_readers_;  // The sweep, by the owner of the columns.
-  absl::flat_hash_map<NestId, Value> made_;        // Of the vector that a sweep has in hand.
+  absl::flat_hash_map<NestId, int> last_readers_;       // The sweep, by the owner of the columns.
+  absl::flat_hash_map<NestId, Value> made_;             // Of the vector that a sweep has in hand.
   std::map<std::pair<NestId, int>, Partial> partials_;  // By nest and column.
 };
 

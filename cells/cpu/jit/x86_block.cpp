@@ -228,7 +228,8 @@ class BlockEmitter {
     if (b == kNoInput) {
       unary(operation, result, first);
     } else {
-      with_operand(b, [&](const Operand& second) { binary(operation.code, result, first, second); });
+      with_operand(b,
+                   [&](const Operand& second) { binary(operation.code, result, first, second); });
     }
     return result;
   }

@@ -72,9 +72,9 @@ std::optional<MachineCode> assemble(std::span<const Routine> routines, int lanes
     if (error == Xbyak::ERR_CANT_PROTECT) return std::nullopt;
     throw;
   }
-  if (const char* p = std::getenv("K_DUMP")) { static int n; FILE* f = fopen((p + std::to_string(n++)).c_str(), "w"); fwrite(assembler->getCode(), 1, assembler->getSize(), f); fclose(f); }  // DUMP
   // The last page stands for the assembler's labels.
-  MachineCode code{assembler, sizeof(Assembler) + ir::round_up(assembler->getSize(), kPageBytes) + kPageBytes};
+  MachineCode code{assembler,
+                   sizeof(Assembler) + ir::round_up(assembler->getSize(), kPageBytes) + kPageBytes};
   for (const size_t offset : offsets)
     code.entries.push_back(reinterpret_cast<Entry>(assembler->getCode<char*>() + offset));
   return code;
