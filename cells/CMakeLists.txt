@@ -33,7 +33,8 @@ tenter_part(tenter_cells
           runtime/segments.cpp runtime/step_cache.cpp runtime/stepping.cpp runtime/streamed_step.cpp
           runtime/backward_plan.cpp runtime/large_blocks.cpp runtime/padding_filter.cpp runtime/taps.cpp
           runtime/trust.cpp runtime/window.cpp
-          runtime/ring_buffer.cpp runtime/stream_pipeline.cpp runtime/strided_copy.cpp
+          runtime/ring_buffer.cpp runtime/side_by_side.cpp
+          runtime/stream_pipeline.cpp runtime/strided_copy.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::flat_hash_set absl::hash absl::strings)
 target_precompile_headers(tenter_cells PRIVATE
   <torch/nn/module.h> <torch/csrc/autograd/custom_function.h> <absl/container/flat_hash_map.h>)

@@ -70,6 +70,10 @@ int choose_parts(int64_t state_width, const Arguments& arguments, int64_t elemen
                             arguments.steps * state_width * kWorkPerElement);
 }
 
+bool is_work_for_one_thread(int64_t weights, int64_t steps, int64_t element_bytes) {
+  return weights * element_bytes <= kCachedWeightBytes && steps * weights >= kWorkPerThread;
+}
+
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads) {
   const int64_t weights = weight_elements(program);

@@ -30,6 +30,9 @@ inline bool repays_packing(const Arguments& arguments) {
 int choose_parts(int64_t state_width, const Arguments& arguments, int64_t element_bytes,
                  int threads);
 
+// Whether a single row with so many weights keeps one thread busy for long, and no other.
+bool is_work_for_one_thread(int64_t weights, int64_t steps, int64_t element_bytes);
+
 // For one part.
 Tiling choose_tiling(const Program& program, int64_t steps, int64_t batch, int64_t element_bytes,
                      int threads);

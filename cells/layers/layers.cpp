@@ -108,9 +108,14 @@ RecurrentImpl::Result Layers::run(const at::Tensor& x, const State& state,
   for (size_t first = 0; first < layers_.size(); first += directions_) {
     if (first > 0) y = at::dropout(y, arranged.dropout, is_training());
     std::vector<at::Tensor> outputs(directions_);
+    const auto both = directions_ == 1 ? std::nullopt
+                                       : RecurrentImpl::run_side_by_side(
+                                             {layers_[first].get(), layers_[first + 1].get()}, y,
+                                             std::span<const State, 2>(&states[first], 2),
+                                             {batch.extra_of(first), batch.extra_of(first + 1)});
     for (size_t i = first; i < first + directions_; ++i) {
       std::tie(outputs[i - first], states[i]) =
-          layers_[i]->forward(y, states[i], batch.extra_of(i));
+          both ? (*both)[i - first] : layers_[i]->forward(y, states[i], batch.extra_of(i));
     }
     y = directions_ == 1 ? outputs[0] : at::cat(outputs, 2);
   }

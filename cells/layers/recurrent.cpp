@@ -6,6 +6,7 @@
 #include "cells/layers/stock_cells.h"
 #include "cells/layers/stream_engine.h"
 #include "cells/runtime/scan.h"
+#include "cells/runtime/side_by_side.h"
 #include "dispatch/current_sequence.h"
 #include "module/tools/uncomputed.h"
 
@@ -53,6 +54,34 @@ RecurrentImpl::Result RecurrentImpl::run(const at::Tensor& x, const State& state
   auto [last, outputs] = runtime::scan(recurrence, sequence, settings_of(options, *cell_),
                                        [&] { return !warned_->exchange(true); });
   return {options.batch_first ? outputs[0].transpose(0, 1) : outputs[0], State(std::move(last))};
+}
+
+std::optional<std::array<RecurrentImpl::Result, 2>> RecurrentImpl::run_side_by_side(
+    const std::array<RecurrentImpl*, 2>& layers, const at::Tensor& x,
+    std::span<const State, 2> states, const std::array<SequenceOptions, 2>& extras) {
+  const auto is_usual = [](const RecurrentImpl* layer) {
+    return layer->call_is_plain() && !layer->options.batch_first;
+  };
+  if (!runtime::leaves_threads_idle(x.device(), x.size(1)) ||
+      !std::ranges::all_of(layers, is_usual))
+    return std::nullopt;
+  const auto check = [&](int i) {
+    return detail::check_sequence(*layers[i]->cell_, layers[i]->options, x, states[i], extras[i]);
+  };
+  std::array checked{check(0), check(1)};
+  std::array recurrences{
+      detail::CellRecurrence(*layers[0]->cell_, std::move(checked[0].constants)),
+      detail::CellRecurrence(*layers[1]->cell_, std::move(checked[1].constants))};
+  const auto direction = [&](int i) -> runtime::Direction {
+    return {recurrences[i], checked[i].sequence,
+            settings_of(layers[i]->options, *layers[i]->cell_)};
+  };
+  auto both = runtime::scan_side_by_side({direction(0), direction(1)});
+  if (!both) return std::nullopt;
+  const auto result = [&](int i) {
+    return Result((*both)[i].outputs[0], State(std::move((*both)[i].state)));
+  };
+  return std::array{result(0), result(1)};
 }
 
 Stream RecurrentImpl::stream(const StreamOptions& stream_options) {

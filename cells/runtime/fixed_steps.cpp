@@ -27,8 +27,10 @@ thread_local std::deque<RememberedCall> remembered_calls;
 std::optional<FixedCall> FixedCall::of(const record::Recurrence& recurrence,
                                        const record::Sequence& sequence, at::ScalarType dtype) {
   std::optional<record::FixedStep> step = recurrence.fixed_step();
-  if (!step || active_dispatch_mode() || at::autocast::is_autocast_enabled(at::kCPU))
+  if (!step || sequence.resets.defined() || active_dispatch_mode() ||
+      at::autocast::is_autocast_enabled(at::kCPU)) {
     return std::nullopt;
+  }
   Key key{step->equations, {static_cast<int64_t>(dtype), at::GradMode::is_enabled() ? 1 : 0}};
   bool is_usual = true;
   const auto describe = [&](const at::Tensor& tensor, size_t first_axis) {

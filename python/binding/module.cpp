@@ -6,6 +6,7 @@
 #include "cells/record/spelling.h"
 #include "cells/record/tracer.h"
 #include "cells/runtime/scan.h"
+#include "cells/runtime/side_by_side.h"
 #include "cells/runtime/stream_pipeline.h"
 #include "python/binding/recurrence.h"
 #include "python/binding/traced_hooks.h"
@@ -50,6 +51,21 @@ auto run_scan(py::object step, const Call& call) {
   Scanned scanned = runtime::scan(recurrence, call.sequence, call.settings, [] { return true; });
   return std::tuple(std::move(scanned.state), std::move(scanned.outputs),
                     std::move(warnings.texts));
+}
+
+// The last state and the outputs of each.
+auto scan_side_by_side(py::object step, const Call& call, py::object other_step,
+                       const Call& other_call) {
+  PythonRecurrence recurrence(std::move(step));
+  PythonRecurrence other(std::move(other_step));
+  const py::gil_scoped_release no_gil;
+  const auto both =
+      runtime::scan_side_by_side({{{recurrence, call.sequence, call.settings},
+                                   {other, other_call.sequence, other_call.settings}}});
+  std::vector<std::pair<Tensors, Tensors>> results;
+  if (!both) return results;
+  for (const auto& [state, outputs] : *both) results.emplace_back(state, outputs);
+  return results;
 }
 
 auto explain_scan(py::object step, const Call& call) {
@@ -114,6 +130,8 @@ PYBIND11_MODULE(_core, module) {
   module.attr("STOP") = record::Tracer::Stop::kText;
   py::class_<Call>(module, "Call", py::module_local()).def(py::init(&make_call));
   module.def("scan", &run_scan);
+  module.def("scan_side_by_side", &scan_side_by_side);
+  module.def("leaves_threads_idle", &runtime::leaves_threads_idle);
   module.def("explain", &explain_scan);
   module.def("running_rows", &running_rows);
   module.def("is_recording", &record::is_recording);

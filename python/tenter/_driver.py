@@ -1,7 +1,7 @@
 """Takes a step and its nests to the runtime and back."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -20,6 +20,7 @@ from ._turns import run_for_real
 from ._wording import reword, reword_error, warn
 
 R = TypeVar("R")
+Arguments = tuple[Source, Nest, Nest, Options]
 
 _SUBCLASS = "the input or state is of a tensor subclass with its own __torch_function__"
 
@@ -73,6 +74,20 @@ class _Scan:
         )
         for text in warnings:
             warn(text)
+        return self._nests_of(last, ys)
+
+    def run_beside(self, other: "_Scan") -> list[tuple[Nest, Nest]]:
+        """Gives nothing, and has run nothing, unless both can be fused."""
+        results = call_core(
+            self.step,
+            lambda: _core.scan_side_by_side(
+                self.step, self._arguments(), other.step, other._arguments()
+            ),
+        )
+        return [scan._nests_of(*each) for scan, each in zip((self, other), results)]
+
+    def _nests_of(self, last: list[Tensor], ys: list[Tensor]) -> tuple[Nest, Nest]:
+        step = self.step
         if not self.has_batch:
             last, ys = [each.squeeze(0) for each in last], [y.squeeze(1) for y in ys]
         elif self.options.batch_first:
@@ -220,6 +235,16 @@ def _run_with_real_ends(
     return state, unflatten(layout, [torch.cat(each, axis) for each in zip(*ys[order])])
 
 
+def _run_directions(directions: Sequence[Arguments]) -> list[tuple[Nest, Nest]]:
+    x = directions[0][2]
+    if len(directions) == 2 and _core.leaves_threads_idle(x.device, x.shape[1]):
+        one, other = (_Scan(*each) for each in directions)
+        is_plain = not (one.has_subclass or other.has_subclass)
+        if is_plain and (results := one.run_beside(other)):
+            return results
+    return [_run(*each) for each in directions]
+
+
 def _explain(source: Source, init: Nest, xs: Nest, options: Options) -> Plan:
     scan = _Scan(source, init, xs, options)
     if scan.has_subclass:
@@ -233,6 +258,7 @@ def _explain(source: Source, init: Nest, xs: Nest, options: Options) -> Plan:
 
 # These import Dynamo at their first call, which takes a second.
 _run_uncompiled = _disable_dynamo(_run)
+_run_directions_uncompiled = _disable_dynamo(_run_directions)
 _explain_uncompiled = _disable_dynamo(_explain)
 
 
@@ -248,6 +274,15 @@ def run(source: Source, init: Nest, xs: Nest, options: Options) -> tuple[Nest, N
     if is_exporting_or_tracing() and not options.rows_end_apart():
         return _loop(source, init, xs, options)
     return (_run_uncompiled if _has_dynamo() else _run)(source, init, xs, options)
+
+
+def run_directions(directions: Sequence[Arguments]) -> list[tuple[Nest, Nest]]:
+    """As `run` of each, for the directions of a stock layer on [steps, batch, features]."""
+    if is_exporting_or_tracing():
+        return [run(*each) for each in directions]
+    return (_run_directions_uncompiled if _has_dynamo() else _run_directions)(
+        directions
+    )
 
 
 def explain(source: Source, init: Nest, xs: Nest, options: Options) -> Plan:

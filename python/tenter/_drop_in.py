@@ -48,10 +48,9 @@ class DropIn(nn.RNNBase):
         for layer in range(self.num_layers):
             if layer > 0:
                 y = nn.functional.dropout(y, self.dropout, self.training)
-            results = [
-                _driver.run(*self._arguments(index, y, state, options))
-                for index in self._indices_of(layer)
-            ]
+            results = _driver.run_directions(
+                [self._arguments(i, y, state, options) for i in self._indices_of(layer)]
+            )
             last += [own for own, _ in results]
             outputs = [output for _, output in results]
             y = torch.cat(outputs, 2) if self.bidirectional else outputs[0]

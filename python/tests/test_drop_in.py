@@ -7,6 +7,7 @@ import torch
 from support import assert_close, assert_same
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.utils.checkpoint import checkpoint
 
 LAYERS = [
     ("LSTM", {}),
@@ -61,6 +62,26 @@ def test_packed_sequences_and_lengths(device, kind, options):
 
     assert_same(through_packing(ours), through_packing(stock), [x])
     assert_same(ours(x, hx, lengths=lengths), through_packing(stock), [x])
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_the_directions_of_one_row_share_a_node_and_two_threads(kind):
+    threads = torch.get_num_threads()
+    ours = getattr(tenter.nn, kind)(2, 64, bidirectional=True)
+    ours.fusion = "required"
+    stock = getattr(nn, kind)(2, 64, bidirectional=True)
+    stock.load_state_dict(ours.state_dict())
+    x = torch.randn(50, 1, 2, requires_grad=True)
+    try:
+        torch.set_num_threads(2)
+        (one, _), (other, _) = ours(x)[0].grad_fn.next_functions
+        assert one is other
+        sources = [x, *ours.parameters()]
+        assert_same(ours(x), stock(x), sources, [x, *stock.parameters()])
+        again = checkpoint(ours, x, use_reentrant=False)
+        assert_same(again, ours(x), sources)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def test_resets(device):

@@ -68,14 +68,15 @@ class ExecutableMemoryDeathTest : public ::testing::Test {
     const bool is_right = gives_plain_result<float>(programs_, step_, call_, dice_) &&
                           gives_plain_result<double>(programs_, step_, call_, dice_);
     std::cerr << (is_right ? "right" : "wrong") << " and "
-              << (programs_.machine_code_bytes() > 0 ? "compiled" : "interpreted");
+              << (code_bytes_.load() > 0 ? "compiled" : "interpreted");
     std::_Exit(0);
   }
 
   MachineCodeAllowed allowed_{true};
   Dice dice_{0};
   Step step_ = power_step(1001);
-  cpu::Programs programs_{step_.graph};
+  std::atomic<size_t> code_bytes_ = 0;
+  cpu::Programs programs_{step_.graph, &code_bytes_};
   Call call_ = with_arrays({.steps = 80, .threads = 2}, step_, dice_);
 };
 

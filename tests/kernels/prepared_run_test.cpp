@@ -39,9 +39,10 @@ void expect_blocks_give_one_call(int width, int64_t batch, bool is_in_place, Dic
   slots[kIn] = slots[kOut] = {};
   slots[kLastState] = slots[kFirstState];
 
-  cpu::Programs programs(step.graph);
+  std::atomic<size_t> code_bytes = 0;
+  cpu::Programs programs(step.graph, &code_bytes);
   const auto prepared = cpu::PreparedRun::prepare<T>(programs, guarded.arguments());
-  EXPECT_EQ(programs.machine_code_bytes() > 0, cpu::uses_machine_code());
+  EXPECT_EQ(code_bytes.load() > 0, cpu::uses_machine_code());
   for (int64_t done = 0, steps = 0; done < call.steps; done += steps) {
     const auto from_here = [&](loops::Strided sequence) {
       sequence.data = static_cast<T*>(sequence.data) + (done * sequence.step);

@@ -10,10 +10,11 @@ void expect_right_as_machine_code(const Step& step, Call call) {
   const MachineCodeAllowed allowed(true);
   Dice dice(0);
   call = with_arrays(call, step, dice);
-  cpu::Programs programs(step.graph);
+  std::atomic<size_t> code_bytes = 0;
+  cpu::Programs programs(step.graph, &code_bytes);
   EXPECT_TRUE(gives_plain_result<float>(programs, step, call, dice));
   EXPECT_TRUE(gives_plain_result<double>(programs, step, call, dice));
-  EXPECT_EQ(programs.machine_code_bytes() > 0, has_avx2());
+  EXPECT_EQ(code_bytes.load() > 0, has_avx2());
 }
 
 // Each line is one number in all lanes, but the vector of their results is not.

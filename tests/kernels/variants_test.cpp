@@ -30,7 +30,8 @@ class Variants : public ::testing::Test {
   MachineCodeAllowed allowed_{true};
   Dice dice_{0};
   Step step_ = power_step(19);
-  cpu::Programs programs_{step_.graph};
+  std::atomic<size_t> code_bytes_ = 0;
+  cpu::Programs programs_{step_.graph, &code_bytes_};
   Call call_ = with_arrays({.steps = 3, .batch = 2}, step_, dice_);
 };
 
@@ -42,7 +43,7 @@ TEST_F(Variants, FollowTheExponentsStridesAndTypeOfEachCall) {
     EXPECT_TRUE(gives_plain_result<float>(programs_, step_, call_, dice_));
     EXPECT_TRUE(gives_plain_result<double>(programs_, step_, call_, dice_));
   });
-  EXPECT_EQ(programs_.machine_code_bytes() > 0, has_avx2());
+  EXPECT_EQ(code_bytes_.load() > 0, has_avx2());
 }
 
 TEST_F(Variants, AreFewAndKeepTheOneInUse) {
@@ -60,7 +61,7 @@ TEST_F(Variants, AreFewAndKeepTheOneInUse) {
   for (const auto& each : code) alive.insert(each.lock());
   alive.erase(nullptr);
   EXPECT_EQ(alive.size(), has_avx2() ? kMostKept : 0);
-  EXPECT_LE(programs_.machine_code_bytes(), kMostKept * largest);
+  EXPECT_LE(code_bytes_.load(), kMostKept * largest);
 }
 
 TEST_F(Variants, StayRunnableForACallerAfterTheyAreDropped) {

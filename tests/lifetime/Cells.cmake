@@ -26,7 +26,7 @@ endforeach()
 
 set(address_tests cells/changes cells/denormals cells/random_cells cells/sequences cells/trust
                   scan/functions scan/random_scans)
-set(thread_tests cells/random_cells cells/sequences)
+set(thread_tests cells/random_cells cells/sequences cells/short_calls)
 set(address_support scan_loop step_listing random_operations random_scan random_step)
 foreach(sanitizer address thread)
   set(program tenter_${sanitizer}_cells)

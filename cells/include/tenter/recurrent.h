@@ -18,10 +18,12 @@
 #include <torch/nn/modules/common.h>
 #include <torch/nn/modules/container/any_value.h>
 
+#include <array>
 #include <atomic>
 #include <concepts>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <tuple>
 
@@ -101,6 +103,11 @@ class TENTER_API RecurrentImpl final : public Hookable {
 
   Preview preview(const at::Tensor& x, const State& state, const SequenceOptions& extra);
   Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
+  // The two directions of a layer, each on a thread of its own. Nothing, and no call is made,
+  // unless that is quicker than forward() of each in turn and does the same.
+  static std::optional<std::array<Result, 2>> run_side_by_side(
+      const std::array<RecurrentImpl*, 2>& layers, const at::Tensor& x,
+      std::span<const State, 2> states, const std::array<SequenceOptions, 2>& extras);
   std::shared_ptr<Hookable> rebuild() const override;
   void check_may_drop_child(const std::string& name) const override;
   std::string_view option_bytes() const override {
