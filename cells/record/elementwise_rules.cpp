@@ -26,11 +26,18 @@ bool keeps_integers(Op op) {
   return std::ranges::find(kOps, op) != kOps.end();
 }
 
-// The nearest number with the digits of a 16-bit dtype, by Veltkamp's split of a float32.
-Expr rounded_to(at::ScalarType dtype, Expr value) {
+// As the loop would hold it, where a 16-bit call is computed in float32: rounded by Veltkamp's
+// split, or infinite beyond the dtype's range.
+Expr in_own_dtype(const OperatorCall& call, Expr value) {
+  if (!c10::isReducedFloatingType(call.promoted()) || !call.tracer().widens_products())
+    return value;
+  const bool is_half = call.promoted() == at::kHalf;
   ir::Builder& builder = *value.builder;
-  const Expr scaled = value * builder.literal(1 + (dtype == at::kHalf ? 0x1p13 : 0x1p16));
-  return Where(Lt(Abs(value), builder.literal(0x1p110)), scaled - (scaled - value), value);
+  const Expr scaled = value * builder.literal(1 + (is_half ? 0x1p13 : 0x1p16));
+  const Expr rounded =
+      Where(Lt(Abs(value), builder.literal(0x1p110)), scaled - (scaled - value), value);
+  return Where(Ge(Abs(value), builder.literal(is_half ? 0x1.ffep15 : 0x1.ffp127)),
+               value * builder.literal(INFINITY), rounded);
 }
 
 IValue from_table(OperatorCall& call, Op op) {
@@ -40,10 +47,9 @@ IValue from_table(OperatorCall& call, Op op) {
   auto [a, b, c] =
       call.read(arguments[0], arity > 1 ? arguments[1] : none, arity > 2 ? arguments[2] : none);
   // Else x == 0.1 would miss the 0.1 in x, which has lost digits.
-  if (has(op, ir::kCompares) && c10::isReducedFloatingType(call.promoted()) &&
-      call.tracer().widens_products()) {
-    a = rounded_to(call.promoted(), a);
-    b = rounded_to(call.promoted(), b);
+  if (has(op, ir::kCompares)) {
+    a = in_own_dtype(call, a);
+    b = in_own_dtype(call, b);
   }
   ir::Builder& builder = call.builder();
   Expr value;
@@ -151,7 +157,8 @@ IValue nan_to_num(OperatorCall& call) {
   };
   const Expr at_the_ends =
       Where(Gt(x, call.number(0)), given("posinf", most), given("neginf", -most));
-  return call.numbers(Where(Ne(x, x), given("nan", 0), Where(is_infinite(x), at_the_ends, x)));
+  return call.numbers(
+      Where(Ne(x, x), given("nan", 0), Where(is_infinite(in_own_dtype(call, x)), at_the_ends, x)));
 }
 
 using Unary = Expr (*)(Expr x, const OperatorCall& call);
@@ -278,11 +285,12 @@ void add_masks(Rules& rules) {
   using Call = const OperatorCall&;
   constexpr auto kTruths = &OperatorCall::truths;
   rules["isnan"] = unary(kTruths, [](Expr x, Call /*call*/) { return Ne(x, x); });
-  rules["isinf"] = unary(kTruths, [](Expr x, Call /*call*/) { return is_infinite(x); });
-  rules["isposinf"] =
-      unary(kTruths, [](Expr x, Call call) { return Eq(x, call.number(INFINITY)); });
-  rules["isneginf"] =
-      unary(kTruths, [](Expr x, Call call) { return Eq(x, call.number(-INFINITY)); });
+  rules["isinf"] =
+      unary(kTruths, [](Expr x, Call call) { return is_infinite(in_own_dtype(call, x)); });
+  rules["isposinf"] = unary(
+      kTruths, [](Expr x, Call call) { return Eq(in_own_dtype(call, x), call.number(INFINITY)); });
+  rules["isneginf"] = unary(
+      kTruths, [](Expr x, Call call) { return Eq(in_own_dtype(call, x), call.number(-INFINITY)); });
   rules["signbit"] = unary(
       kTruths, [](Expr x, Call call) { return Lt(CopySign(call.number(1), x), call.number(0)); });
 }

@@ -1,5 +1,6 @@
 #include "cells/record/real_tensors.h"
 
+#include <absl/container/inlined_vector.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -10,6 +11,20 @@ namespace {
 
 const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
   return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+// Whether two of its elements may lie at one address, as after expand() or unfold().
+bool may_overlap(const at::Tensor& tensor) {
+  absl::InlinedVector<std::pair<int64_t, int64_t>, 6> axes;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.size(dim) > 1) axes.emplace_back(tensor.stride(dim), tensor.size(dim));
+  }
+  std::ranges::sort(axes);
+  for (int64_t reach = 0; const auto [stride, size] : axes) {
+    if (stride <= reach) return true;
+    reach += stride * (size - 1);
+  }
+  return false;
 }
 
 }  // namespace
@@ -51,6 +66,8 @@ void RealTensors::note_result(const at::Tensor& result, std::span<const at::Tens
     made->second.tensors.emplace_back(result.getIntrusivePtr());
   }
   const auto outer = views_.find(base.unsafeGetTensorImpl());
+  // Each of its elements has a gradient of its own, which an address would not tell apart.
+  if (outer == views_.end() && base.requires_grad() && may_overlap(base)) return;
   View view{WeakTensor(result.getIntrusivePtr()),
             outer == views_.end() ? WeakTensor(base.getIntrusivePtr()) : outer->second.origin};
   views_.try_emplace(result.unsafeGetTensorImpl(), std::move(view));

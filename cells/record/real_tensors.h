@@ -40,7 +40,7 @@ class RealTensors {
   // Whether it did, and the graph has not captured it.
   bool is_writable(const at::Tensor& tensor) const;
   void freeze(const at::Tensor& tensor);
-  // Whether the step made it as a view of another.
+  // Whether the step made it as a view of another, which is constant or does not overlap itself.
   bool is_view(const at::Tensor& tensor) const {
     return views_.contains(tensor.unsafeGetTensorImpl());
   }

@@ -245,6 +245,17 @@ TEST_P(SixteenBits, AComparisonSeesTheNumbersThatTheLoopSees) {
   EXPECT_TRUE(scan_equals_loop({.step = step, .inputs = {x}}));
 }
 
+TEST_P(SixteenBits, AnOverflowIsSeenAsInTheLoop) {
+  const double most = dtype() == torch::kHalf ? 65504 : 0x1.fep127;
+  const Tensor x = torch::tensor({most, -most, most / 2, 1.0}).to(dtype()).view({1, 1, -1});
+  const ScanStep step = [](const Tensors& /*state*/, const Tensors& in) {
+    const Tensor v = in[0] * 1.003;
+    return Scanned{
+        {}, {v.isinf(), v.isposinf(), v.isneginf(), v.isfinite(), v.nan_to_num(0, 5, 6) == 5}};
+  };
+  EXPECT_TRUE(scan_equals_loop({.step = step, .inputs = {x}}));
+}
+
 TEST_P(SixteenBits, AutocastReachesAnEinsumOnlyWhereItMultipliesMatrices) {
   const Tensor x = torch::randn({2, 3, 4, 4});
   const CpuAutocast autocast(dtype());

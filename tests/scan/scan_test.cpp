@@ -396,6 +396,24 @@ TEST(ScanWithDraws, RunsStepwiseIfTheStepSeedsTheGeneratorAndPutsItBack) {
   EXPECT_TRUE(y[0].equal(y[2]));
 }
 
+TEST(ScanWithViews, GivesEachElementOfAWeightThatOverlapsItselfItsOwnGradient) {
+  torch::manual_seed(2);
+  const Tensor numbers = torch::rand({7}, torch::kDouble);
+  for (const Tensor& w : {numbers.slice(0, 0, 4).expand({4, 4}), numbers.unfold(0, 4, 1)}) {
+    w.requires_grad_();
+    const ScanStep step = [&](const Tensors& state, const Tensors& input) -> Scanned {
+      const Tensor& h = state[0];
+      const Tensor first = h.slice(1, 0, 2).mm(w.narrow(0, 1, 2).narrow(1, 0, 3));
+      const Tensor second = h.slice(1, 2).mm(w.narrow(0, 0, 2).narrow(1, 1, 3));
+      const Tensor third = h.slice(1, 1, 3).mm(w.narrow(0, 2, 2).narrow(1, 0, 3));
+      return {{((h.unsqueeze(2) * w.slice(1, 0, 2)).sum(2) + input[0]).tanh()},
+              {first, second, third}};
+    };
+    const Tensor x = torch::randn({3, 2, 4}, torch::kDouble);
+    EXPECT_TRUE(scan_equals_loop({step, {x[0]}, {x}, {w}}));
+  }
+}
+
 TEST(ScanWithLengths, KeepsAZeroGradientZeroThroughAMaximumOfNaN) {
   const Tensor x = torch::full({2, 2, 3}, NAN).requires_grad_();
   const ScanStep step = [](const Tensors& state, const Tensors& input) -> Scanned {
