@@ -5,8 +5,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 tenter_part(tenter_cpu
   SOURCES compilable.cpp dense_kernels.cpp homes.cpp indexing.cpp kernel_choice.cpp kernels.cpp
-          layout.cpp lower.cpp memory.cpp partition.cpp prepared_run.cpp product_kernels.cpp programs.cpp run.cpp
-          split.cpp stages.cpp strided_kernels.cpp sweeps.cpp threads.cpp tiling.cpp timetable.cpp
+          layout.cpp lower.cpp memory.cpp partition.cpp prepared_run.cpp product_kernels.cpp programs.cpp
+          round_trip.cpp run.cpp split.cpp stages.cpp strided_kernels.cpp sweeps.cpp threads.cpp tiling.cpp timetable.cpp
           weights.cpp worker.cpp
           jit/block_builder.cpp jit/formulas.cpp jit/reductions.cpp jit/registers.cpp
           jit/routine_builder.cpp jit/schedule.cpp jit/vectorize.cpp ${assembler}

@@ -19,6 +19,8 @@ using passes::Phase;
 constexpr int kThinProduct = 4;
 // Unrolled products read their weights for each row, so together they must stay in the L1 cache.
 constexpr int64_t kUnrolledWeightBytes = 28 << 10;
+// These few, as of a dense output, are worth unrolling beside any others.
+constexpr int64_t kSlightWeightBytes = 4 << 10;
 // The interpreter sums in halves, which keeps the error of a longer reduction small.
 constexpr int kMostTerms = 4096;
 // For one vector of a kAlong.
@@ -42,8 +44,10 @@ class Chooser {
   Timetable run() && {
     result_.form.weights = form_.weights;
     if (variant_.few_rows) {
-      unrolls_loop_ = product_bytes(/*only_in_loop=*/true) <= kUnrolledWeightBytes;
-      unrolls_all_ = product_bytes(/*only_in_loop=*/false) <= kUnrolledWeightBytes;
+      const int64_t in_loop = product_bytes(/*only_in_loop=*/true);
+      const int64_t all = product_bytes(/*only_in_loop=*/false);
+      unrolls_loop_ = in_loop <= kUnrolledWeightBytes;
+      unrolls_rest_ = all <= kUnrolledWeightBytes || all - in_loop <= kSlightWeightBytes;
     }
     for (NestId id = 0; id < form_.size(); ++id) {
       Nest nest = form_[id];
@@ -101,7 +105,8 @@ class Chooser {
       case Op::kCat:
         return nest.index == 1;
       case Op::kProduct:
-        return is_thin_product(nest) || (nest.phase == Phase::kLoop ? unrolls_loop_ : unrolls_all_);
+        return is_thin_product(nest) ||
+               (nest.phase == Phase::kLoop ? unrolls_loop_ : unrolls_rest_);
       case Op::kSum:
       case Op::kMax:
         return can_reduce(nest);
@@ -176,7 +181,7 @@ class Chooser {
   const Variant& variant_;
   int lanes_;
   bool unrolls_loop_ = false;
-  bool unrolls_all_ = false;
+  bool unrolls_rest_ = false;
   std::vector<NestId> new_ids_;
   Timetable result_;
 };

@@ -19,17 +19,30 @@ inline void set_float_mode(unsigned /*mode*/) {}
 // Gives this thread a floating-point mode while it lives.
 class InFloatMode {
  public:
-  explicit InFloatMode(unsigned mode) { set_float_mode(mode); }
+  explicit InFloatMode(unsigned mode) : InFloatMode(mode, float_mode()) {}
   InFloatMode(const InFloatMode&) = delete;
   InFloatMode& operator=(const InFloatMode&) = delete;
-  ~InFloatMode() { set_float_mode(before_); }
+  ~InFloatMode() {
+    if (mode_ != before_) set_float_mode(before_);
+  }
+
+  // This thread's mode, and if asked, one that takes denormal numbers for zero. See
+  // passes/tiny_numbers.h.
+  static InFloatMode flushing(bool flush) {
+    const unsigned before = float_mode();
+    return {before | (flush ? kFlushBits : 0), before};
+  }
+
+  unsigned before() const { return before_; }
 
  private:
-  unsigned before_ = float_mode();
-};
+  // Reading or setting the mode takes a tenth of a small stream's sample.
+  InFloatMode(unsigned mode, unsigned before) : mode_(mode), before_(before) {
+    if (mode != before) set_float_mode(mode);
+  }
 
-// This thread's mode, and if asked, one that takes denormal numbers for zero. See
-// passes/tiny_numbers.h.
-inline unsigned float_mode_for(bool flush) { return float_mode() | (flush ? kFlushBits : 0); }
+  unsigned mode_;
+  unsigned before_;
+};
 
 }  // namespace tenter::cpu

@@ -17,6 +17,7 @@ void prefer_huge_pages(void* data, size_t bytes);
 template <class T>
 class Buffer {
  public:
+  Buffer() = default;
   explicit Buffer(int64_t count)
       : data_(static_cast<T*>(::operator new(count * sizeof(T), kCacheLine))) {
     prefer_huge_pages(data(), count * sizeof(T));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <map>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "cells/cpu/kernel_choice.h"
@@ -78,12 +77,12 @@ class Cutter {
     const Nest& nest = form_[id];
     const auto is_term = [&](const Load& load) { return shares_[load.from] == Share::kTerm; };
     if (std::ranges::none_of(nest.loads, is_term)) {
-      if (has(nest.op, ir::kReadsSlot)) whole_slots_.insert(nest.index);
+      if (has(nest.op, ir::kReadsSlot)) partition_.whole.insert(nest.index);
       return !is_sink(nest.op);
     }
     shares_[id] = Share::kTerm;
     if (nest.op == Op::kStore) partition_.summed.push_back({nest.index, nest.width});
-    if (is_sink(nest.op)) whole_slots_.insert(nest.index);
+    if (is_sink(nest.op)) partition_.whole.insert(nest.index);
     return std::ranges::all_of(nest.loads, is_term) &&
            (nest.op == Op::kAdd || nest.op == Op::kStore || nest.op == Op::kAddOverRows);
   }
@@ -134,9 +133,9 @@ class Cutter {
 
   bool are_slots_apart() {
     for (const ir::Weight& weight : form_.weights) {
-      for (const ir::Weight::Block& block : weight.blocks) whole_slots_.insert(block.slot);
+      for (const ir::Weight::Block& block : weight.blocks) partition_.whole.insert(block.slot);
     }
-    return std::ranges::none_of(whole_slots_,
+    return std::ranges::none_of(partition_.whole,
                                 [&](int slot) { return divided_widths_.contains(slot); });
   }
 
@@ -156,7 +155,6 @@ class Cutter {
   std::vector<Share> shares_;
   Partition partition_;
   std::map<int, int> divided_widths_;  // By slot.
-  std::set<int> whole_slots_;
 };
 
 }  // namespace

@@ -42,7 +42,7 @@ class TypedRun final : public PreparedRun {
   }
 
   void run(int64_t steps) override {
-    const InFloatMode mode(float_mode_for(arguments_.flush_denormals));
+    const auto mode = InFloatMode::flushing(arguments_.flush_denormals);
     const auto is_staged = [&](const Staging<T>& input) { return must_stage_input(input); };
     const auto has_gaps = [&](const Staging<T>& output) { return is_strided(output); };
     if (std::ranges::any_of(inputs_, is_staged) || std::ranges::any_of(outputs_, has_gaps))
@@ -51,7 +51,7 @@ class TypedRun final : public PreparedRun {
   }
 
   void load_states() override {
-    const InFloatMode mode(float_mode_for(arguments_.flush_denormals));
+    const auto mode = InFloatMode::flushing(arguments_.flush_denormals);
     if (keeps_states()) worker_.load_states(rows_);
   }
   void store_states() override {
@@ -124,7 +124,7 @@ class TypedRun final : public PreparedRun {
 template <class T>
 std::unique_ptr<PreparedRun> PreparedRun::prepare(Programs& programs, Arguments arguments) {
   arguments.is_prepared = true;
-  const InFloatMode mode(float_mode_for(arguments.flush_denormals));
+  const auto mode = InFloatMode::flushing(arguments.flush_denormals);
   return std::make_unique<TypedRun<T>>(programs, arguments);
 }
 

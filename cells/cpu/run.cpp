@@ -3,6 +3,7 @@
 #include <memory>
 #include <numeric>
 
+#include "cells/cpu/part.h"
 #include "cells/cpu/worker.h"
 
 namespace tenter::cpu {
@@ -24,40 +25,6 @@ std::vector<std::vector<int64_t>> share_rows(const Arguments& arguments, int wor
   return shares;
 }
 
-// The call as one part of each row sees it.
-template <class T>
-class Part {
- public:
-  Part(const Partition& partition, const Arguments& whole, int index)
-      : slots_(whole.slots.begin(), whole.slots.end()), arguments_(whole) {
-    arguments_.slots = slots_;
-    for (const auto [slot, width] : partition.divided)
-      slots_[slot].data = matrix_in<T>(slots_[slot]).at(0, int64_t{index} * width).data;
-    if (index == 0) return;
-    for (const auto [slot, width] : partition.summed) {
-      slots_[slot] = {terms_.emplace_back(whole.steps * whole.batch * width).data(),
-                      whole.batch * width, width, 1};
-    }
-  }
-
-  const Arguments& arguments() const { return arguments_; }
-
-  void add_terms_to(const Partition& partition, const Arguments& whole) const {
-    if (terms_.empty()) return;
-    for (const auto [slot, width] : partition.summed) {
-      for (int64_t step = 0; step < whole.steps; ++step) {
-        best_kernels<T>().add(matrix_in<T>(whole.slots[slot], step),
-                              matrix_in<T>(slots_[slot], step), whole.batch, width);
-      }
-    }
-  }
-
- private:
-  std::vector<loops::Strided> slots_;
-  std::vector<Buffer<T>> terms_;
-  Arguments arguments_;
-};
-
 template <class T>
 void run_workers(const Program& program, const Arguments& arguments) {
   const Partition& partition = program.partition;
@@ -67,15 +34,13 @@ void run_workers(const Program& program, const Arguments& arguments) {
 
   const Weights<T> weights(program, tiling, arguments);
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
-  std::vector<Part<T>> parts;
-  parts.reserve(partition.parts);
-  for (int index = 0; index < partition.parts; ++index)
-    parts.emplace_back(partition, arguments, index);
+  const std::vector<Part<T>> parts = parts_of<T>(partition, arguments);
   std::vector<std::unique_ptr<Worker<T>>> workers(parts.size() * tiling.workers);
   const auto work = [&](int index) {
     workers[index] = std::make_unique<Worker<T>>(program, tiling, weights,
                                                  parts[index / tiling.workers].arguments());
     workers[index]->run(shares[index % tiling.workers]);
+    workers[index]->free_scratch();
   };
   if (workers.size() == 1) {
     work(0);  // Outside a parallel region, so that its stages can open one.

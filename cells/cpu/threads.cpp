@@ -9,8 +9,8 @@ thread_local unsigned callers_mode = 0;
 }  // namespace
 
 void run_in_float_mode(bool flush, absl::FunctionRef<void()> body) {
-  callers_mode = float_mode();
-  const InFloatMode mode(float_mode_for(flush));
+  const auto mode = InFloatMode::flushing(flush);
+  callers_mode = mode.before();
   body();
 }
 

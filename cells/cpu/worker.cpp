@@ -121,7 +121,31 @@ void Worker<T>::store_states() {
 }
 
 template <class T>
+bool Worker<T>::is_one_routine() const {
+  const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
+  const auto is_in_chunk = [](const Base& base) {
+    return base.has_steps() && base.kind != Base::Kind::kSlot;
+  };
+  return arguments_.batch == 1 && loop.size() == 1 && loop[0].entry != nullptr &&
+         !loop[0].sums_rows && std::ranges::none_of(loop[0].bases, is_in_chunk) &&
+         program_.stages(Phase::kBefore).empty() && program_.stages(Phase::kAfter).empty();
+}
+
+template <class T>
 void Worker<T>::run_more_steps() {
+  // A block of one sample takes little longer than the general way to its routine would.
+  if (is_aimed_ && is_one_routine_) {
+    const Stage& stage = program_.stages(Phase::kLoop)[0];
+    Pointer* const pointers = &pointers_[stage.first_pointer];
+    for (Pointer* pointer = pointers; const auto [kind, index] : stage.bases) {
+      if (kind == Base::Kind::kSlot) {
+        const loops::Strided& slot = arguments_.slots[index];
+        *pointer = {slot.data, 0, slot.step * int64_t{sizeof(T)}};
+      }
+      ++pointer;
+    }
+    return stage.entry(pointers, 1, arguments_.steps);
+  }
   for (chunk_.first_step = 0; chunk_.first_step < arguments_.steps;
        chunk_.first_step += chunk_.steps) {
     chunk_.steps = std::min(tiling_.chunk_steps, arguments_.steps - chunk_.first_step);

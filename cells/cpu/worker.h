@@ -28,6 +28,9 @@ class Worker {
   void run_more_steps();
   void store_states();
 
+  // Only deliver_sums() may follow. The thread's next worker gets that memory while it is cached.
+  void free_scratch() { scratch_ = {}; }
+
   // Adds this worker's share of the gradients that are summed over the batch to their slots.
   void deliver_sums(int threads);
 
@@ -66,6 +69,7 @@ class Worker {
   void run_band(std::span<const int64_t> rows);
   void store_state_of(int64_t position);
   void run_chunk();
+  bool is_one_routine() const;
   void clear_padding(std::span<const int64_t> rows);
   void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
   void run_compiled(const Stage& stage, int64_t steps);
@@ -94,7 +98,8 @@ class Worker {
   std::vector<TableSum<T>> table_sums_;
   std::vector<Pointer> pointers_;
   Chunk chunk_;
-  int64_t step_ = 0;       // Within the chunk. It is 0 outside the loop.
+  int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
+  bool is_one_routine_ = is_one_routine();
   bool is_aimed_ = false;  // Every pointer has been set for the band that is in scratch.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;

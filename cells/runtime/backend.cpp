@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cells/cpu/round_trip.h"
 #include "cells/cpu/run.h"
 #include "cells/cuda/run.h"
 #include "cells/cuda/source.h"
@@ -20,21 +21,45 @@ void for_each_transposed(const ir::Signature& signature, const auto& visit) {
   }
 }
 
+std::vector<loops::Strided> views_of(const Launch& launch, const SlotTensors& slots, Steps steps) {
+  std::vector<loops::Strided> views;
+  views.reserve(slots.tensors.size());
+  for (const at::Tensor& tensor : slots.tensors) views.push_back(strided(tensor, steps));
+  for_each_transposed(launch.signature(),
+                      [&](int slot) { std::swap(views[slot].row, views[slot].column); });
+  return views;
+}
+
+cpu::Arguments cpu_arguments(const Launch& launch, std::span<const loops::Strided> views,
+                             Steps steps) {
+  return {.steps = steps.count(),
+          .batch = launch.batch,
+          .slots = views,
+          .scalars = launch.scalars,
+          .flush_denormals = !passes::can_tell_tiny_from_zero(launch.step->recorded(),
+                                                              launch.scalars, launch.trains())};
+}
+
+std::vector<cpu::History> histories_of(const Launch& launch) {
+  const ir::Graph& graph = launch.step->optimized();
+  std::vector<cpu::History> histories;
+  for (int i = 0; const passes::SavedValue& value : launch.step->forward(launch.wanted).saved) {
+    histories.push_back(
+        {launch.signature().saved_before(i), launch.signature().saved(i), graph[value.node].width});
+    if (value.state != ir::kNoNode) histories.back().first_state = graph[value.state].index;
+    ++i;
+  }
+  return histories;
+}
+
 class CpuBackend final : public Backend {
  public:
   void prepare(const Launch& /*launch*/, const Pass& /*pass*/) const override {}
 
   void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
            const at::Tensor& lengths) const override {
-    std::vector<loops::Strided> views;
-    views.reserve(slots.tensors.size());
-    for (const at::Tensor& tensor : slots.tensors) views.push_back(strided(tensor, steps));
-    for_each_transposed(launch.signature(),
-                        [&](int slot) { std::swap(views[slot].row, views[slot].column); });
-    cpu::Arguments arguments{
-        .steps = steps.count(), .batch = slots.batch, .slots = views, .scalars = launch.scalars};
-    arguments.flush_denormals =
-        !passes::can_tell_tiny_from_zero(launch.step->recorded(), launch.scalars, launch.trains());
+    const std::vector<loops::Strided> views = views_of(launch, slots, steps);
+    cpu::Arguments arguments = cpu_arguments(launch, views, steps);
     std::vector<int64_t> running_steps;
     if (lengths.defined()) {
       for (const int64_t length : std::span(lengths.const_data_ptr<int64_t>(), lengths.numel()))
@@ -44,6 +69,20 @@ class CpuBackend final : public Backend {
     }
     const auto program = pass.on_cpu().find(arguments, c10::elementSize(launch.dtype));
     (launch.dtype == at::kFloat ? cpu::run<float> : cpu::run<double>)(*program, arguments);
+  }
+
+  bool run_round_trip(const Launch& launch, const Pass& forward, const Pass& backward,
+                      const SlotTensors& slots, Steps steps) const override {
+    const std::vector<loops::Strided> views_there = views_of(launch, slots, steps);
+    const std::vector<loops::Strided> views_back =
+        views_of(launch, slots, {steps.begin, steps.end, !steps.reverse});
+    const cpu::Arguments there = cpu_arguments(launch, views_there, steps);
+    const cpu::Arguments back = cpu_arguments(launch, views_back, steps);
+    const auto bytes = static_cast<int>(c10::elementSize(launch.dtype));
+    const auto run =
+        launch.dtype == at::kFloat ? cpu::run_round_trip<float> : cpu::run_round_trip<double>;
+    return run({*forward.on_cpu().find(there, bytes), there},
+               {*backward.on_cpu().find(back, bytes), back}, histories_of(launch));
   }
 
   std::string code(const Launch& /*launch*/, const Pass& pass) const override {

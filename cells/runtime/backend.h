@@ -17,6 +17,13 @@ class Backend {
   // `lengths` count from step 0 of the slots, and may be undefined.
   virtual void run(const Launch& launch, const Pass& pass, const SlotTensors& slots, Steps steps,
                    const at::Tensor& lengths) const = 0;
+  // Runs `forward` over all `steps` and then `backward`, with the saved values in memory of its
+  // own. It does nothing, and returns false, unless that is quicker.
+  virtual bool run_round_trip(const Launch& /*launch*/, const Pass& /*forward*/,
+                              const Pass& /*backward*/, const SlotTensors& /*slots*/,
+                              Steps /*steps*/) const {
+    return false;
+  }
   // For people to read.
   virtual std::string code(const Launch& launch, const Pass& pass) const = 0;
 };

@@ -20,14 +20,17 @@ class BackwardRun {
     for (const auto [first, last] : states_) gradients_[first] = gradients_[last];
   }
 
-  // Goes back through a window whose saved values are in place.
-  void run(Window& window) {
+  // Goes back through a window. Without a `recomputation`, its saved values are in place.
+  void run(Window& window, const Pass* recomputation = nullptr) {
     const Steps all{0, window.steps().count(), !launch_.reverse};
+    if (recomputation != nullptr && plan_[next_stretch_].steps < all.count())
+      window.run_forward(*std::exchange(recomputation, nullptr));
     for (int64_t done = 0; done < all.count();) {
       Stretch& stretch = plan_[next_stretch_];
       const Steps part = all.part(done, std::min(stretch.steps, all.count() - done));
       bind_gradients(window, *stretch.backward, window.steps().begin + part.begin, part.count());
-      window.run(stretch.backward->pass, part);
+      recomputation != nullptr ? window.run_round_trip(*recomputation, stretch.backward->pass)
+                               : window.run(stretch.backward->pass, part);
       for (const auto [first, last] : states_) {
         if (!stretch.passed_on[last]) gradients_[first].reset();
         gradients_[last] = gradients_[first];
@@ -111,8 +114,7 @@ Tensors launch_backward(const Launch& launch, const Tensors& arguments, at::Tens
       Window window(launch, segments[i], slots, room);
       for (size_t k = 0; k < states.size() && i > 0; ++k)
         window.bind(states[k].first, saved[k][i - 1]);
-      if (!room.empty()) window.run_forward(launch.step->recomputation(launch.wanted));
-      backward.run(window);
+      backward.run(window, room.empty() ? nullptr : &launch.step->recomputation(launch.wanted));
     }
   }
   return std::move(backward).gradients();

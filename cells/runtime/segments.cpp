@@ -38,8 +38,11 @@ int64_t choose_segment_steps(const Launch& launch) {
   const int64_t segment_bytes = launch.gpu ? kGpuSegmentBytes : kSegmentBytes;
   const bool is_cheap = weights <= kCheapWeightsPerNumber * state;
   if (step_bytes * launch.steps <= (is_cheap ? 4 * segment_bytes : kTooMuchToSave)) return 0;
-  // At the root, the states that start the segments take as much as one segment.
-  return std::max(segment_bytes / step_bytes, static_cast<int64_t>(std::sqrt(launch.steps)));
+  // At the root, the states that start the segments take as much as one segment. A round trip keeps
+  // little of a segment, and copying those states is most of what it wastes.
+  const double roots = launch.gpu || weights > 0 ? 1 : 2;
+  return std::max(segment_bytes / step_bytes,
+                  static_cast<int64_t>(roots * std::sqrt(launch.steps)));
 }
 
 std::vector<Steps> segments_of(const Launch& launch) {

@@ -80,4 +80,13 @@ void Window::run_forward(const Pass& pass) {
   }
 }
 
+void Window::run_round_trip(const Pass& forward, const Pass& backward) {
+  const Steps all{0, steps_.count(), launch_.reverse};
+  if (!lengths_.defined() &&
+      backend_of(launch_).run_round_trip(launch_, forward, backward, slots_, all))
+    return;
+  run_forward(forward);
+  run(backward, {0, all.count(), !all.reverse});
+}
+
 }  // namespace tenter::runtime

@@ -24,6 +24,9 @@ class Window {
   void run(const Pass& pass, Steps part);
   // Over all of it, in the call's direction. It also starts the history of each saved state.
   void run_forward(const Pass& pass);
+  // As run_forward() and then run() of `backward` over all of it, but it may not fill the
+  // histories.
+  void run_round_trip(const Pass& forward, const Pass& backward);
 
  private:
   const Launch& launch_;

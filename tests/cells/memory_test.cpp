@@ -26,8 +26,8 @@ TEST(Memory, InferenceNeedsNoMoreForALongerSequence) {
     return allocated_bytes() - before;
   };
   working_bytes(1);
-  EXPECT_LT(working_bytes(1), working_bytes(3000));
-  EXPECT_EQ(working_bytes(3000), working_bytes(30'000));
+  EXPECT_LT(working_bytes(1), working_bytes(10'000));
+  EXPECT_EQ(working_bytes(10'000), working_bytes(100'000));
 }
 
 TEST(Memory, AWeightThatAStepUsesOftenIsPackedOnce) {

@@ -81,6 +81,22 @@ TEST_P(MachineCodeScans, CutsAStateThatOutgrowsTheCache) {
   expect_equals_loop(scanned);
 }
 
+// Backward then takes each segment there and back for one part of one row at a time.
+TEST_P(MachineCodeScans, RecomputesWideStatesRowByRow) {
+  for (const auto& [threads, batch, sizes] : {std::tuple(1, 3, std::array<int64_t, 3>{2, 16, 20}),
+                                              {2, 5, {3, 24, 33}},
+                                              {3, 2, {12, 72, 96}}}) {
+    torch::set_num_threads(threads);
+    for (const bool reverse : {false, true}) {
+      ScanCase scanned = gated_attention(7, batch, sizes);
+      scanned.options.segment_steps = 3;
+      scanned.options.reverse = reverse;
+      if (reverse) scanned.options.resets = torch::rand({7, batch}) < 0.3;
+      expect_equals_loop(scanned);
+    }
+  }
+}
+
 // There are more of these than a step keeps programs for, and the first come again.
 TEST_P(MachineCodeScans, FollowsExponentsAndStridesThatChangeBetweenCalls) {
   for (const double exponent : {2., 3., .5, 1.7, -1., 1., -.5, 0., -2., 4., 2., 3.}) {
