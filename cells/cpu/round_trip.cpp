@@ -61,31 +61,38 @@ class Leg {
   Worker<T> worker_;
 };
 
+// The memory of the histories, which each row of one part uses in turn.
 template <class T>
-void run_rows(Leg<T>& there, Leg<T>& back, std::span<const History> histories, int parts,
-              int64_t part, int64_t steps, std::pair<int64_t, int64_t> rows,
-              std::span<const loops::Strided> whole_slots) {
-  std::vector<Buffer<T>> rooms;
-  for (const History& history : histories) {
-    const int64_t width = history.width / parts;
-    T* const room = rooms.emplace_back((steps + 1) * width).data();
-    there.slot(history.after) = {room + width, width, 0, 1};
-    back.slot(history.before) = {room + ((steps - 1) * width), -width, 0, 1};
-    back.slot(history.after) = {room + (steps * width), -width, 0, 1};
-  }
-  for (int64_t row = rows.first; row < rows.second; ++row) {
-    for (const Buffer<T>* room = rooms.data(); const History& history : histories) {
+class Rooms {
+ public:
+  Rooms(std::span<const History> histories, int parts, int64_t steps, Leg<T>& there, Leg<T>& back)
+      : histories_(histories), parts_(parts) {
+    for (const History& history : histories) {
       const int64_t width = history.width / parts;
+      T* const room = rooms_.emplace_back((steps + 1) * width).data();
+      there.slot(history.after) = {room + width, width, 0, 1};
+      back.slot(history.before) = {room + ((steps - 1) * width), -width, 0, 1};
+      back.slot(history.after) = {room + (steps * width), -width, 0, 1};
+    }
+  }
+
+  void load_first_states(std::span<const loops::Strided> whole_slots, int64_t row,
+                         int64_t part) const {
+    for (const Buffer<T>* room = rooms_.data(); const History& history : histories_) {
+      const int64_t width = history.width / parts_;
       if (history.first_state) {
         const Matrix<T> state = matrix_in<T>(whole_slots[*history.first_state]);
         best_kernels<T>().copy({room->data()}, state.at(row, part * width), 1, width);
       }
       ++room;
     }
-    there.worker().run({&row, 1});
-    back.worker().run({&row, 1});
   }
-}
+
+ private:
+  std::span<const History> histories_;
+  int parts_;
+  std::vector<Buffer<T>> rooms_;
+};
 
 template <class T>
 void run_legs(ProgramCall forward, ProgramCall backward, std::span<const History> histories) {
@@ -106,10 +113,17 @@ void run_legs(ProgramCall forward, ProgramCall backward, std::span<const History
     const int part = index / shares;
     const int64_t share = index % shares;
     Leg<T> there(forward.program, tiling_there, parts_there[part]);
-    legs_back[index] = std::make_unique<Leg<T>>(backward.program, tiling_back, parts_back[part]);
-    run_rows(there, *legs_back[index], histories, partition.parts, part, steps,
-             {batch * share / shares, batch * (share + 1) / shares}, forward.arguments.slots);
-    legs_back[index]->worker().free_scratch();
+    Leg<T>& back = *(legs_back[index] =
+                         std::make_unique<Leg<T>>(backward.program, tiling_back, parts_back[part]));
+    const Rooms<T> rooms(histories, partition.parts, steps, there, back);
+    for (int64_t row = batch * share / shares; row < batch * (share + 1) / shares; ++row) {
+      rooms.load_first_states(forward.arguments.slots, row, part);
+      // Nothing needs the last state.
+      there.worker().load_states({&row, 1});
+      there.worker().run_more_steps();
+      back.worker().run({&row, 1});
+    }
+    back.worker().free_scratch();
   });
   // In a fixed order, so that the same call gives the same bits.
   for (const auto& leg : legs_back) leg->worker().deliver_sums(1);

@@ -22,7 +22,8 @@ struct History {
   std::optional<int> first_state;  // What the first step finds, if the value is a state.
 };
 
-// Does nothing, and returns false, unless that suits the two. It leaves the histories' slots alone.
+// Does nothing, and returns false, unless that suits the two. It writes neither to the histories'
+// slots nor to those of the last states.
 template <class T>
 bool run_round_trip(ProgramCall forward, ProgramCall backward, std::span<const History> histories);
 

@@ -103,6 +103,7 @@ void Worker<T>::load_states(std::span<const int64_t> rows) {
     }
   }
   chunk_ = {.rows = rows};
+  is_aimed_ = false;
   run_stages(program_.per_band, frame_, std::ssize(rows));
 }
 
