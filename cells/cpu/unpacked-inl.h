@@ -36,6 +36,18 @@ struct UnpackedProducts {
       for (int i = 0; i < kCount; ++i)
         sums[i] = hn::MulAdd(factors, hn::LoadU(D(), weight.at(0, i).data + k), sums[i]);
     }
+    // One by one, the last terms would each round the whole sum. Their vector overlaps the one
+    // before.
+    if (k > 0 && k < depth) {
+      const auto is_counted = hn::FirstN(D(), k + kLanes - depth);
+      const V factors = hn::LoadU(D(), a + depth - kLanes);
+      HWY_UNROLL(8)
+      for (int i = 0; i < kCount; ++i) {
+        const V weights = hn::LoadU(D(), weight.at(0, i).data + depth - kLanes);
+        sums[i] = hn::IfThenElse(is_counted, sums[i], hn::MulAdd(factors, weights, sums[i]));
+      }
+      k = depth;
+    }
     HWY_UNROLL(8)
     for (int i = 0; i < kCount; ++i) {
       T sum = hn::GetLane(hn::SumOfLanes(D(), sums[i]));
