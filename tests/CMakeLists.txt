@@ -31,7 +31,7 @@ gtest_discover_tests(tenter_tests ${discovery} TEST_FILTER "Cuda*" PROPERTIES LA
 
 set(check_package -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
   -DCOMPILER=${CMAKE_CXX_COMPILER} -DCPACK=${CMAKE_CPACK_COMMAND} -DTorch_DIR=${Torch_DIR}
-  -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
+  -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 add_test(NAME Package.Install COMMAND ${CMAKE_COMMAND} -DWAY=Install ${check_package})
 foreach(way CPack FetchContent)
   add_test(NAME Package.${way} CONFIGURATIONS thorough COMMAND ${CMAKE_COMMAND} -DWAY=${way} ${check_package})
@@ -45,21 +45,9 @@ if(NOT TARGET torch_cuda)
 endif()
 add_test(NAME Package.EachHeaderCompilesAlone CONFIGURATIONS thorough COMMAND_EXPAND_LISTS
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fsyntax-only -w -xc++ ${headers}
-          "-I$<JOIN:$<TARGET_PROPERTY:tenter_docs,INCLUDE_DIRECTORIES>,;-I>")
+          "-I$<JOIN:$<TARGET_PROPERTY:tenter_manual_tests,INCLUDE_DIRECTORIES>,;-I>")
 
-# The manual's code is compiled as one file, and never run.
 include(CodeBlocks.cmake)
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/*.md)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
-set(manual "#include <tenter/cells.h>\n#include <tenter/tenter.h>\n#include <torch/torch.h>\nusing torch::Tensor;\n")
-foreach(page ${pages})
-  read_code_blocks(${page} code)
-  string(APPEND manual "${code}")
-endforeach()
-file(CONFIGURE OUTPUT docs.cpp CONTENT "@manual@" @ONLY)
-add_library(tenter_docs OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/docs.cpp)
-target_link_libraries(tenter_docs PRIVATE tenter)
-target_compile_options(tenter_docs PRIVATE -O0)
 
 # Other projects or configurations build these. This gives clang-tidy their flags.
 add_library(tenter_linted_only OBJECT EXCLUDE_FROM_ALL
@@ -73,7 +61,7 @@ if(ZLIB_FOUND)
   target_link_libraries(tenter_tests PRIVATE ZLIB::ZLIB)
 endif()
 
-add_custom_target(tenter_all_tests DEPENDS tenter_tests tenter_kernel_tests tenter_docs)
+add_custom_target(tenter_all_tests DEPENDS tenter_tests tenter_kernel_tests tenter_manual_tests)
 
 add_subdirectory(hooks)
 add_subdirectory(dispatch)
@@ -84,5 +72,6 @@ add_subdirectory(scan)
 add_subdirectory(kernels)
 add_subdirectory(cuda)
 add_subdirectory(examples)
+add_subdirectory(manual)
 tenter_compile_by_folder(tenter_device_tests)
 tenter_compile_by_folder(tenter_tests)

@@ -6,6 +6,4 @@ target_sources(tenter_tests PRIVATE
   trust_test.cpp
   delay_lines_test.cpp sixteen_bits_test.cpp streams_page_test.cpp)
 
-read_code_blocks(${PROJECT_SOURCE_DIR}/docs/streams.md code)
-file(CONFIGURE OUTPUT pages/streams_page.h CONTENT "@code@" @ONLY)
-target_include_directories(tenter_tests SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/pages)
+include_pages(tenter_tests streams)
