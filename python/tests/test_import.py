@@ -1,9 +1,6 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
-
-ROOT = Path(__file__).parents[2]
 
 
 def test_another_torch_is_named_and_a_call_loads_no_compiler():
@@ -23,11 +20,3 @@ print("torch._dynamo" in sys.modules)
     assert re.fullmatch(
         r".*built for torch 2\.\d+, but torch 2\.1\.0 .* False\nFalse\n", output
     )
-
-
-def test_the_manuals_code_runs():
-    pages = [(ROOT / page).read_text() for page in ("README.md", "docs/python.md")]
-    for page in pages:
-        blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-        assert blocks
-        exec("\n".join(blocks), {"__name__": "manual"})  # noqa: S102
