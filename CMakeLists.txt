@@ -22,6 +22,14 @@ else()
 endif()
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+# Where LibTorch finds no MKL, it adds that one's folders under an empty root, such as /lib/intel64.
+# They would end up in the library's run path.
+if(TARGET caffe2::mkl)
+  get_property(mkl_folders TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES)
+  list(FILTER mkl_folders EXCLUDE REGEX "^/lib(/|$)")
+  set_property(TARGET caffe2::mkl PROPERTY INTERFACE_LINK_DIRECTORIES ${mkl_folders})
+endif()
+
 include(cmake/Parts.cmake)
 
 # Shared, so that an application and its plug-ins see the same global hooks.
