@@ -115,7 +115,7 @@ RANDOM = r"dropout|bernoulli|multinomial|gumbel_softmax|normal|rand.*|exponentia
 
 @pytest.mark.parametrize("name", documented_operations())
 def test_each_operation_in_that_table_fuses(name):
-    homes = functional, torch, torch.Tensor
+    homes = functional, torch, torch.Tensor, torch.ops.aten
     function = next(getattr(home, name) for home in homes if hasattr(home, name))
     calls = (call for names, call in CALLS.items() if name in names.split())
     call = next(calls, lambda f, a, b, i, w: f(a))
