@@ -34,7 +34,8 @@ class RowSum {
   // Machine code adds to this itself, in whole vectors, and then says how often.
   T* recent() const { return sums_.data(); }
   void count_terms(const Kernels<T>& kernels, int64_t terms) {
-    if ((terms_ += terms) < kRecentTerms) return;
+    terms_ += terms;
+    if (terms_ < kRecentTerms) return;
     (has_earlier_ ? kernels.add : kernels.copy)({earlier()}, {recent()}, 1, padded_);
     std::fill_n(recent(), padded_, T{0});
     has_earlier_ = true;

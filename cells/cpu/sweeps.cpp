@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 #include <tuple>
 
@@ -110,14 +111,14 @@ class Sweeper {
       for (const Edge& edge : before_[id]) rank = std::max(rank, ranks_[edge.nest]);
       ranks_[id] = rank + ((kind_of(id) + kKinds - (rank % kKinds)) % kKinds);
     }
-    for (auto id = order.rbegin(); id != order.rend(); ++id) {
-      if (kind_of(*id) != kCompiled || form_[*id].level == ir::Level::kRecurrent ||
-          after_[*id].empty()) {
+    for (const NestId id : std::views::reverse(order)) {
+      if (kind_of(id) != kCompiled || form_[id].level == ir::Level::kRecurrent ||
+          after_[id].empty()) {
         continue;
       }
       int rank = std::numeric_limits<int>::max();
-      for (const Edge& edge : after_[*id]) rank = std::min(rank, ranks_[edge.nest]);
-      ranks_[*id] = rank - ((rank - kCompiled) % kKinds);
+      for (const Edge& edge : after_[id]) rank = std::min(rank, ranks_[edge.nest]);
+      ranks_[id] = rank - ((rank - kCompiled) % kKinds);
     }
   }
 
@@ -134,11 +135,11 @@ class Sweeper {
   void choose_levels(const std::vector<NestId>& nests) {
     int last = 0;
     for (const NestId id : nests) last = std::max(last, levels_[id] = earliest_level(id));
-    for (auto id = nests.rbegin(); id != nests.rend(); ++id) {
-      if (form_[*id].op == Op::kNext) continue;
-      int& level = levels_[*id] = last;
-      for (const auto [other, is_tight] : after_[*id]) {
-        if (ranks_[other] == ranks_[*id])
+    for (const NestId id : std::views::reverse(nests)) {
+      if (form_[id].op == Op::kNext) continue;
+      int& level = levels_[id] = last;
+      for (const auto [other, is_tight] : after_[id]) {
+        if (ranks_[other] == ranks_[id])
           level = std::min(level, levels_[other] - (is_tight ? 0 : 1));
       }
     }

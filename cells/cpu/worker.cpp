@@ -48,7 +48,7 @@ Worker<T>::Worker(const Program& program, const Tiling& tiling, const Weights<T>
       scratch_(scratch_size()),
       transposed_(tallest(program.weight_sums) * transposed_stride()),
       frame_{.strides = program.columns},
-      pointers_(program.pointers * tiling.threads_per_stage) {
+      pointers_(int64_t{program.pointers} * tiling.threads_per_stage) {
   // Kernels also compute on padding, where stray bits would often be slow denormals.
   if (!arguments.flush_denormals) std::fill_n(scratch_.data(), scratch_size(), T{0});
   T* next = scratch_.data();

@@ -4,7 +4,7 @@
 #include <ATen/core/grad_mode.h>
 
 #include <algorithm>
-#include <deque>
+#include <vector>
 
 namespace tenter::runtime {
 namespace {
@@ -20,7 +20,7 @@ struct RememberedCall {
   std::weak_ptr<CompiledStep> step;  // The cache of steps decides how long that lives.
 };
 
-thread_local std::deque<RememberedCall> remembered_calls;
+thread_local std::vector<RememberedCall> remembered_calls;
 
 }  // namespace
 
@@ -90,7 +90,7 @@ void FixedCall::remember(const RecordedStep& recorded) const {
                                               : kNoWeight);
   }
   if (remembered_calls.size() == kRememberedCalls) remembered_calls.pop_back();
-  remembered_calls.push_front(std::move(call));
+  remembered_calls.insert(remembered_calls.begin(), std::move(call));
 }
 
 }  // namespace tenter::runtime

@@ -70,6 +70,7 @@ int position_of(double index, ir::Along along) {
 
 class PlainEvaluation {
  public:
+  // NOLINTNEXTLINE(*-random-generator-seed): each run adds the same errors.
   PlainEvaluation(const Step& step, const Call& call, bool adds_errors)
       : step_(step), call_(call), adds_errors_(adds_errors), arrays_(call.arrays) {
     for (const Node& node : step.graph.nodes) values_.emplace_back(node.width);
@@ -273,7 +274,7 @@ class PlainEvaluation {
   bool adds_errors_;
   std::vector<Array> arrays_;
   std::vector<Row> values_;  // By node.
-  std::minstd_rand noise_;   // NOLINT(*-random-generator-seed)
+  std::minstd_rand noise_;
   int64_t row_ = 0;
   int64_t time_ = 0;
 };

@@ -59,13 +59,13 @@ void RoutineBuilder::sweep(const SweepShape& shape, Body body) {
   const int looped = shape.iterations / size * size;
   if (looped == size) return body(0, shape.iterations);
 
-  std::vector<int> trips;
   loop_steps_ = {size};
   for (const int cut : shape.cuts) {
     if (cut > size && cut < looped) loop_steps_.push_back(cut);
   }
+  std::vector<int> trips(loop_steps_.size());
   for (size_t i = 0; i < loop_steps_.size(); ++i)
-    trips.push_back((i + 1 < loop_steps_.size() ? loop_steps_[i + 1] : looped) / loop_steps_[i]);
+    trips[i] = (i + 1 < loop_steps_.size() ? loop_steps_[i + 1] : looped) / loop_steps_[i];
   begin_block(std::move(trips));
   body(0, size);
   loop_steps_.clear();
