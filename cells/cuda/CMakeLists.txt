@@ -1,9 +1,12 @@
 tenter_part(tenter_cuda
-  SOURCES column.cpp cuts.cpp executable.cpp launcher.cpp loop_builder.cpp loop_layout.cpp lower.cpp
-          row_program.cpp row_source.cpp source.cpp storage.cpp
+  SOURCES channel_kernel.cpp column.cpp cuts.cpp executable.cpp launcher.cpp loop_builder.cpp
+          loop_kernel.cpp loop_layout.cpp lower.cpp register_loop.cpp row_program.cpp row_source.cpp
+          source.cpp staged_kernel.cpp storage.cpp thread_builder.cpp thread_source.cpp tiling.cpp
+          unit_kernel.cpp unit_layout.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::hash absl::str_format absl::strings)
 target_sources(tenter_cells PRIVATE bounds.cpp first_use_check.cpp loop.cpp made_up_call.cpp
-                                    multiply.cpp reference.cpp run.cpp runner.cpp target.cpp)
+                                    multiply.cpp reference.cpp run.cpp runner.cpp schedule_choice.cpp
+                                    target.cpp timing.cpp)
 
 # Only headers are needed: the libraries are opened at run time. Not FindCUDAToolkit, which wants
 # nvcc. A PyTorch wheel brings them in packages beside it.
@@ -25,7 +28,7 @@ if(NOT TENTER_CUDA OR NOT TENTER_NVRTC_INCLUDE_DIR OR NOT TENTER_CUDA_INCLUDE_DI
 endif()
 
 # The headers that generated source includes travel inside the library.
-foreach(header arguments math numbers primitives product rows teams)
+foreach(header arguments math numbers owners primitives product rows teams unit_product unit_teams)
   set(path ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${header}.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
   file(READ ${path} text)

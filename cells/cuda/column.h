@@ -55,10 +55,10 @@ class Positions {
   Column digit(const Column& column, int unit, int size);
   // The column that a view reads for its own `column`.
   Column through(const ir::IndexMap& map, const Column& column);
-
- private:
+  // Whether it is from 0 to end - 1 wherever the positions are.
   bool stays_below(const Column& column, int end) const;
 
+ private:
   std::vector<Position> all_;
 };
 

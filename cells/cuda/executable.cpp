@@ -2,17 +2,11 @@
 
 #include <c10/util/StringUtil.h>
 
-#include <algorithm>
+#include <bit>
 
 #include "cells/cuda/source.h"
 
 namespace tenter::cuda {
-namespace {
-
-// Past this many turns on the multiprocessors, the batch is tall enough for cuBLAS to do better.
-constexpr int64_t kMaxResidentWaves = 4;
-
-}  // namespace
 
 std::shared_ptr<const Loaded> Executable::load(const std::shared_ptr<Device>& device,
                                                const Variant& variant,
@@ -55,38 +49,39 @@ void Executable::retire(const std::shared_ptr<Device>& device, const Variant& va
   loaded_.insert_or_assign({device, variant}, reason);
 }
 
+std::optional<Schedule> Executable::quickest(const std::shared_ptr<Device>& device,
+                                             const Variant& variant, int64_t batch,
+                                             absl::FunctionRef<Schedule()> time) {
+  const std::scoped_lock lock(mutex_);
+  const std::tuple key(device, variant, std::bit_ceil<uint64_t>(batch));
+  if (!quickest_.contains(key)) {
+    if (device->is_capturing()) return std::nullopt;
+    device->beside_captures([&] { quickest_.emplace(key, time()); });
+  }
+  return quickest_.at(key);
+}
+
 std::shared_ptr<const Loaded> Executable::compile(Device& device, const Variant& variant) const {
   const Properties& properties = device.properties();
-  Loaded loaded{&device.load(generate_source(program_, variant, properties)), variant,
-                LoopLayout(program_, variant.schedule, variant.product, properties)};
+  Loaded loaded{.variant = variant};
   if (variant.schedule != Schedule::kPerStep && !program_.loop.stages.empty()) {
-    const int largest = variant.schedule == Schedule::kResident ? properties.max_cluster() : 1;
-    for (int cluster = 1; cluster <= largest; cluster *= 2) {
-      loaded.capacity[cluster] =
-          loaded.kernels->capacity("loop", {.blocks = cluster,
-                                            .threads = loaded.layout.threads(),
-                                            .cluster = cluster,
-                                            .shared_bytes = properties.shared_bytes});
+    loaded.loop = make_loop_kernel(program_, variant.schedule, variant.product, properties);
+    // A backward pass other than the likely one may need more.
+    if (!loaded.loop) {
+      throw Unavailable(c10::str("the GPU cannot hold the ", variant.schedule, " schedule"));
     }
-    if (!loaded.layout.launch(1, loaded.capacity)) {
+  }
+  loaded.kernels = &device.load(generate_source(program_, variant, properties));
+  if (loaded.loop) {
+    for (const LaunchShape& shape : loaded.loop->shapes()) {
+      loaded.capacity[shape.cluster] = loaded.kernels->capacity("loop", shape);
+    }
+    if (!loaded.launch(1)) {
       throw Unavailable(c10::str("the driver cannot run all blocks of the ", variant.schedule,
                                  " schedule at once, as happens under a share of MPS"));
     }
   }
   return std::make_shared<const Loaded>(std::move(loaded));
-}
-
-std::optional<Schedule> choose_schedule(std::span<const Program* const> programs, Schedule wanted,
-                                        Format product, const Properties& device, int64_t batch) {
-  // Never the grid: it waits to be the default until it has passed on real hardware.
-  const Schedule tried = wanted == Schedule::kAuto ? Schedule::kResident : wanted;
-  const bool suits = std::ranges::all_of(programs, [&](const Program* program) {
-    const LoopLayout layout(*program, tried, product, device);
-    return layout.fits() &&
-           (wanted != Schedule::kAuto || batch <= kMaxResidentWaves * layout.resident_rows());
-  });
-  if (suits) return tried;
-  return wanted == Schedule::kAuto ? std::optional(Schedule::kPerStep) : std::nullopt;
 }
 
 }  // namespace tenter::cuda

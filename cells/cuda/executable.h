@@ -1,15 +1,14 @@
 // A program and its compiled variants. Any thread may use it.
 #pragma once
 
-#include <tenter/export.h>
-
 #include <map>
 #include <memory>
 #include <mutex>
+#include <tuple>
 #include <utility>
 #include <variant>
 
-#include "cells/cuda/loop_layout.h"
+#include "cells/cuda/loop_kernel.h"
 
 namespace tenter::cuda {
 
@@ -17,8 +16,12 @@ namespace tenter::cuda {
 struct Loaded {
   Kernels* kernels;
   Variant variant;
-  LoopLayout layout;
-  std::map<int, int> capacity;  // See LoopLayout::launch. Empty unless the loop is one kernel.
+  std::unique_ptr<LoopKernel> loop;  // Null unless the loop is one kernel.
+  Capacity capacity;
+
+  std::optional<LoopLaunch> launch(int64_t batch) const {
+    return loop ? loop->launch(batch, capacity) : std::nullopt;
+  }
 };
 
 class Executable {
@@ -35,6 +38,10 @@ class Executable {
   // Makes every later load() of these kernels throw this.
   void retire(const std::shared_ptr<Device>& device, const Variant& variant,
               const Unavailable& reason);
+  // What `time` has answered for these kernels and about this batch. Nothing if it would have to be
+  // asked inside a capture.
+  std::optional<Schedule> quickest(const std::shared_ptr<Device>& device, const Variant& variant,
+                                   int64_t batch, absl::FunctionRef<Schedule()> time);
 
  private:
   std::shared_ptr<const Loaded> compile(Device& device, const Variant& variant) const;
@@ -45,11 +52,7 @@ class Executable {
   std::map<std::pair<std::shared_ptr<Device>, Variant>,
            std::variant<std::shared_ptr<const Loaded>, Unavailable>>
       loaded_;
+  std::map<std::tuple<std::shared_ptr<Device>, Variant, uint64_t>, Schedule> quickest_;
 };
-
-// The schedule for all of `programs`: `wanted`, unless that is kAuto. Nothing if it does not fit.
-TENTER_API std::optional<Schedule> choose_schedule(std::span<const Program* const> programs,
-                                                   Schedule wanted, Format product,
-                                                   const Properties& device, int64_t batch);
 
 }  // namespace tenter::cuda

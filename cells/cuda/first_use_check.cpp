@@ -12,9 +12,10 @@
 namespace tenter::cuda {
 namespace {
 
-// The first chunk goes once around the copies of a state, and the last step resumes from it.
+// The first chunk goes once around the copies of a state, and the last step resumes from it. In one
+// chunk, they go once around a thread's slots for later inputs.
 constexpr int64_t kTrialSteps = 5;
-// In tiles of 11 and of 12 rows, this gives products of 8, 3 and 2 rows, and of 8, 4 and 1.
+// It leaves a part of a tile over, whatever the size of that is.
 constexpr int64_t kTrialBatch = 13;
 // Past this many numbers in a step, the batch shrinks, so that the CPU's part takes a few seconds.
 constexpr int64_t kMaxTrialNumbers = kTrialBatch << 19U;
@@ -82,23 +83,19 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
   return samples;
 }
 
-// Which size of cluster and tile a call gets depends on its batch, so all of them are tried.
-std::vector<std::optional<LoopLaunch>> launches_to_try(const Loaded& loaded, int64_t batch) {
-  if (loaded.capacity.empty()) return {std::nullopt};
-  const LoopLayout& layout = loaded.layout;
-  if (loaded.variant.schedule == Schedule::kGrid) {
-    return {layout.launch(batch, loaded.capacity)};
+struct TrialRun {
+  std::optional<LoopLaunch> launch;
+  std::vector<Steps> chunks{{0, kTrialSteps - 1}, {kTrialSteps - 1, kTrialSteps}};
+};
+
+std::vector<TrialRun> runs_to_try(const Loaded& loaded, int64_t batch) {
+  if (!loaded.loop) return {TrialRun()};
+  std::vector<TrialRun> runs;
+  for (const LoopLaunch& launch : loaded.loop->trial_launches(batch, loaded.capacity)) {
+    runs.push_back({launch});
   }
-  std::vector<std::optional<LoopLaunch>> launches;
-  int last_cluster = 1;
-  for (const auto& [cluster, blocks] : loaded.capacity) {
-    if (auto launch = layout.launch_in_clusters(batch, cluster, 11, loaded.capacity)) {
-      launches.push_back(launch);
-      last_cluster = cluster;
-    }
-  }
-  launches.push_back(layout.launch_in_clusters(batch, last_cluster, 12, loaded.capacity));
-  return launches;
+  if (runs.size() > 1) runs.back().chunks = {{0, kTrialSteps}};
+  return runs;
 }
 
 Fault compare(const at::Tensor& actual, const Bounded& expected, int slot) {
@@ -135,9 +132,9 @@ Trial make_trial(const Executable& executable, const Loaded& loaded, const Targe
     for (const Sample& sample : samples) {
       const std::vector<at::Tensor> made_up =
           make_up_call(executable.graph(), dtypes, sample.shape);
-      for (const std::optional<LoopLaunch>& launch : launches_to_try(loaded, sample.shape.batch)) {
+      for (const auto& [launch, chunks] : runs_to_try(loaded, sample.shape.batch)) {
         const SlotTensors slots = fresh_slots(made_up, sample, device);
-        for (const Steps steps : {Steps{0, kTrialSteps - 1}, {kTrialSteps - 1, kTrialSteps}}) {
+        for (const Steps steps : chunks) {
           run_loaded(executable.program(), loaded, launch, target, slots, scalars, steps,
                      /*resumes=*/steps.begin > 0);
         }

@@ -3,26 +3,24 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
+#include "cells/cuda/loop_layout.h"
 #include "cells/cuda/multiply.h"
 
 namespace tenter::cuda {
 namespace {
 
-// The locals in global memory. The allocator keeps a freed block for the work that the stream has
-// yet to do.
-at::Tensor allocate_locals(const LoopLayout& layout, Call& call, const at::TensorOptions& bytes) {
-  at::Tensor rows = at::empty({call.batch, layout.row_bytes()}, bytes);
-  call.locals = static_cast<char*>(rows.mutable_data_ptr());
-  return rows;
-}
+// The allocator keeps a freed block for the work that the stream has yet to do.
+char* bytes_in(const at::Tensor& memory) { return static_cast<char*>(memory.mutable_data_ptr()); }
 
 }  // namespace
 
-void run_per_step(const Program& program, const LoopLayout& layout, at::TensorList weights,
-                  const Target& target, Launcher& launcher, const at::TensorOptions& bytes) {
+void run_per_step(const Program& program, at::TensorList weights, const Target& target,
+                  Launcher& launcher, const at::TensorOptions& bytes) {
   const Loop& loop = program.loop;
   Call& call = launcher.call();
-  const at::Tensor locals = allocate_locals(layout, call, bytes);
+  const LoopLayout layout(program, Schedule::kPerStep, target.product, target.device->properties());
+  const at::Tensor locals = at::empty({call.batch, layout.row_bytes()}, bytes);
+  call.locals = bytes_in(locals);
   std::vector<at::Tensor> matrices;
   for (const LocalLayout& local : layout.locals()) {
     matrices.push_back(
@@ -49,18 +47,19 @@ void run_per_step(const Program& program, const LoopLayout& layout, at::TensorLi
   launcher.launch_rows("leave", loop.leave);
 }
 
-void run_in_one_kernel(const LoopLaunch& launch, const LoopLayout& layout, Launcher& launcher,
+void run_in_one_kernel(const LoopLaunch& launch, Launcher& launcher,
                        const at::TensorOptions& bytes) {
   Call& call = launcher.call();
-  at::Tensor locals;
-  at::Tensor counter;
-  if (launch.shape.cooperative) {
-    locals = allocate_locals(layout, call, bytes);
-    counter = at::zeros({sizeof(unsigned)}, bytes);
-    call.counter = static_cast<unsigned*>(counter.mutable_data_ptr());
-  }
   call.tile_rows = launch.tile_rows;
-  launcher.launch("loop", launch.shape);
+  if (!launch.shape.cooperative) return launcher.launch("loop", launch.shape);
+
+  const at::Tensor locals = at::empty({launch.local_bytes}, bytes);
+  call.locals = bytes_in(locals);
+  for (call.first_row = 0; call.first_row < call.batch; call.first_row += launch.launch_rows) {
+    const at::Tensor zeroed = at::zeros({launch.zeroed_bytes}, bytes);
+    call.zeroed = bytes_in(zeroed);
+    launcher.launch("loop", launch.shape);
+  }
 }
 
 }  // namespace tenter::cuda

@@ -9,10 +9,10 @@
 namespace tenter::cuda {
 
 // `weights` are those of the loop's products, in order. `bytes` describes where to allocate.
-void run_per_step(const Program& program, const LoopLayout& layout, at::TensorList weights,
-                  const Target& target, Launcher& launcher, const at::TensorOptions& bytes);
+void run_per_step(const Program& program, at::TensorList weights, const Target& target,
+                  Launcher& launcher, const at::TensorOptions& bytes);
 
-void run_in_one_kernel(const LoopLaunch& launch, const LoopLayout& layout, Launcher& launcher,
+void run_in_one_kernel(const LoopLaunch& launch, Launcher& launcher,
                        const at::TensorOptions& bytes);
 
 }  // namespace tenter::cuda

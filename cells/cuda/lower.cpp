@@ -6,6 +6,7 @@
 
 #include "cells/cuda/cuts.h"
 #include "cells/cuda/program.h"
+#include "cells/cuda/register_loop.h"
 #include "cells/cuda/storage.h"
 #include "cells/ir/builder.h"
 
@@ -54,20 +55,45 @@ NestId append(RowWork& work, Nest nest) {
   return static_cast<NestId>(work.nests.size()) - 1;
 }
 
+struct RegisterGoal {
+  Tilings tilings;  // Empty if the loop has products.
+  int widest_state = 0;
+
+  // Whether a thread program may compute this nest, which the next state does not need.
+  bool takes(const Nest& nest) const {
+    if (is_reduction(nest.op)) {
+      const auto tiling = tilings.find(nest.loads[0].width);
+      return tiling != tilings.end() && tiling->first >= widest_state &&
+             tiling->second.has_in_warp(nest.along);
+    }
+    if (nest.op == Op::kCat) {
+      const auto is_like_first = [&](const Load& load) {
+        return load.width == nest.loads[0].width;
+      };
+      return nest.index == 1 && std::ranges::all_of(nest.loads, is_like_first);
+    }
+    return nest.op != Op::kGather && !needs_own_loop(nest);
+  }
+};
+
 class Lowering {
  public:
-  explicit Lowering(Form form)
-      : form_(std::move(form)),
+  // With `goal`, it tries for a register loop, and keeps out of the loop what would prevent one.
+  explicit Lowering(const ir::Graph& graph, std::optional<RegisterGoal> goal = std::nullopt)
+      : form_(loops::make_form(graph, [](const Nest&, const Load&, const Nest&) { return true; })),
+        goal_(std::move(goal)),
         stored_(choose_stored(form_)),
         times_(form_.size()),
         homes_(form_.size()) {}
 
   Program run() && {
+    if (goal_) store_lookups();
     for (NestId id = 0; id < form_.size(); ++id) place(id);
     for (const Nest& nest : form_.nests) place_sum(nest);
     // Backwards, because a stage may ask earlier ones to keep values for it.
     program_.after = stages(Phase::kAfter);
     if (!next_states_.empty()) build_loop();
+    if (goal_) build_register_loop();
     program_.before = stages(Phase::kBefore);
     program_.setup = stages(Phase::kSetup);
     return std::move(program_);
@@ -141,10 +167,27 @@ class Lowering {
     times_[id] = std::max(When{computed.phase, computed.depth + 1}, When{nest.phase, 0});
   }
 
+  // A thread's addresses cannot depend on an index, so an earlier stage looks up what the loop
+  // reads.
+  void store_lookups() {
+    std::vector<bool> is_read(form_.size());
+    for (NestId id = form_.size() - 1; id >= 0; --id) {
+      const Nest& nest = form_[id];
+      if (nest.level != ir::Level::kRecurrent) {
+        if (is_read[id] && nest.op == Op::kGather) stored_[id] = true;
+        if (!is_read[id] || stored_[id] || nest.op == Op::kProduct) continue;
+      }
+      for (const Load& load : nest.loads) is_read[load.from] = true;
+    }
+  }
+
   void place(NestId id) {
     const Nest& nest = form_[id];
     When& when = times_[id];
     for (const Load& load : nest.loads) when = std::max(when, times_[load.from]);
+    if (goal_ && when.phase == Phase::kLoop && nest.phase == Phase::kAfter && !goal_->takes(nest)) {
+      when = {Phase::kAfter, 0};
+    }
     if (is_elementwise(nest.op)) program_.operations.insert(nest.op);
     if (stored_[id]) {
       place_stored(id);
@@ -178,8 +221,21 @@ class Lowering {
       // A bias's gradient is usually the sum of what a weight's gradient needs anyway.
       const Load& terms = nest.loads[0];
       const bool for_product = kept_.contains({terms.from, terms.offset, terms.width, true, true});
-      program_.row_sums.push_back({kept(terms, for_product), nest.index});
+      const bool loop_adds = goal_ && !for_product && times_[terms.from].phase == Phase::kLoop;
+      program_.row_sums.push_back(
+          {loop_adds ? summed(terms) : kept(terms, for_product), nest.index});
     }
+  }
+
+  // The array in which the loop adds up what `load` reads.
+  int summed(const Load& load) {
+    const auto [found, is_new] = summed_.try_emplace({load.from, load.offset, load.width});
+    if (is_new) {
+      const Access array = add_array({.width = load.width, .per_step = false, .summed = true});
+      found->second = array.index;
+      destinations_[times_[load.from]].push_back({load, array});
+    }
+    return found->second;
   }
 
   static Access later(Access access, int steps) {
@@ -226,6 +282,26 @@ class Lowering {
     return append(work, {.op = Op::kInput, .width = width, .index = number(access)});
   }
 
+  // A nest that reads `copies`, or the sources in `handed_on`, to which it may add.
+  Nest with_loads_from(RowWork& work, NestId id, When when, int ahead,
+                       const std::vector<NestId>& copies, std::map<int, NestId>& handed_on) {
+    Nest nest = form_[id];
+    for (Load& load : nest.loads) {
+      if (!is_handed_on(load.from, when)) {
+        load.from = copies[load.from];
+        continue;
+      }
+      const ir::IndexMap map = map_of(nest, load);
+      const Load read{load.from, map.lowest(), map.highest() - map.lowest() + 1};
+      const int array = kept(read, false, times_[load.from].phase != Phase::kSetup);
+      const auto [source, is_new] = handed_on.try_emplace(array);
+      if (is_new) source->second = add_source(work, {.index = array, .ahead = ahead}, read.width);
+      load.from = source->second;
+      load.offset -= read.offset;
+    }
+    return nest;
+  }
+
   // Adds the work of `when`, `ahead` steps on. `copies` has, by nest of the form, the nest of
   // `work` that gives its value; some may be there already.
   std::vector<NestId> add_work(RowWork& work, When when, int ahead,
@@ -233,21 +309,7 @@ class Lowering {
     copies.resize(form_.size(), kAbsent);
     std::map<int, NestId> handed_on;  // By array.
     const auto compute = [&](NestId id) {
-      Nest nest = form_[id];
-      for (Load& load : nest.loads) {
-        if (!is_handed_on(load.from, when)) {
-          load.from = copies[load.from];
-          continue;
-        }
-        const ir::IndexMap map = map_of(nest, load);
-        const Load read{load.from, map.lowest(), map.highest() - map.lowest() + 1};
-        const int array = kept(read, false, times_[load.from].phase != Phase::kSetup);
-        const auto [source, is_new] = handed_on.try_emplace(array);
-        if (is_new) source->second = add_source(work, {.index = array, .ahead = ahead}, read.width);
-        load.from = source->second;
-        load.offset -= read.offset;
-      }
-      return append(work, std::move(nest));
+      return append(work, with_loads_from(work, id, when, ahead, copies, handed_on));
     };
 
     const std::vector<bool> needed = find_needed(when);
@@ -313,6 +375,7 @@ class Lowering {
       const int width = form_[state].width;
       const Access first = add_array({form_[state].index, width, /*per_step=*/false});
       const Access last = add_array({form_[id].index, width, /*per_step=*/false, /*written=*/true});
+      state_arrays_.push_back({first.index, last.index, last.index});
       const auto move = [&](RowWork& work, Access from, Access to) {
         work.outputs.push_back({{add_source(work, from, width), 0, width}, number(to)});
       };
@@ -342,16 +405,124 @@ class Lowering {
     return expand(work);
   }
 
+  // The loads of what the loop writes to arrays, and of the next states.
+  StepWork step_targets() const {
+    StepWork step;
+    for (const NestId id : next_states_) step.next_states.push_back(form_[id].loads[0]);
+    for (const auto& [when, destinations] : destinations_) {
+      for (const auto& [load, access, is_home] : destinations) {
+        if (when.phase == Phase::kLoop && !access.local)
+          step.outputs.push_back({load, access.index});
+      }
+    }
+    return step;
+  }
+
+  // As StepWork counts it.
+  int number_in_loop(NestId id) const {
+    if (form_[id].op == Op::kState) {
+      const auto state_of = [&](NestId next) { return form_[next].loads[1].from; };
+      return static_cast<int>(std::ranges::find(next_states_, id, state_of) - next_states_.begin());
+    }
+    int number = 0;
+    for (const Stage& stage : program_.loop.stages) {
+      for (const MatrixProduct& product : stage.products) {
+        if (product.result == homes_[id]->index) return number;
+        ++number;
+      }
+    }
+    return number;
+  }
+
+  // All stages of the loop as one, without its locals.
+  StepWork whole_step() {
+    StepWork step = step_targets();
+    const auto is_in_memory = [&](NestId id) { return homes_[id] && times_[id] < kLoopHead; };
+    std::vector<bool> needed(form_.size());
+    for (const Load& load : step.next_states) needed[load.from] = true;
+    for (const StepWork::Output& output : step.outputs) needed[output.load.from] = true;
+    for (NestId id = form_.size() - 1; id >= 0; --id) {
+      if (!needed[id] || is_in_memory(id)) continue;
+      for (const Load& load : form_[id].loads) {
+        if (!is_handed_on(load.from, kLoopHead)) needed[load.from] = true;
+      }
+    }
+
+    RowWork work;
+    std::vector<NestId> copies(form_.size(), kAbsent);
+    std::map<int, NestId> handed_on;
+    for (NestId id = 0; id < form_.size(); ++id) {
+      if (!needed[id]) continue;
+      if (is_in_memory(id)) {
+        copies[id] = add_source(work, *homes_[id], form_[id].width);
+        continue;
+      }
+      Nest nest = with_loads_from(work, id, kLoopHead, 0, copies, handed_on);
+      if (nest.op == Op::kState || nest.op == Op::kProduct) nest.index = number_in_loop(id);
+      copies[id] = append(work, std::move(nest));
+    }
+    for (Nest& nest : work.nests) {
+      if (nest.op == Op::kInput) nest.index = program_.accesses[nest.index].index;
+    }
+    step.nests = std::move(work.nests);
+    for (Load& load : step.next_states) load.from = copies[load.from];
+    for (StepWork::Output& output : step.outputs) output.load.from = copies[output.load.from];
+    return step;
+  }
+
+  void build_register_loop() {
+    const StepWork step = whole_step();
+    auto threads = plan_threads(step, goal_->tilings, program_.arrays);
+    if (!threads) return;
+    RegisterLoop loop{*std::move(threads), state_arrays_};
+    for (const ThreadProgram& thread : loop.threads) {
+      for (const Value& value : thread.values) {
+        if (is_elementwise(value.op)) program_.operations.insert(value.op);
+      }
+    }
+    // The runner may give it a copy, which it could not do for an array that the loop writes.
+    for (RegisterLoop::StateArrays& state : loop.states) {
+      if (loop.has_exchanges()) break;
+      const Array last = program_.arrays[state.last];
+      state.resumed = add_array({last.slot, last.width, /*per_step=*/false}).index;
+    }
+    program_.registers = std::make_shared<const RegisterLoop>(std::move(loop));
+  }
+
   Form form_;
+  std::optional<RegisterGoal> goal_;
   std::vector<bool> stored_;
   std::vector<When> times_;  // The first stage that can have each nest's value.
   std::vector<std::optional<Access>> homes_;
   std::vector<NestId> next_states_;
   std::map<std::tuple<NestId, int, int, bool, bool>, int> kept_;  // By the arguments of kept().
+  std::map<std::tuple<NestId, int, int>, int> summed_;
+  std::vector<RegisterLoop::StateArrays> state_arrays_;
   std::map<When, std::vector<Destination>> destinations_;
   std::map<When, std::vector<MatrixProduct>> products_;
   Program program_;
 };
+
+bool has_too_many_parameters(const Program& program) {
+  return program.arrays.size() + program.locals.size() + program.scalars > kMaxParameters;
+}
+
+std::optional<Program> lower_to_registers(const ir::Graph& graph) try {
+  RegisterGoal goal{.widest_state = widest_state(graph)};
+  if (goal.widest_state == 0) return std::nullopt;
+  const std::vector<Phase> phases = passes::assign_phases(graph);
+  bool has_products = false;
+  for (ir::NodeId id = 0; id < graph.size(); ++id) {
+    has_products = has_products || (graph[id].op == Op::kProduct && phases[id] == Phase::kLoop);
+  }
+  if (!has_products) goal.tilings = choose_tilings(graph);
+  Program program =
+      Lowering(has_products ? graph : split_reductions(graph, goal.tilings), goal).run();
+  if (!program.registers || has_too_many_parameters(program)) return std::nullopt;
+  return program;
+} catch (const TooLarge&) {
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -360,9 +531,10 @@ Program lower(const ir::Graph& graph) {
     throw TooLarge("a pass over the step has more than " + std::to_string(kMaxNodes) +
                    " operations");
   }
-  const auto takes_any_load = [](const Nest&, const Load&, const Nest&) { return true; };
-  Program program = Lowering(loops::make_form(without_addends(graph), takes_any_load)).run();
-  if (program.arrays.size() + program.locals.size() + program.scalars > kMaxParameters) {
+  const ir::Graph plain = without_addends(graph);
+  if (std::optional<Program> program = lower_to_registers(plain)) return *std::move(program);
+  Program program = Lowering(plain).run();
+  if (has_too_many_parameters(program)) {
     throw TooLarge("a kernel would take more than " + std::to_string(kMaxParameters) +
                    " tensors and scalars");
   }

@@ -6,6 +6,7 @@
 
 #include <tenter/export.h>
 
+#include <memory>
 #include <set>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct Array {
   bool per_step = true;
   bool written = false;      // A slot that the kernels store to.
   bool for_product = false;  // Scratch in the weights' dtype. Other scratch has full precision.
+  bool summed = false;       // Scratch of [batch, width], to which each step of a chunk adds.
 };
 
 // A value that never leaves the loop.
@@ -83,7 +85,14 @@ struct Loop {
   // The last stage's rows, joined with the next step's head: this saves a barrier or a launch.
   // Empty if the head is.
   RowProgram turn;
+
+  // What a stage runs at every step but the last.
+  const RowProgram& rows_of(const Stage& stage) const {
+    return &stage == &stages.back() && !turn.empty() ? turn : stage.rows;
+  }
 };
+
+struct RegisterLoop;
 
 struct Program {
   std::vector<Array> arrays;
@@ -95,6 +104,7 @@ struct Program {
   std::vector<Stage> setup;  // On one row, once a call.
   std::vector<Stage> before;
   Loop loop;
+  std::shared_ptr<const RegisterLoop> registers;  // The same loop, if it has that form too.
   std::vector<Stage> after;
   std::vector<OuterSum> outer_sums;
   std::vector<RowSum> row_sums;

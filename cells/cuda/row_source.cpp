@@ -84,7 +84,10 @@ class BodyPrinter {
     if (loop_.op == Op::kStore) {
       std::string text = values();
       for (const Write& write : loop_.writes) {
-        StrAppendFormat(&text, "      %s, v%d);\n", call(write, "write"), write.value);
+        const Access& access = program_.accesses[write.access];
+        const bool adds = !access.local && program_.arrays[access.index].summed;
+        StrAppendFormat(&text, "      %s, v%d);\n", call(write, adds ? "add" : "write"),
+                        write.value);
       }
       return text;
     }
@@ -156,17 +159,11 @@ class BodyPrinter {
     switch (value.op) {
       case Op::kInput:
         return call(value.index, "read", text_of(value.column)) + ")";
-      case Op::kScalar:
-        return StrFormat("K(p.scalars[%d])", value.index);
-      case Op::kLiteral:
-        return literal_of(value.literal);
-      case Op::kIota:
-        return StrFormat("static_cast<Real>(%s)", text_of(value.column));
       case Op::kSum:
       case Op::kMax:
         return StrFormat("static_cast<Real>(total%d)", value.index);
       default:
-        return StrFormat("op%s(v%s)", info(value.op).name, absl::StrJoin(value.inputs, ", v"));
+        return arithmetic_of(value, text_of(value.column));
     }
   }
 
@@ -287,6 +284,23 @@ class RowPrinter {
 
 }  // namespace
 
+const char* type_of(Format format) {
+  return std::array{"float", "double", "Half", "BFloat", "Tf32"}[static_cast<size_t>(format)];
+}
+
+std::string arithmetic_of(const Value& value, std::string_view column) {
+  switch (value.op) {
+    case Op::kScalar:
+      return StrFormat("K(p.scalars[%d])", value.index);
+    case Op::kLiteral:
+      return literal_of(value.literal);
+    case Op::kIota:
+      return StrFormat("static_cast<Real>(%s)", column);
+    default:
+      return StrFormat("op%s(v%s)", info(value.op).name, absl::StrJoin(value.inputs, ", v"));
+  }
+}
+
 std::string operation_functions(const Program& program) {
   constexpr std::array kParameters{"Real a", "Real a, Real b", "Real a, Real b, Real c"};
   std::string text;
@@ -304,6 +318,29 @@ std::string row_function(std::string_view name, const RowProgram& rows, const Pr
       "\ntemplate <class Index>\nTENTER_DEVICE void run_%s(const Params& p, const Rows<Index>& at) "
       "{\n%s}\n",
       name, rows.rounds.empty() ? printer.by_elements(rows) : printer.by_warps(rows));
+}
+
+std::string stage_functions(const Program& program, const LoopLayout& layout) {
+  std::string text;
+  for (int i = 0; const LocalLayout& local : layout.locals()) {
+    StrAppendFormat(&text, "using Local%d = Local<%s, %d, %d, %d, %d, %d>;\n", i++,
+                    type_of(local.format), layout.row_bytes(), local.offset, local.stride,
+                    local.copies, local.parts);
+  }
+  const Loop& loop = program.loop;
+  const auto add = [&](const std::string& name, const RowProgram& rows) {
+    text += row_function(name, rows, program, /*in_loop=*/true);
+  };
+  add("start", loop.enter);
+  add("resume", loop.resume);
+  add("head", loop.head);
+  for (size_t i = 0; i < loop.stages.size(); ++i) add(StrCat("stage", i), loop.stages[i].rows);
+  add("turn", loop.turn);
+  add("leave", loop.leave);
+  return text +
+         "\ntemplate <class Index>\n"
+         "TENTER_DEVICE void run_enter(const Params& p, const Rows<Index>& at) {\n"
+         "  p.call.resumes ? run_resume(p, at) : run_start(p, at);\n}\n\n";
 }
 
 }  // namespace tenter::cuda

@@ -3,14 +3,48 @@
 #include "cells/cuda/first_use_check.h"
 #include "cells/cuda/multiply.h"
 #include "cells/cuda/runner.h"
+#include "cells/cuda/timing.h"
 
 namespace tenter::cuda {
+namespace {
+
+Target in_schedule(Target target, Schedule schedule) {
+  target.schedule = schedule;
+  return target;
+}
+
+// Where it cannot be timed now, it is resident.
+std::shared_ptr<const Loaded> prepare_quickest(Executable& executable, const Target& target,
+                                               const SlotTensors& slots,
+                                               std::span<const at::ScalarType> dtypes,
+                                               std::span<const double> scalars) {
+  const auto load = [&](Schedule schedule) {
+    return prepare(executable, in_schedule(target, schedule), slots.device, dtypes, scalars);
+  };
+  std::shared_ptr<const Loaded> resident = load(Schedule::kResident);
+  if (!resident->loop) return resident;
+  const std::shared_ptr<const Loaded> per_step = load(Schedule::kPerStep);
+  const RawAccess raw(slots.device);
+  const auto seconds = [&](const Loaded& loaded) {
+    return measure_seconds(executable, loaded, target, slots.device, dtypes, scalars, slots.batch);
+  };
+  try {
+    const auto quickest = executable.quickest(target.device, resident->variant, slots.batch, [&] {
+      return seconds(*per_step) < seconds(*resident) ? Schedule::kPerStep : Schedule::kResident;
+    });
+    return quickest == Schedule::kPerStep ? per_step : resident;
+  } catch (const c10::OutOfMemoryError&) {
+    return resident;
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& target,
                                       at::Device device, std::span<const at::ScalarType> dtypes,
                                       std::span<const double> scalars) {
   const RawAccess raw(device);
-  Variant variant{target.schedule, target.product};
+  Variant variant{.product = target.product};
   for (const Array& array : executable.program().arrays) {
     if (array.slot != Array::kScratch) {
       variant.arrays.push_back(format_of(dtypes[array.slot]));
@@ -18,10 +52,16 @@ std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& targ
       variant.arrays.push_back((array.for_product ? tensor_format : real_format)(target.product));
     }
   }
-  try {
+  const auto load = [&](Schedule schedule) {
+    variant.schedule = schedule;
     return executable.load(target.device, variant, [&](const Loaded& loaded) {
       return make_trial(executable, loaded, target, device, dtypes, scalars);
     });
+  };
+  try {
+    if (target.schedule != Schedule::kAuto) return load(target.schedule);
+    load(Schedule::kPerStep);
+    return load(Schedule::kResident);
   } catch (const c10::OutOfMemoryError&) {
     throw UnavailableNow("the GPU has too little free memory to check its kernels");
   }
@@ -34,13 +74,14 @@ void run(Executable& executable, const Target& target, const SlotTensors& slots,
   dtypes.reserve(slots.tensors.size());
   for (const at::Tensor& tensor : slots.tensors) dtypes.push_back(tensor.scalar_type());
   const std::shared_ptr<const Loaded> loaded =
-      prepare(executable, target, slots.device, dtypes, scalars);
+      target.schedule == Schedule::kAuto
+          ? prepare_quickest(executable, target, slots, dtypes, scalars)
+          : prepare(executable, target, slots.device, dtypes, scalars);
 
   const RawAccess raw(slots.device);
-  std::optional<LoopLaunch> one_kernel;
-  if (!loaded->capacity.empty()) one_kernel = loaded->layout.launch(slots.batch, loaded->capacity);
   try {
-    run_loaded(executable.program(), *loaded, one_kernel, target, slots, scalars, steps);
+    run_loaded(executable.program(), *loaded, loaded->launch(slots.batch), target, slots, scalars,
+               steps);
   } catch (const UnavailableNow&) {
     throw;
   } catch (const Unavailable& refusal) {

@@ -1,5 +1,6 @@
 // Runs a program with kernels that have passed their first-use check. Both functions throw
-// Unavailable if there are no such kernels for the target's schedule.
+// Unavailable if there are no such kernels for the target's schedule. If that is kAuto, they
+// prepare the resident and the per-step kernels, and run those that are quicker on the card.
 #pragma once
 
 #include <tenter/export.h>
@@ -12,8 +13,8 @@
 
 namespace tenter::cuda {
 
-// Compiles and checks what run() will need for slots of these dtypes. Only that makes the host
-// wait.
+// Compiles and checks what run() will need for slots of these dtypes. Only that and timing make
+// the host wait.
 std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& target,
                                       at::Device device, std::span<const at::ScalarType> dtypes,
                                       std::span<const double> scalars);

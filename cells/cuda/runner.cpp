@@ -3,12 +3,15 @@
 #include <ATen/ops/_index_put_impl.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "cells/cuda/loop.h"
 #include "cells/cuda/multiply.h"
+#include "cells/cuda/register_loop.h"
 #include "cells/ir/arithmetic.h"
 
 namespace tenter::cuda {
@@ -16,6 +19,7 @@ namespace {
 
 // Kernels count the steps of a chunk in an int.
 constexpr int64_t kMaxChunkSteps = int64_t{1} << 30U;
+constexpr int64_t kMaxCursorIndex = std::numeric_limits<int>::max();
 
 class Runner {
  public:
@@ -38,13 +42,15 @@ class Runner {
       }
     }
     int64_t step_bytes = 1;
+    int64_t most = kMaxChunkSteps;
     for (size_t i = 0; i < program_.arrays.size(); ++i) {
       const Array& array = program_.arrays[i];
-      if (!array.per_step || (array.slot != Array::kScratch && is_dense(slot(array.slot))))
-        continue;
+      if (!array.per_step) continue;
+      if (has_cursors()) most = std::min(most, kMaxCursorIndex / (slots_.batch * array.width));
+      if (array.slot != Array::kScratch && !needs_copy(slot(array.slot))) continue;
       step_bytes += slots_.batch * array.width * bytes_of(loaded_.variant.arrays[i]);
     }
-    const int64_t most = std::clamp<int64_t>(target_.chunk_bytes / step_bytes, 1, kMaxChunkSteps);
+    most = std::max<int64_t>(1, std::min(most, target_.chunk_bytes / step_bytes));
     const int64_t chunk = ir::divide_up(steps.count(), ir::divide_up(steps.count(), most));
     for (int64_t done = 0; done < steps.count(); done += chunk) {
       run_chunk(steps.part(done, std::min(chunk, steps.count() - done)), resumes || done > 0);
@@ -52,9 +58,15 @@ class Runner {
   }
 
  private:
-  // Kernels take a row's columns to be neighbours, so that one of them serves every layout.
-  static bool is_dense(const at::Tensor& tensor) {
-    return tensor.size(-1) == 1 || tensor.stride(-1) == 1;
+  bool has_cursors() const { return one_kernel_ && program_.registers; }
+
+  // Kernels take a row's columns to be neighbours, so that one of them serves every layout. A
+  // cursor also has to reach all steps of a chunk with an int. For a contiguous tensor, run() makes
+  // the chunks short enough.
+  bool needs_copy(const at::Tensor& tensor) const {
+    if (tensor.size(-1) > 1 && tensor.stride(-1) != 1) return true;
+    return has_cursors() && tensor.dim() == 3 && !tensor.is_contiguous() &&
+           (tensor.stride(0) * tensor.size(0)) + tensor.size(2) > kMaxCursorIndex;
   }
 
   const at::Tensor& slot(int index) const { return slots_.tensors[index]; }
@@ -87,14 +99,26 @@ class Runner {
     const Array& array = program_.arrays[index];
     const at::TensorOptions like = options(dtype_of(loaded_.variant.arrays[index]));
     if (array.per_step) return at::empty({steps, slots_.batch, array.width}, like);
+    if (array.summed) return at::zeros({slots_.batch, array.width}, like);
     at::Tensor& row = setup_rows_[index];
     if (!row.defined()) row = at::empty({array.width}, like);
     return row;
   }
 
+  // Copies those that the loop would write over.
+  void keep_first_states(bool resumes) {
+    const std::vector<RegisterLoop::StateArrays>& states = program_.registers->states;
+    for (const RegisterLoop::StateArrays& state : states) {
+      at::Tensor& first = arrays_[resumes ? state.resumed : state.first];
+      const auto is_first = [&](int last) { return arrays_[last].is_alias_of(first); };
+      if (std::ranges::any_of(states, is_first, &RegisterLoop::StateArrays::last)) {
+        first = first.clone();
+      }
+    }
+  }
+
   void run_chunk(Steps steps, bool resumes) {
     arrays_.clear();
-    std::vector<loops::Strided> views;
     std::vector<std::pair<at::Tensor, at::Tensor>> to_copy_back;
     for (const Array& array : program_.arrays) {
       if (array.slot == Array::kScratch) {
@@ -103,12 +127,17 @@ class Runner {
         const at::Tensor& whole = slot(array.slot);
         const at::Tensor part =
             array.per_step ? whole.narrow(0, steps.begin, steps.count()) : whole;
-        arrays_.push_back(is_dense(part) ? part : part.contiguous());
-        if (array.written && !is_dense(part)) to_copy_back.emplace_back(part, arrays_.back());
+        arrays_.push_back(needs_copy(whole) ? part.contiguous() : part);
+        if (array.written && needs_copy(whole)) to_copy_back.emplace_back(part, arrays_.back());
       }
-      views.push_back(strided(arrays_.back(), {0, steps.count(), steps.reverse}));
     }
+    if (one_kernel_ && one_kernel_->rereads_state) keep_first_states(resumes);
+    std::vector<loops::Strided> views;
     const std::vector<at::Tensor>& loop_weights = weights_[&program_.loop.stages];
+    views.reserve(arrays_.size() + loop_weights.size());
+    for (const at::Tensor& array : arrays_) {
+      views.push_back(strided(array, {0, steps.count(), steps.reverse}));
+    }
     for (const at::Tensor& weight : loop_weights) views.push_back(strided(weight));
     Launcher launcher(*loaded_.kernels,
                       {.batch = slots_.batch,
@@ -122,9 +151,9 @@ class Runner {
     }
     run_stages("before", program_.before, launcher);
     if (one_kernel_) {
-      run_in_one_kernel(*one_kernel_, loaded_.layout, launcher, options(at::kByte));
+      run_in_one_kernel(*one_kernel_, launcher, options(at::kByte));
     } else if (!program_.loop.stages.empty()) {
-      run_per_step(program_, loaded_.layout, loop_weights, target_, launcher, options(at::kByte));
+      run_per_step(program_, loop_weights, target_, launcher, options(at::kByte));
     }
     run_stages("after", program_.after, launcher);
     add_sums();
@@ -150,7 +179,8 @@ class Runner {
     std::map<std::pair<int, int64_t>, at::Tensor> totals;  // Two biases often share one.
     for (const RowSum& sum : program_.row_sums) {
       const at::Tensor& result = slot(sum.slot);
-      const at::Tensor& terms = arrays_[sum.array];
+      const at::Tensor& array = arrays_[sum.array];
+      const at::Tensor terms = program_.arrays[sum.array].summed ? array.unsqueeze(0) : array;
       at::Tensor& total = totals[{sum.array, result.dim()}];
       if (!total.defined()) {
         const auto axes = result.dim() == 1 ? std::vector<int64_t>{0, 1} : std::vector<int64_t>{0};

@@ -8,10 +8,13 @@
 
 #include <string>
 
-#include "cells/cuda/loop_layout.h"
+#include "cells/cuda/device.h"
+#include "cells/cuda/program.h"
+#include "cells/cuda/variant.h"
 
 namespace tenter::cuda {
 
+// The device can hold the loop in the variant's schedule.
 TENTER_API std::string generate_source(const Program& program, const Variant& variant,
                                        const Properties& device);
 

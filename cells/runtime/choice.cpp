@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cells/cuda/schedule_choice.h"
 #include "cells/runtime/backend.h"
 #include "cells/runtime/fixed_steps.h"
 #include "cells/runtime/segments.h"

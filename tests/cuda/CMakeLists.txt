@@ -19,8 +19,8 @@ add_library(tenter_twin_tests OBJECT fragments_test.cpp)
 target_link_libraries(tenter_twin_tests PRIVATE tenter_options tenter_emulator GTest::gtest)
 target_include_directories(tenter_twin_tests PRIVATE emulator)
 
-target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp scan_test.cpp
-                                           shaped_steps.cpp)
+target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp registers_test.cpp
+                                           scan_test.cpp shaped_steps.cpp)
 target_link_libraries(tenter_tests PRIVATE tenter_emulator tenter_twin_tests)
 target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp lowering_test.cpp
                                     users_graph_test.cpp)
@@ -47,6 +47,6 @@ gtest_discover_tests(tenter_driver_tests ${discovery} TEST_FILTER "CudaDriver.*"
 set(cache ${CMAKE_CURRENT_BINARY_DIR}/cache)
 add_test(NAME CudaDriver.PassesTheDeviceTestsOnAT4
          COMMAND tenter_driver_tests --gtest_brief=1
-                 --gtest_filter=*/Gpu_resident:-*RandomCells*:*/ScanKernels.*)
+                 --gtest_filter=*/Gpu_resident:-*RandomCells*:*/ScanKernels.*:*/Channels.*)
 set_tests_properties(CudaDriver.PassesTheDeviceTestsOnAT4 PROPERTIES
   LABELS cuda ENVIRONMENT "TENTER_STAND_IN_CARD=T4;XDG_CACHE_HOME=${cache}")

@@ -1,5 +1,6 @@
 // What only the emulator can show: choices of schedule, other GPUs, and that it finds planted
 // faults.
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_replace.h>
 #include <torch/torch.h>
 
@@ -19,8 +20,7 @@ void check(int64_t hidden, Schedule schedule, const Tensor& x, bool reverse = fa
 }
 
 TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
-  const Emulation emulation(
-      {.capability = 90, .multiprocessors = 132, .shared_bytes = 227 << 10, .cooperative = true});
+  const Emulation emulation(kH100);
   emulation->checks_kernels = false;
   const auto plan = [](int64_t hidden, int64_t batch) {
     return c10::str(
@@ -32,6 +32,56 @@ TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
   EXPECT_EQ(plan(512, 64), "fused: per step");
 }
 
+TEST(CudaChoice, AWideGruTakesOneWaveAndStagesDoNotTakeMany) {
+  const Emulation emulation(kH100);
+  emulation->checks_kernels = false;
+  emulation->runs_kernels = false;
+  const Tensor x = torch::zeros({1, 64, 1}, torch::kBFloat16);
+  Recurrent gru = scheduled(std::make_shared<GruCell>(1, 512), Schedule::kAuto, x);
+  EXPECT_EQ(gru->explain(x).schedule, Schedule::kResident);
+  gru(x);
+  EXPECT_EQ(emulation->loop_launches.at(0).cluster, 8);
+  EXPECT_LE(emulation->loop_launches.at(0).blocks, kH100.multiprocessors);
+
+  // In stages, a cluster has room for one row beside these weights.
+  Recurrent staged = scheduled(std::make_shared<FlippedLstmCell>(1, 448), Schedule::kAuto, x);
+  EXPECT_EQ(staged->explain(x.narrow(1, 0, 8)).schedule, Schedule::kResident);
+  EXPECT_EQ(staged->explain(x).schedule, Schedule::kPerStep);
+}
+
+TEST(CudaChoice, ByTimingOnlyIfLibTorchIsToldToBenchmark) {
+  at::Context& context = at::globalContext();
+  const absl::Cleanup restore = [&] {
+    context.setBenchmarkCuDNN(false);
+    context.setDeterministicCuDNN(false);
+  };
+  for (const std::string slow :
+       {"TENTER_KERNEL(loop, kLoopThreads) {", "TENTER_KERNEL(enter, kRowThreads) {"}) {
+    SCOPED_TRACE(slow);
+    const Emulation emulation;
+    emulation->checks_kernels = false;
+    emulation->tamper = [&](const std::string& source) {
+      return "extern \"C\" int usleep(unsigned);\n" +
+             absl::StrReplaceAll(source,
+                                 {{slow, slow + "if (thread_index() == 0) usleep(500'000);"}});
+    };
+    const torch::NoGradGuard no_grad;
+    const Tensor x = torch::randn({3, 1, 2});
+    Recurrent rnn = scheduled(std::make_shared<GruCell>(2, 5), Schedule::kAuto, x);
+    context.setBenchmarkCuDNN(true);
+    context.setDeterministicCuDNN(true);
+    EXPECT_EQ(rnn->explain(x).schedule, Schedule::kResident);
+    context.setDeterministicCuDNN(false);
+    EXPECT_EQ(rnn->explain(x).schedule, Schedule::kAuto);
+    const State state = random_state(rnn->cell(), x);
+    const Tensor expected = std::get<0>(plain_loop(rnn->cell(), x, state));
+    EXPECT_TRUE(is_close(std::get<0>(rnn(x, state)), expected));
+    emulation->loop_launches.clear();
+    EXPECT_TRUE(is_close(std::get<0>(rnn(x, state)), expected));
+    EXPECT_EQ(emulation->loop_launches.size(), slow.starts_with(kOneKernel) ? 0 : 1);
+  }
+}
+
 TEST(CudaChoice, AScheduleThatDoesNotFitIsAnError) {
   const Emulation emulation;
   const Tensor x = torch::zeros({2, 2, 4});
@@ -41,16 +91,22 @@ TEST(CudaChoice, AScheduleThatDoesNotFitIsAnError) {
   }
 }
 
-TEST(CudaChoice, NoGridUnlessAllItsBlocksCanRun) {
+template <class AnyCell>
+void expect_no_grid_on_one_multiprocessor() {
   const Emulation emulation;
-  emulation->usable_multiprocessors = 3;
+  emulation->usable_multiprocessors = 1;
   const Warnings warnings;
   const Tensor x = torch::randn({3, 2, 4});
-  Recurrent rnn = scheduled(std::make_shared<LstmCell>(4, 20), Schedule::kGrid, x);
+  Recurrent rnn = scheduled(std::make_shared<AnyCell>(4, 40), Schedule::kGrid, x);
   EXPECT_EQ(rnn->explain(x).schedule, Schedule::kPerStep);
   expect_equals_rows_alone(rnn, x, {});
   EXPECT_THAT(emulation->loop_launches, ::testing::IsEmpty());
   EXPECT_THAT(warnings.messages, ::testing::ElementsAre(HasSubstr("MPS")));
+}
+
+TEST(CudaChoice, NoGridUnlessAllItsBlocksCanRun) {
+  expect_no_grid_on_one_multiprocessor<LstmCell>();
+  expect_no_grid_on_one_multiprocessor<FlippedLstmCell>();
 }
 
 TEST(CudaChoice, ExplainsWhatItCannotFuse) {
@@ -86,7 +142,7 @@ TEST(CudaEmulated, ClustersOfEachSizeAndSeveralWaves) {
   emulation->checks_kernels = false;
   std::set<int> clusters;
   for (const int64_t hidden : {20, 30, 40, 60}) {
-    check<LstmCell>(hidden, Schedule::kResident, torch::randn({3, 7, 2}));
+    check<FlippedLstmCell>(hidden, Schedule::kResident, torch::randn({3, 7, 2}));
   }
   for (const cuda::LaunchShape& shape : emulation->loop_launches) clusters.insert(shape.cluster);
   EXPECT_THAT(clusters, ::testing::ElementsAre(1, 2, 4, 8));
@@ -100,6 +156,7 @@ TEST(CudaEmulated, ASequenceInSeveralChunks) {
     check<LstmCell>(6, schedule, torch::randn({7, 3, 2}, torch::kDouble),
                     schedule == Schedule::kResident);
   }
+  check<FlippedLstmCell>(6, Schedule::kResident, torch::randn({7, 3, 2}, torch::kDouble));
   EXPECT_GT(emulation->loop_launches.size(), 12);
 }
 
@@ -134,7 +191,9 @@ TEST(CudaEmulated, TuringHasNeitherClustersNorBFloatCores) {
 }
 
 // Whether a forward pass still matches the loop after `from` has become `to` in its source.
-bool survives(Schedule schedule, const std::string& from, const std::string& to) {
+template <class AnyCell = FlippedLstmCell>
+bool survives(Schedule schedule, const std::string& from, const std::string& to,
+              int64_t hidden = 64) {
   const Emulation emulation;
   emulation->checks_kernels = false;
   emulation->tamper = [&](const std::string& source) {
@@ -143,7 +202,7 @@ bool survives(Schedule schedule, const std::string& from, const std::string& to)
   };
   const torch::NoGradGuard no_grad;
   const Tensor x = torch::randn({4, 6, 3});
-  Recurrent rnn = scheduled(std::make_shared<LstmCell>(3, 64), schedule, x);
+  Recurrent rnn = scheduled(std::make_shared<AnyCell>(3, hidden), schedule, x);
   const State state = random_state(rnn->cell(), x);
   return is_close(std::get<0>(rnn(x, state)), std::get<0>(plain_loop(rnn->cell(), x, state)));
 }
@@ -162,6 +221,28 @@ TEST(CudaEmulator, CatchesARemovedBarrier) {
     EXPECT_TRUE(is_caught("    team.sync_products();", ""));
     EXPECT_TRUE(is_caught("    team.sync_products();", "sync_block();"));
   }
+}
+
+void expect_a_missing_wait_or_copy_is_caught(Schedule schedule, int64_t hidden,
+                                             const std::string& weaker_wait) {
+  SCOPED_TRACE(hidden);
+  const auto is_caught = [&](const std::string& from, const std::string& to) {
+    try {
+      return !survives<LstmCell>(schedule, from, to, hidden);
+    } catch (const std::runtime_error& error) {
+      return std::string_view(error.what()).starts_with("emulator: ");
+    }
+  };
+  EXPECT_FALSE(is_caught("team.wait<0>(step);", "team.wait<0>(step); "));
+  EXPECT_TRUE(is_caught("team.wait<0>(step);", weaker_wait));
+  EXPECT_TRUE(is_caught("team.next_step();", ""));
+}
+
+// In one block, in a cluster, and in the grid.
+TEST(CudaEmulator, CatchesAMissingWaitOrCopyAmongUnits) {
+  expect_a_missing_wait_or_copy_is_caught(Schedule::kResident, 24, "");
+  expect_a_missing_wait_or_copy_is_caught(Schedule::kResident, 99, "sync_block();");
+  expect_a_missing_wait_or_copy_is_caught(Schedule::kGrid, 64, "sync_block();");
 }
 
 TEST(CudaEmulator, CatchesAnIndexOutOfRangeAndADivergentBarrier) {

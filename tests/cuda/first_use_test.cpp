@@ -28,27 +28,57 @@ void plant(const Emulation& emulation, const PlantedFault& fault, const std::str
   };
 }
 
-constexpr const char* kResidentMarker = "ResidentTeam";
 constexpr PlantedFault kWrongGate{"return Sigmoid(a);", "return Sigmoid(a * K(1.25));"};
 constexpr PlantedFault kWrongGradient{"return a * (K(1) - b * b);", "return a * (K(1) - b);"};
 
-TEST(CudaFirstUse, CatchesPlantedFaultsInEachFormat) {
+TEST(CudaFirstUse, CatchesPlantedFaultsInStages) {
   for (const torch::Dtype dtype : {torch::kFloat, torch::kBFloat16}) {
     for (const PlantedFault& fault : {
-             kWrongGate,
-             kWrongGradient,
-             {"    team.sync_rows();\n  }", "  }"},
+             PlantedFault{"    team.sync_rows();\n  }", "  }"},
              {"p.call.resumes ? run_resume(p, at) : run_start(p, at)", "run_start(p, at)"},
              {"  run_leave(", "  if (team.at(0).rows != 1) run_leave("},
              {".multiply(team, step);", ".multiply(team, team.size() == 4 ? 0 : step);"},
          }) {
       SCOPED_TRACE(c10::str(dtype, ": ", fault.to));
       const Emulation emulation;
-      plant(emulation, fault, kResidentMarker);
+      plant(emulation, fault, kOneKernel);
       const Tensor x = torch::zeros({3, 2, 5}, dtype);
-      Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 17), Schedule::kAuto, x);
+      Recurrent rnn = scheduled(std::make_shared<FlippedLstmCell>(5, 17), Schedule::kAuto, x);
       EXPECT_EQ(rnn->explain(x).schedule, Schedule::kPerStep);
     }
+  }
+}
+
+TEST(CudaFirstUse, CatchesPlantedFaultsAmongUnits) {
+  for (const auto& [dtype, fault] : std::initializer_list<std::pair<torch::Dtype, PlantedFault>>{
+           {torch::kFloat, kWrongGate},
+           {torch::kFloat, kWrongGradient},
+           {torch::kBFloat16, kWrongGate},
+           {torch::kBFloat16, kWrongGradient},
+           {torch::kBFloat16, {"team.wait<0>(step);", ""}},
+           {torch::kFloat, {"p.call.resumes ?", "false ?"}},
+           {torch::kFloat, {"own[tile].leave(", "if (team.rows() != 1) own[tile].leave("}},
+           {torch::kFloat, {"own[tile].leave(", "if (team.rows() != 2) own[tile].leave("}},
+       }) {
+    SCOPED_TRACE(c10::str(dtype, ": ", fault.to));
+    const Emulation emulation;
+    plant(emulation, fault, kUnits);
+    const Tensor x = torch::zeros({3, 2, 5}, dtype);
+    Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 17), Schedule::kAuto, x);
+    EXPECT_EQ(rnn->explain(x).schedule, Schedule::kPerStep);
+  }
+}
+
+TEST(CudaFirstUse, CatchesPlantedFaultsAmongChannels) {
+  for (const PlantedFault& fault : {PlantedFault{"if (more)", "if (false)"},
+                                    {"warp_sum<7>", "warp_sum<3>"},
+                                    {" += v", " = v"},
+                                    {"p.call.resumes ?", "false ?"}}) {
+    const Emulation emulation;
+    plant(emulation, fault, kChannels);
+    const ScanCase scanned = trained(mamba_scan({2, 2, 4}, torch::kFloat));
+    EXPECT_EQ(explain(scanned.step, scanned.state, scanned.inputs).schedule, Schedule::kPerStep)
+        << fault.to;
   }
 }
 
@@ -77,7 +107,7 @@ TEST(CudaFirstUse, CatchesPlantedFaultsInEachKindOfLoop) {
 
 TEST(CudaFirstUse, AWrongBackwardKernelIsKnownBeforeTheFirstForward) {
   const Emulation emulation;
-  plant(emulation, kWrongGradient, kResidentMarker);
+  plant(emulation, kWrongGradient, kOneKernel);
   const Warnings warnings;
   const Tensor x = torch::randn({4, 3, 5});
   Recurrent rnn = scheduled(std::make_shared<LstmCell>(5, 9), Schedule::kAuto, x);
@@ -117,7 +147,7 @@ TEST(CudaFirstUse, WithEveryKernelWrongAllLayersRunStepwiseAfterOneWarning) {
 
 // A loss on the last state alone needs another backward kernel than the one that the plan checks.
 TEST(CudaFirstUse, AKernelThatOnlyBackwardAsksForIsCheckedToo) {
-  for (const std::string marker : {kResidentMarker, ""}) {
+  for (const std::string marker : {kOneKernel, ""}) {
     const Emulation emulation;
     const Warnings warnings;
     const Tensor x = torch::randn({4, 3, 5});

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_split.h>
 #include <gtest/gtest.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/cuda.h>
@@ -11,12 +13,43 @@
 #include "cells/cuda/target.h"
 #include "tests/cuda/emulator/emulator.h"
 #include "tests/cuda/emulator/memory.h"
+#include "tests/support/cells.h"
 #include "tests/support/expect.h"
 #include "tests/support/plain_loop.h"
 
 namespace tenter::testing {
 
 inline constexpr std::array kSchedules{Schedule::kPerStep, Schedule::kResident, Schedule::kGrid};
+
+inline constexpr cuda::Properties kT4{75, 40, 64 << 10, true};
+inline constexpr cuda::Properties kA100{80, 108, 163 << 10, true};
+inline constexpr cuda::Properties kRtx3090{86, 82, 99 << 10, true};
+inline constexpr cuda::Properties kRtx4090{89, 128, 99 << 10, true};
+inline constexpr cuda::Properties kH100{90, 132, 227 << 10, true};
+
+// What only the source of some kinds of loop has.
+inline constexpr const char* kChannels = "run_channels<";
+inline constexpr const char* kUnits = "UnitProduct<";
+inline constexpr const char* kOneKernel = "TENTER_KERNEL(loop,";
+
+// Whether the call is fused, with `marker` in the source of each pass.
+inline ::testing::AssertionResult all_loops_have(const Plan& plan, const std::string& marker) {
+  const std::vector<std::string> sources = absl::StrSplit(plan.code, "using Real =");
+  for (size_t i = 1; i < sources.size(); ++i) {
+    if (absl::StrContains(sources[i], marker)) continue;
+    return ::testing::AssertionFailure() << "pass " << i << " has no " << marker;
+  }
+  return ::testing::AssertionResult(sources.size() > 1) << plan;
+}
+
+// A unit needs another one's state, so its loop runs in stages.
+struct FlippedLstmCell : LstmCell {
+  using LstmCell::LstmCell;
+
+  Step step(const Tensor& x, const State& state) override {
+    return LstmCell::step(x, {state[0], state[1].flip({1})});
+  }
+};
 
 // While one lives, CPU tensors that are made on this thread go to an emulator.
 class Emulation {

@@ -3,6 +3,7 @@
 #include <torch/torch.h>
 
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/shaped_steps.h"
 #include "tests/support/cells.h"
 #include "tests/support/random_cell.h"
 
@@ -17,6 +18,7 @@ TEST_P(Kernels, KnownCellsOnOddSizes) {
   check(std::make_shared<LstmCell>(5, 41), random({3, 6, 5}, torch::kFloat));
   check(std::make_shared<GruCell>(19, 21), random({1, 1, 19}, torch::kFloat));
   check(std::make_shared<LayerNormLstmCell>(4, 19), random({3, 9, 4}));
+  check(std::make_shared<FlippedLstmCell>(5, 41), random({3, 6, 5}, torch::kFloat));
 }
 
 std::shared_ptr<LambdaCell> cell_of_several_products() {
@@ -157,8 +159,7 @@ void expect_close_to_exact(Recurrent& rnn, const Tensor& x, double epsilon) {
   }
 }
 
-// The first width of each list is too much for one block, so where there are clusters, it takes
-// them.
+// On a GPU, 256 units are too many for one block, so where there are clusters, it takes them.
 TEST_P(Kernels, TensorCoreFormats) {
   for (const auto& [dtype, bits] :
        {std::pair(torch::kHalf, 10), {torch::kBFloat16, 7}, {torch::kFloat, 10}}) {
@@ -167,6 +168,9 @@ TEST_P(Kernels, TensorCoreFormats) {
     const Tensor x = random({3, 10, 7}, dtype);
     Recurrent rnn = emulation ? widest<LstmCell>({67}, x) : widest<LstmCell>({256, 67, 33}, x);
     expect_close_to_exact(rnn, x, std::ldexp(1, -bits));
+    if (dtype == torch::kBFloat16) continue;
+    Recurrent in_stages = widest<FlippedLstmCell>({67, 33}, x);
+    expect_close_to_exact(in_stages, x, std::ldexp(1, -bits));
   }
 }
 
@@ -179,6 +183,12 @@ TEST_P(Kernels, EveryLaunchPath) {
   const Tensor halves = x.to(torch::kHalf);
   Recurrent tensor_cores = widest<LstmCell>({33}, halves);
   expect_close_to_exact(tensor_cores, halves, std::ldexp(1, -10));
+  if (emulation) return;  // Its own tests have the rest.
+  Recurrent in_clusters = widest<LstmCell>({256, 9}, halves);
+  expect_close_to_exact(in_clusters, halves, std::ldexp(1, -10));
+  ScanCase channels = trained(mamba_scan({7, 3, 40}, x.options()));
+  channels.options.schedule = schedule();
+  EXPECT_TRUE(scan_equals_loop(channels));
 }
 
 class Autocast {

@@ -3,7 +3,9 @@
 
 #include <limits>
 
+#include "cells/cuda/loop_layout.h"
 #include "cells/cuda/run.h"
+#include "cells/cuda/schedule_choice.h"
 #include "cells/cuda/source.h"
 #include "cells/ir/arrange.h"
 #include "tests/cuda/fixture.h"
@@ -107,7 +109,8 @@ TEST(CudaLowering, AWideStateIsReducedInTheLoopAndATableIsNeverCopied) {
   builder.sink(Op::kStore, {builder.sum(next * state, {kWidth, 1})}, 4);
   builder.sink(Op::kStore, {builder.sum(next, {kWidth / 2, 2})}, 5);
   for (const cuda::Array& array : cuda::lower(builder.graph()).arrays) {
-    EXPECT_TRUE(array.slot != cuda::Array::kScratch || array.width <= 2) << array.width;
+    // The widest has a sum from each warp.
+    EXPECT_TRUE(array.slot != cuda::Array::kScratch || array.width <= kWidth / 64) << array.width;
   }
 
   const Tensor rows = torch::tensor({kTableRows - 1, 7});
@@ -163,7 +166,7 @@ TEST(CudaLowering, ARowOfLocalsMayPassTwoGigabytes) {
   ir::Builder builder;
   for (int i = 0; i < kStates; ++i) {
     const Expr state = builder.source(Op::kState, 1 << 24, i);
-    builder.sink(Op::kNext, {Tanh(state), state}, kStates + i);
+    builder.sink(Op::kNext, {builder.gather(state, state, {1 << 24, 1}), state}, kStates + i);
   }
   const cuda::Program program = cuda::lower(builder.graph());
   const cuda::LoopLayout layout(program, Schedule::kPerStep, cuda::Format::kDouble, kSmallHopper);

@@ -2,11 +2,11 @@
 #include <torch/torch.h>
 
 #include <fstream>
-#include <regex>
 #include <thread>
 
 #include "cells/cuda/driver/compiler.h"
 #include "cells/cuda/driver/disk_cache.h"
+#include "tests/cuda/compiling_card.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/shaped_steps.h"
 #include "tests/support/cells.h"
@@ -20,57 +20,16 @@ namespace {
 namespace fs = std::filesystem;
 using cuda::Format;
 
-constexpr cuda::Properties kT4{75, 40, 64 << 10, true};
-constexpr cuda::Properties kA100{80, 108, 163 << 10, true};
-constexpr cuda::Properties kH100{90, 132, 227 << 10, true};
-
-// A card that compiles what it is given with NVRTC, and runs nothing. It holds any schedule.
-class CompilingCard final : public cuda::Device, cuda::Kernels {
- public:
-  explicit CompilingCard(const cuda::Properties& properties) : properties_(properties) {
-    properties_.shared_bytes = int64_t{1} << 30U;
-  }
-
-  const cuda::Properties& properties() const override { return properties_; }
-  cuda::Kernels& load(const std::string& source) override {
-    const cuda::Compiled compiled = cuda::compile(source, properties_.capability);
-    EXPECT_THAT(compiled.image, ::testing::StartsWith("\177ELF"));
-    EXPECT_THAT(compiled.log, ::testing::Not(::testing::HasSubstr("warning")));
-    const std::regex spill("(\\d+) bytes spill stores");
-    std::sregex_iterator match(compiled.log.begin(), compiled.log.end(), spill);
-    EXPECT_NE(match, std::sregex_iterator()) << compiled.log;
-    for (; match != std::sregex_iterator(); ++match) spilled += std::stoi((*match)[1]);
-    ++sources;
-    return *this;
-  }
-  void multiply_in_tf32(const cuda::Gemm&) override { FAIL(); }
-  bool is_capturing() override { return false; }
-  void beside_captures(absl::FunctionRef<void()> work) override { work(); }
-
-  void launch(const std::string&, const cuda::LaunchShape&, std::span<const std::byte>) override {
-    FAIL();
-  }
-  int capacity(const std::string&, const cuda::LaunchShape&) override {
-    return properties_.multiprocessors;
-  }
-  cuda::Fault check(absl::FunctionRef<cuda::Trial()>) override { return std::nullopt; }
-
-  int sources = 0;
-  int spilled = 0;
-
- private:
-  cuda::Properties properties_;
-};
-
 // Compiles both passes of the training call that `explain` is about, and returns the bytes that
-// their kernels spill.
-int compile_both_passes(Schedule schedule, const cuda::Properties& device,
+// their kernels spill. The card holds any schedule.
+int compile_both_passes(Schedule schedule, cuda::Properties device,
                         absl::FunctionRef<Plan()> explain) {
+  device.shared_bytes = int64_t{1} << 30U;
   const auto card = std::make_shared<CompilingCard>(device);
   const cuda::StandIn stand_in({.device = card});
   const Plan plan = explain();
   EXPECT_EQ(plan.schedule, schedule) << plan;
-  EXPECT_EQ(card->sources, 2);
+  EXPECT_EQ(card->images.size(), 2);
   return card->spilled;
 }
 
@@ -126,7 +85,22 @@ TEST(CudaCompiler, NoSpillsOnTheOtherBenchmarkShapes) {
   EXPECT_EQ(compile_training<LstmCell>(768, 768, Schedule::kGrid, Format::kHalf, kH100), 0);
 }
 
+TEST(CudaCompiler, AnLstmOf128UnitsInOneBlockOnAmpereAndAda) {
+  for (const auto& [card, format] : {std::pair(kRtx3090, Format::kHalf),
+                                     {kRtx4090, Format::kHalf},
+                                     {kRtx4090, Format::kBFloat}}) {
+    const auto compiler = std::make_shared<CompilingCard>(card);
+    const cuda::StandIn stand_in({.device = compiler});
+    const Tensor x = torch::zeros({2, 2, 128}, cuda::dtype_of(format));
+    Recurrent rnn = scheduled(std::make_shared<LstmCell>(128, 128), Schedule::kAuto, x);
+    EXPECT_TRUE(all_loops_have(rnn->explain(x), "BlockTeam"));
+    EXPECT_EQ(compiler->spilled, 0);
+  }
+}
+
 TEST(CudaCompiler, EachKindOfLoop) {
+  EXPECT_EQ(compile_training<FlippedLstmCell>(8, 256, Schedule::kResident, Format::kTf32, kH100),
+            0);
   EXPECT_EQ(compile_scan(reductions_along_axes(torch::kFloat), Schedule::kResident), 0);
   EXPECT_EQ(compile_scan(cumulates_and_cats(torch::kBFloat16), Schedule::kGrid), 0);
   EXPECT_EQ(compile_scan(lookups_by_index(torch::kFloat), Schedule::kResident), 0);
@@ -148,6 +122,7 @@ TEST(CudaCompiler, Turing) {
   for (const Format format : {Format::kHalf, Format::kBFloat}) {
     compile_training<GruCell>(3, 37, Schedule::kResident, format, kT4);
   }
+  compile_training<GruCell>(3, 37, Schedule::kGrid, Format::kHalf, kT4);
 }
 
 TEST(CudaCompiler, ReportsTheCause) {

@@ -111,6 +111,14 @@ ScanCase math_functions(const at::TensorOptions& options) {
   return {step, {}, {normal_leaf({4, 3, 7}, options), normal_leaf({4, 3, 7}, options)}};
 }
 
+ScanCase trained(const BenchmarkScan& model) {
+  for (const Tensor& first : model.state) first.normal_();
+  for (const Tensors* leaves : {&model.state, &model.inputs, &model.weights}) {
+    for (const Tensor& leaf : *leaves) leaf.requires_grad_();
+  }
+  return {model.step, model.state, model.inputs, model.weights};
+}
+
 ScanCase published(std::string_view name, const ModelSizes& sizes,
                    const at::TensorOptions& options) {
   const std::vector<Recurrence> all = recurrences();

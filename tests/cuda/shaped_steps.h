@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "tests/cuda/benchmark_scans.h"
 #include "tests/support/recurrences.h"
 
 namespace tenter::testing {
@@ -18,6 +19,9 @@ ScanCase lookups_by_index(const at::TensorOptions& options);
 ScanCase states_that_only_move(const at::TensorOptions& options);
 // Each function that the kernels take from the math library.
 ScanCase math_functions(const at::TensorOptions& options);
+
+// With a random first state, and gradients for all.
+ScanCase trained(const BenchmarkScan& model);
 
 // One of recurrences().
 ScanCase published(std::string_view name, const ModelSizes& sizes,

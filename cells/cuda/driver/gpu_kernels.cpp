@@ -117,7 +117,7 @@ Fault GpuKernels::check(absl::FunctionRef<Trial()> make_trial) {
                       : c10::str(". To check them again, delete ", entry.path().string()));
 }
 
-// The first use of a kernel with shared memory is capacity(), which asks for all of it.
+// A kernel that uses shared memory may use all of it.
 CUfunction GpuKernels::function(const std::string& name, const LaunchShape& shape) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = functions_.find(name); found != functions_.end()) return found->second;

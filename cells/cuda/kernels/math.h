@@ -22,10 +22,18 @@ TENTER_DEVICE unsigned rounded_bits(float value) {
 TENTER_DEVICE float narrow(Real value, float) { return static_cast<float>(value); }
 TENTER_DEVICE double narrow(Real value, double) { return value; }
 TENTER_DEVICE Half narrow(float value, Half) { return to_half(value); }
+#ifdef TENTER_HAS_TO_TF32
+TENTER_DEVICE Tf32 narrow(float value, Tf32) { return to_tf32(value); }
+#else
 TENTER_DEVICE Tf32 narrow(float value, Tf32) { return {rounded_bits<13>(value)}; }
+#endif
+#ifdef TENTER_HAS_TO_BFLOAT
+TENTER_DEVICE BFloat narrow(float value, BFloat) { return to_bfloat(value); }
+#else
 TENTER_DEVICE BFloat narrow(float value, BFloat) {
   return {static_cast<unsigned short>(rounded_bits<16>(value) >> 16U)};
 }
+#endif
 
 TENTER_DEVICE Real infinity() { return float_with(0x7f800000U); }
 TENTER_DEVICE Real not_a_number() { return float_with(0x7fc00000U); }
@@ -40,7 +48,7 @@ TENTER_DEVICE Real Log(Real a) { return log(a); }
 TENTER_DEVICE Real Log1p(Real a) { return log1p(a); }
 TENTER_DEVICE Real Erf(Real a) { return erf(a); }
 TENTER_DEVICE Real Tanh(Real a) { return tanh(a); }
-TENTER_DEVICE Real Sigmoid(Real a) { return 1 / (1 + exp(-a)); }
+TENTER_DEVICE Real Sigmoid(Real a) { return reciprocal(1 + exp(-a)); }
 TENTER_DEVICE Real Expm1(Real a) { return expm1(a); }
 TENTER_DEVICE Real Log2(Real a) { return log2(a); }
 TENTER_DEVICE Real Log10(Real a) { return log10(a); }

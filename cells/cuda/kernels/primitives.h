@@ -37,7 +37,40 @@ TENTER_DEVICE void store(T* address, T value) {
 }
 TENTER_DEVICE void prefetch(const void* global) { asm volatile("prefetch.L2 [%0];" ::"l"(global)); }
 
+// These give their argument, which the compiler then keeps instead of working it out again at each
+// use.
+TENTER_DEVICE int pinned(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+template <class T>
+TENTER_DEVICE T* pinned(T* global) {
+  size_t address = __cvta_generic_to_global(global);
+  asm("" : "+l"(address));
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+TENTER_DEVICE void sync_warp() { __syncwarp(); }
 TENTER_DEVICE void sync_block() { __syncthreads(); }
+
+TENTER_DEVICE unsigned shared_address(const void* shared) {
+  return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+}
+
+// 16 bytes, which the calling thread has once it has waited, and the others after a barrier.
+#if __CUDA_ARCH__ >= 800
+TENTER_DEVICE void copy_packet(char* shared, const char* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
+               "l"(__cvta_generic_to_global(global))
+               : "memory");
+}
+TENTER_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+#else
+TENTER_DEVICE void copy_packet(char* shared, const char* global) {
+  *reinterpret_cast<Packet<int>*>(shared) = *reinterpret_cast<const Packet<int>*>(global);
+}
+TENTER_DEVICE void wait_for_copies() {}
+#endif
 
 // Publishes what the block wrote before its last sync_block().
 TENTER_DEVICE void arrive(unsigned* counter) {
@@ -70,6 +103,48 @@ TENTER_DEVICE T* in_block(T* shared, int rank) {
   asm("mapa.u64 %0, %1, %2;" : "=l"(there) : "l"(shared), "r"(rank));
   return there;
 }
+// The same as an address for send_packet().
+TENTER_DEVICE unsigned address_in_block(const char* shared, int rank) {
+  unsigned there;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(there)
+      : "r"(shared_address(shared)), "r"(rank));
+  return there;
+}
+
+// A barrier of 8 bytes in shared memory. A phase of it ends when one thread has said how many bytes
+// to expect, and that many have been sent to it.
+TENTER_DEVICE void start_barrier(char* barrier) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(barrier)) : "memory");
+}
+TENTER_DEVICE void expect_bytes(char* barrier, int bytes) {
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+      "r"(bytes)
+      : "memory");
+}
+// Both addresses are in one block of a cluster that has several.
+TENTER_DEVICE void send_packet(unsigned to, Packet<unsigned> packet, unsigned barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(to),
+      "r"(packet.items[0]), "r"(packet.items[1]), "r"(packet.items[2]), "r"(packet.items[3]),
+      "r"(barrier)
+      : "memory");
+}
+// For the end of the phase with this parity. The bytes are then visible to the calling thread.
+TENTER_DEVICE void wait_for_bytes(char* barrier, int parity) {
+  int has_ended;
+  do {
+    asm volatile(
+        "{ .reg .pred ended;"
+        "  mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 ended, [%1], %2;"
+        "  selp.b32 %0, 1, 0, ended; }"
+        : "=r"(has_ended)
+        : "r"(shared_address(barrier)), "r"(parity)
+        : "memory");
+  } while (has_ended == 0);
+}
 #else
 TENTER_DEVICE int cluster_size() { return 1; }
 TENTER_DEVICE int cluster_rank() { return 0; }
@@ -78,6 +153,12 @@ template <class T>
 TENTER_DEVICE T* in_block(T* shared, int) {
   return shared;
 }
+// Only clusters call these.
+__device__ unsigned address_in_block(const char* shared, int rank);
+__device__ void start_barrier(char* barrier);
+__device__ void expect_bytes(char* barrier, int bytes);
+__device__ void send_packet(unsigned to, Packet<unsigned> packet, unsigned barrier);
+__device__ void wait_for_bytes(char* barrier, int parity);
 #endif
 
 template <class T>
@@ -97,6 +178,31 @@ TENTER_DEVICE Half to_half(float value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
   return half;
 }
+#if __CUDA_ARCH__ >= 800
+#define TENTER_HAS_TO_BFLOAT
+TENTER_DEVICE BFloat to_bfloat(float value) {
+  BFloat rounded;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(value));
+  return rounded;
+}
+#endif
+#if __CUDA_ARCH__ >= 900
+#define TENTER_HAS_TO_TF32
+TENTER_DEVICE Tf32 to_tf32(float value) {
+  Tf32 rounded;
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded.bits) : "f"(value));
+  return rounded;
+}
+#endif
+
+// Of 1 or more, within one unit of the last place. A division would branch, and keep the gates from
+// overlapping. The quarters keep the instruction clear of denormals.
+TENTER_DEVICE float reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(0.25F * value));
+  return 0.25F * result;
+}
+TENTER_DEVICE double reciprocal(double value) { return 1 / value; }
 
 // c += a * b on tensor cores, for 16 x 8 results. The last argument only names the format.
 #define TENTER_MMA(Format, instruction)                                                            \

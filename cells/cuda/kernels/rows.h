@@ -38,19 +38,30 @@ TENTER_DEVICE Rows<long long> whole_batch(const Call& call, int threads, int ste
           true};
 }
 
+// The counter only grows, so it needs no reset; the difference survives its wrapping.
+TENTER_DEVICE void await_arrivals(const unsigned* counter, unsigned expected) {
+  while (static_cast<int>(arrivals(counter) - expected) < 0) {
+  }
+}
+
+// Over the lanes whose numbers differ only in the bits of kLanes.
+template <int kLanes = kWarpSize - 1>
 TENTER_DEVICE Real warp_sum(Real value) {
   TENTER_UNROLL
-  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) value += shuffle_xor(value, lanes);
+  for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) {
+    if ((lanes & kLanes) != 0) value += shuffle_xor(value, lanes);
+  }
   return value;
 }
 
 // A NaN wins.
 TENTER_DEVICE Real larger(Real a, Real b) { return a > b || a != a ? a : b; }
 
+template <int kLanes = kWarpSize - 1>
 TENTER_DEVICE Real warp_max(Real value) {
   TENTER_UNROLL
   for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) {
-    value = larger(value, shuffle_xor(value, lanes));
+    if ((lanes & kLanes) != 0) value = larger(value, shuffle_xor(value, lanes));
   }
   return value;
 }
@@ -76,6 +87,8 @@ TENTER_DEVICE int place_of(Real index, int length) {
 // all gates of a row share one address register.
 template <class T, bool kDense = true>
 struct Global {
+  using Element = T;
+
   const View& view;
 
   template <class Index>

@@ -65,10 +65,9 @@ class GridTeam {
     expected_ += size();
     sync_block();
     if (thread_index() == 0) {
-      arrive(call_.counter);
-      // The counter only grows, so it needs no reset; the difference survives its wrapping.
-      while (static_cast<int>(arrivals(call_.counter) - expected_) < 0) {
-      }
+      auto* const counter = reinterpret_cast<unsigned*>(call_.zeroed);
+      arrive(counter);
+      await_arrivals(counter, expected_);
     }
     sync_block();
   }

@@ -34,7 +34,8 @@ TEST_F(CudaDriver, AFailureThatOnlyTheResidentKernelMeetsMakesItPerStep) {
                                "cuOccupancyMaxActiveBlocksPerMultiprocessor"}) {
     fail(function, CUDA_ERROR_INVALID_VALUE);
     warnings.messages.clear();
-    Twins twins(plug_in());
+    const bool needs_cluster = std::string_view(function).ends_with("Clusters");
+    Twins twins(plug_in(), {}, needs_cluster ? 200 : 9);
     EXPECT_EQ(twins.explain().schedule, Schedule::kPerStep);
     EXPECT_TRUE(twins.train_alike());
     EXPECT_THAT(warnings.messages, ElementsAre(AllOf(HasSubstr("per step"), HasSubstr(function))));
@@ -109,7 +110,7 @@ TEST_F(CudaDriver, ALackOfMemoryIsNotHeldAgainstTheKernels) {
 TEST_F(CudaDriver, UnderAShareOfMpsTheGridGivesWay) {
   stand_in::Card shared = stand_in::kA100;
   shared.usable_multiprocessors = 1;
-  Twins twins(plug_in(shared), {.schedule = Schedule::kGrid});
+  Twins twins(plug_in(shared), {.schedule = Schedule::kGrid}, /*hidden=*/40);
   EXPECT_EQ(twins.explain().schedule, Schedule::kPerStep);
   EXPECT_TRUE(twins.train_alike());
 }

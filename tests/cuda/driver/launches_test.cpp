@@ -26,9 +26,9 @@ TEST_F(CudaDriver, EveryScheduleTrainsOnEveryCard) {
 }
 
 TEST_F(CudaDriver, OptsInToLargeSharedMemoryAndUsesClustersWhereThereAreAny) {
-  for (const stand_in::Card& card : {stand_in::kRtx3090, stand_in::kRtx5090}) {
+  for (const stand_in::Card& card : {stand_in::kA100, stand_in::kRtx5090}) {
     const bool has_clusters = card.properties.capability >= 90;
-    Twins twins(plug_in(card), {}, has_clusters ? 100 : 70);
+    Twins twins(plug_in(card), {}, /*hidden=*/100);
     EXPECT_EQ(twins.explain().schedule, Schedule::kResident);
     log().launches.clear();
     EXPECT_TRUE(twins.train_alike());

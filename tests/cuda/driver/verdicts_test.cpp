@@ -11,9 +11,8 @@ namespace {
 
 void plant_in_resident_kernels(const std::string& from, const std::string& to) {
   settings().tamper = [=](const std::string& source) {
-    return source.find("ResidentTeam") == std::string::npos
-               ? source
-               : absl::StrReplaceAll(source, {{from, to}});
+    return source.find(kOneKernel) == std::string::npos ? source
+                                                        : absl::StrReplaceAll(source, {{from, to}});
   };
 }
 
@@ -82,7 +81,7 @@ TEST_F(CudaDriver, ACheckThatKilledItsProcessIsNotTriedAgain) {
 }
 
 TEST_F(CudaDriver, AKernelThatStopsTheGpuIsNamedAndNotTriedAgain) {
-  plant_in_resident_kernels("i < at.rows *", "i < 99 * at.rows *");
+  plant_in_resident_kernels("at0 = owner.place", "at0 = owner.place + 999");
   Twins doomed(plug_in());
   EXPECT_THAT([&] { doomed.rnn(doomed.x); }, fails_with("CUDA error"));
   EXPECT_THAT(warnings.messages, ElementsAre(HasSubstr("stopped the GPU")));

@@ -23,7 +23,7 @@ class Emulator::Module final : public cuda::Kernels {
     TORCH_CHECK((shape.cooperative ? shape.blocks : shape.cluster) <= capacity(name, shape));
 
     if (name == "loop") device_.loop_launches.push_back(shape);
-    kernels_.run(name, shape, parameter.data(), device_.random_);
+    if (device_.runs_kernels) kernels_.run(name, shape, parameter.data(), device_.random_);
   }
 
   int capacity(const std::string& /*name*/, const cuda::LaunchShape& shape) override {

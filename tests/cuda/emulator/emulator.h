@@ -33,6 +33,7 @@ class Emulator final : public cuda::Device {
   // Changes each source before it is compiled, to plant a fault.
   std::function<std::string(std::string)> tamper = [](std::string source) { return source; };
   bool checks_kernels = true;  // If not, all pass their first-use check without one.
+  bool runs_kernels = true;    // If not, launches are only noted.
   int usable_multiprocessors;
   // The launches of the resident and grid kernels so far.
   std::vector<cuda::LaunchShape> loop_launches;

@@ -26,6 +26,13 @@ class Machine {
   // Waits for the warp, and returns what its lanes have passed, kExchangeBytes apart.
   virtual const char* exchange(const void* own, unsigned long bytes) = 0;
   virtual char* in_block(char* shared, int rank) = 0;
+  // As their namesakes in primitives.h. Bytes land at some time between their start and the wait.
+  virtual void copy_packet(char* shared, const char* global) = 0;
+  virtual void wait_for_copies() = 0;
+  virtual void start_barrier(char* barrier) = 0;
+  virtual void expect_bytes(char* barrier, int bytes) = 0;
+  virtual void send_packet(char* to, const void* packet, char* barrier) = 0;
+  virtual void wait_for_bytes(char* barrier, int parity) = 0;
   // Stops the launch unless the bytes are aligned, and inside one tensor or shared memory.
   virtual void check(const void* address, unsigned long bytes) = 0;
 };

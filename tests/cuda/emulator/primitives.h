@@ -66,6 +66,11 @@ TENTER_MATH(pow)
 #undef TENTER_MATH
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+inline float reciprocal(float a) { return 1 / a; }
+inline double reciprocal(double a) { return 1 / a; }
+inline void memcpy(void* to, const void* from, unsigned long bytes) {
+  __builtin_memcpy(to, from, bytes);
+}
 
 inline int thread_index() { return machine->place().thread; }
 inline int block_index() { return machine->place().block; }
@@ -88,6 +93,14 @@ void store(T* address, T value) {
 }
 inline void prefetch(const void* global) { machine->check(global, 1); }
 
+template <class T>
+T pinned(T value) {
+  return value;
+}
+
+inline void sync_warp() { machine->exchange("", 0); }
+inline void copy_packet(char* shared, const char* global) { machine->copy_packet(shared, global); }
+inline void wait_for_copies() { machine->wait_for_copies(); }
 inline void sync_block() { machine->sync_block(); }
 inline void sync_cluster() { machine->sync_cluster(); }
 inline void arrive(unsigned* counter) { store(counter, load(counter) + 1); }
@@ -99,6 +112,20 @@ template <class T>
 T* in_block(T* shared, int rank) {
   return reinterpret_cast<T*>(machine->in_block(reinterpret_cast<char*>(shared), rank));
 }
+
+// The block's rank is in the highest byte.
+inline unsigned address_in_block(const char* shared, int rank) {
+  return (static_cast<unsigned>(rank) << 24U) + static_cast<unsigned>(shared - shared_memory());
+}
+inline void start_barrier(char* barrier) { machine->start_barrier(barrier); }
+inline void expect_bytes(char* barrier, int bytes) { machine->expect_bytes(barrier, bytes); }
+inline void send_packet(unsigned to, Packet<unsigned> packet, unsigned barrier) {
+  const auto resolve = [](unsigned address) {
+    return in_block(shared_memory() + (address & 0xffffffU), static_cast<int>(address >> 24U));
+  };
+  machine->send_packet(resolve(to), &packet, resolve(barrier));
+}
+inline void wait_for_bytes(char* barrier, int parity) { machine->wait_for_bytes(barrier, parity); }
 
 template <class T>
 T of_lane(const char* exchanged, long lane) {

@@ -7,6 +7,7 @@
 #include <csetjmp>
 #include <cstring>
 #include <deque>
+#include <map>
 #include <memory>
 #include <numeric>
 #include <stdexcept>
@@ -28,16 +29,34 @@ using cuda::kWarpSize;
 constexpr size_t kStackBytes = 512 << 10;
 constexpr int kMaxIdlePolls = 100'000;
 
+// Sixteen bytes on their way to shared memory.
+struct Transfer {
+  char* to;
+  std::array<char, 16> bytes;
+
+  void land() const { std::ranges::copy(bytes, to); }
+};
+
 struct Fiber {
   cuda::ThreadPlace place{};
   int member = 0;  // Its block's number among those that run together.
   int exchanges = 0;
+  std::vector<Transfer> copies;
   ucontext_t start{};
   bool has_started = false;
   std::jmp_buf suspended{};
 };
 
 using Barrier = std::vector<Fiber*>;
+
+// PTX's mbarrier, for one arrival in each phase.
+struct ByteBarrier {
+  int phase = 0;
+  bool has_arrival = false;
+  int missing_bytes = 0;
+  std::vector<Transfer> under_way;
+  Barrier waiting;
+};
 
 struct Warp {
   Barrier barrier;
@@ -73,6 +92,7 @@ class Gang final : public cuda::Machine {
                .warps = std::vector<Warp>((shape_.threads + kWarpSize - 1) / kWarpSize)};
       std::fill_n(block.bytes(), shape_.shared_bytes, static_cast<char>(kPoison));
     }
+    byte_barriers_.clear();
     Barrier all;
     for (size_t i = 0; i < fibers_.size(); ++i) all.push_back(&start(i, first_block, layer));
     release(all);
@@ -87,6 +107,11 @@ class Gang final : public cuda::Machine {
     const auto is_done = [&](const Block& block) { return block.finished == shape_.threads; };
     if (error_.empty() && !std::ranges::all_of(blocks_, is_done)) {
       error_ = "some threads wait at a barrier that the others never reach";
+    }
+    for (const auto& [address, barrier] : byte_barriers_) {
+      if (error_.empty() && (!barrier.under_way.empty() || barrier.missing_bytes != 0)) {
+        error_ = "a block has ended without the bytes that were sent to it";
+      }
     }
     if (!error_.empty()) throw std::runtime_error("emulator: " + error_);
   }
@@ -114,6 +139,42 @@ class Gang final : public cuda::Machine {
     Block& other = blocks_[rank];
     if (other.started == 0 || other.finished == shape_.threads) fail("a block that is not running");
     return other.bytes() + (shared - block().bytes());
+  }
+
+  void copy_packet(char* shared, const char* global) override {
+    check(global, sizeof(Transfer::bytes));
+    current_->copies.push_back(start_transfer(shared, global));
+  }
+
+  void wait_for_copies() override {
+    std::ranges::for_each(std::exchange(current_->copies, {}), &Transfer::land);
+  }
+
+  void start_barrier(char* barrier) override {
+    check(barrier, sizeof(uint64_t));
+    byte_barriers_[barrier] = {};
+  }
+
+  void expect_bytes(char* address, int bytes) override {
+    ByteBarrier& barrier = barrier_at(address);
+    if (std::exchange(barrier.has_arrival, true)) fail("a second arrival in one phase");
+    barrier.missing_bytes += bytes;
+    deliver(barrier);
+  }
+
+  void send_packet(char* to, const void* packet, char* address) override {
+    if (shape_.cluster == 1) fail("a send without a cluster");
+    ByteBarrier& barrier = barrier_at(address);
+    barrier.under_way.push_back(start_transfer(to, packet));
+    if (!barrier.waiting.empty()) deliver(barrier);
+  }
+
+  void wait_for_bytes(char* address, int parity) override {
+    ByteBarrier& barrier = barrier_at(address);
+    if (barrier.phase % 2 == parity) deliver(barrier);
+    if (barrier.phase % 2 != parity) return;
+    barrier.waiting.push_back(current_);
+    suspend();
   }
 
   void check(const void* address, size_t bytes) override {
@@ -148,6 +209,7 @@ class Gang final : public cuda::Machine {
     Fiber& fiber = fibers_[index];
     fiber.member = static_cast<int>(index / shape_.threads);
     fiber.exchanges = 0;
+    fiber.copies.clear();
     fiber.has_started = false;
     fiber.place = {static_cast<int>(index % shape_.threads),
                    first_block + fiber.member,
@@ -160,6 +222,31 @@ class Gang final : public cuda::Machine {
     fiber.start.uc_stack = {.ss_sp = stacks[index]->data(), .ss_size = kStackBytes};
     makecontext(&fiber.start, &enter, 0);
     return fiber;
+  }
+
+  // Until it lands, whoever reads there finds neither the old bytes nor the new.
+  Transfer start_transfer(char* to, const void* from) {
+    Transfer transfer{to};
+    check(to, transfer.bytes.size());
+    std::memcpy(transfer.bytes.data(), from, transfer.bytes.size());
+    std::memset(to, kPoison, transfer.bytes.size());
+    return transfer;
+  }
+
+  ByteBarrier& barrier_at(char* address) {
+    if (!byte_barriers_.contains(address)) fail("a barrier that was not started");
+    return byte_barriers_[address];
+  }
+
+  void deliver(ByteBarrier& barrier) {
+    for (const Transfer& transfer : std::exchange(barrier.under_way, {})) {
+      transfer.land();
+      barrier.missing_bytes -= static_cast<int>(transfer.bytes.size());
+    }
+    if (!barrier.has_arrival || barrier.missing_bytes != 0) return;
+    ++barrier.phase;
+    barrier.has_arrival = false;
+    release(barrier.waiting);
   }
 
   Block& block() { return blocks_[current_->member]; }
@@ -209,6 +296,7 @@ class Gang final : public cuda::Machine {
   std::vector<Block> blocks_;
   std::vector<Fiber> fibers_;
   Barrier cluster_barrier_;
+  std::map<char*, ByteBarrier> byte_barriers_;
   std::deque<Fiber*> ready_;
   Fiber* current_ = nullptr;
   std::jmp_buf scheduler_{};
