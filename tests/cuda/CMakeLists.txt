@@ -23,6 +23,7 @@ target_sources(tenter_device_tests PRIVATE device_test.cpp kernels_test.cpp regi
                                            scan_test.cpp shaped_steps.cpp)
 target_link_libraries(tenter_tests PRIVATE tenter_emulator tenter_twin_tests)
 target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp lowering_test.cpp
+                                    random_register_steps.cpp random_registers_test.cpp
                                     users_graph_test.cpp)
 if(NOT TARGET tenter_cuda_driver)
   return()

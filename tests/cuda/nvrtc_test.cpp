@@ -8,6 +8,7 @@
 #include "cells/cuda/driver/disk_cache.h"
 #include "tests/cuda/compiling_card.h"
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/random_register_steps.h"
 #include "tests/cuda/shaped_steps.h"
 #include "tests/support/cells.h"
 #include "tests/support/expect.h"
@@ -115,6 +116,18 @@ TEST(CudaCompiler, MambaAndMlstmWithWideStates) {
     const ModelSizes sizes{.width = 256, .heads = 4, .inner = 16};
     EXPECT_EQ(compile_scan(published("Mamba", sizes, torch::kFloat), schedule), 0);
     EXPECT_EQ(compile_scan(published("MLSTM", sizes, torch::kFloat), schedule), 0);
+  }
+}
+
+// The emulator's compiler takes more than NVRTC does.
+TEST(CudaCompiler, RandomStepsInRegisters) {
+  for (unsigned seed = 1; seed < 3; ++seed) {
+    const RegisterStepRequest request{seed, torch::kFloat, torch::kFloat};
+    for (const ScanCase& scanned : {draw_channel_scan(request), draw_unit_scan(request, 150)}) {
+      const cuda::StandIn stand_in({.device = std::make_shared<CompilingCard>(kH100)});
+      EXPECT_EQ(explain(scanned.step, scanned.state, scanned.inputs, scanned.options).schedule,
+                Schedule::kResident);
+    }
   }
 }
 
