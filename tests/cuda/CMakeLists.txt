@@ -28,7 +28,15 @@ target_sources(tenter_tests PRIVATE emulated_test.cpp first_use_test.cpp lowerin
 if(NOT TARGET tenter_cuda_driver)
   return()
 endif()
-target_sources(tenter_tests PRIVATE nvrtc_test.cpp)
+target_sources(tenter_tests PRIVATE machine_code_test.cpp nvrtc_test.cpp)
+find_program(TENTER_NVDISASM nvdisasm
+  HINTS ${CUDAToolkit_ROOT} ${TENTER_NVRTC_INCLUDE_DIR}/.. ENV CUDA_HOME PATHS /usr/local/cuda
+  PATH_SUFFIXES bin)
+add_library(tenter_machine_code OBJECT machine_code.cpp)
+target_link_libraries(tenter_machine_code PRIVATE tenter_options tenter_libtorch_cpu absl::strings)
+target_compile_definitions(tenter_machine_code PRIVATE TENTER_NVDISASM="${TENTER_NVDISASM}")
+target_compile_options(tenter_machine_code PRIVATE -O0)
+target_link_libraries(tenter_tests PRIVATE tenter_machine_code)
 if(NOT TENTER_NVRTC_LIBRARY)
   return()
 endif()
