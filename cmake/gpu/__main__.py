@@ -13,7 +13,7 @@ import stages
 from jobs import Outcome, run_together
 
 DEFAULT_STAGES = ["example", "ratios", "test", "python", "cpu", "sanitize"]
-ALL_STAGES = ["build", *DEFAULT_STAGES, "bench"]
+ALL_STAGES = ["build", *DEFAULT_STAGES, "bench", "jax"]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -52,6 +52,20 @@ def benchmark(ended: Ended) -> tuple[Status, str]:
     return ("passed", "") if read_rows(ended) else ("skipped", "no GPU")
 
 
+def benchmark_with_means(ended: Ended) -> tuple[Status, str]:
+    """For a run that has all rows of each geometric mean."""
+    status, detail = benchmark(ended)
+    means = re.findall(r"^gpu/(.*): geometric mean(.*)$", ended.output, re.MULTILINE)
+    return status, detail or "; ".join(name + mean for name, mean in means)
+
+
+def against_jax(ended: Ended) -> tuple[Status, str]:
+    """JAX is optional, so the verdict does not wait for it."""
+    if "no JAX for this device" in ended.output:
+        return "passed", "not compared: no JAX for this device"
+    return benchmark(ended)
+
+
 def tests(ended: Ended) -> tuple[Status, str]:
     path = ended.folder / "tests.json"
     if not path.exists():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import judges
-from jobs import Job
+from jobs import Job, Judge
 
 ROOT = Path(__file__).resolve().parents[2]
 PACK = ROOT / ".pack"
@@ -17,6 +17,11 @@ SCHEDULE_ROUNDS = [["per_step", "resident"], ["grid"]]
 PRECISIONS = ["defaults", "float16", "float32", "tf32", "bfloat16"]
 SHARDS = 6
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+PYTHON = {
+    "PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}",
+    # torch would load the system's first, which may be too old for the packed abseil.
+    "LD_PRELOAD": str(PACK / "lib" / "libstdc++.so.6"),
+}
 
 
 @dataclass
@@ -48,13 +53,13 @@ def example() -> list[Round]:
     return [Round(40, [Job("character model", command, judges.character_model)])]
 
 
-def benchmark(name: str, pattern: str) -> Job:
+def benchmark(name: str, pattern: str, judge: Judge = judges.benchmark) -> Job:
     command = [
         str(BUILD / "bench" / "tenter_bench"),
         f"--benchmark_filter=^gpu/{pattern}",
         "--rerun_seconds=3",
     ]
-    return Job(name, command, judges.benchmark)
+    return Job(name, command, judge)
 
 
 def compile_ahead(share: int, patterns: list[str]) -> Round:
@@ -75,16 +80,21 @@ def ratios() -> list[Round]:
 
 def bench() -> list[Round]:
     layers = [f"(lstm|gru)/[a-z]+/{precision}/" for precision in PRECISIONS]
-    others = "(own_gru|star|layer_norm_lstm|resnet18)/"
+    others = "(own_gru|resnet18)/"
+    against_loop = ["star/", "layer_norm_lstm/", "scan/"]
     apart = [
         pattern.replace("(lstm|gru)", kind)
         for pattern in layers
         for kind in ("lstm", "gru")
     ]
     return [
-        compile_ahead(60, [*apart, others]),
-        *(Round(45, [benchmark(name, each)]) for name, each in zip(PRECISIONS, layers)),
-        Round(45, [benchmark("own cells and ResNet", others)]),
+        compile_ahead(60, [*apart, others, *against_loop]),
+        *(
+            Round(45, [benchmark(name, each, judges.benchmark_with_means)])
+            for name, each in zip(PRECISIONS, layers)
+        ),
+        Round(20, [benchmark("own GRU and ResNet", others)]),
+        Round(90, [benchmark("against the loop", f"({'|'.join(against_loop)})")]),
         Round(110, [benchmark("grid", "grid/")]),
     ]
 
@@ -129,13 +139,10 @@ def python() -> list[Round]:
     def job(name: str) -> Job:
         tests = ROOT / "python" / "tests" / f"test_{name}.py"
         command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", str(tests)]
-        path = {
-            "PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}",
-            # torch would load the system's first, which may be too old for the packed abseil.
-            "LD_PRELOAD": str(PACK / "lib" / "libstdc++.so.6"),
-        }
         options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
-        return Job("Python", command + options, judges.python_tests, path | ONE_THREAD)
+        return Job(
+            "Python", command + options, judges.python_tests, PYTHON | ONE_THREAD
+        )
 
     names = [
         "scan",
@@ -147,6 +154,11 @@ def python() -> list[Round]:
         "others_cells",
     ]
     return [Round(55, [job(name) for name in names])]
+
+
+def jax() -> list[Round]:
+    command = [sys.executable, str(ROOT / "python" / "bench" / "gpu.py")]
+    return [Round(60, [Job("against JAX", command, judges.against_jax, PYTHON)])]
 
 
 def cpu() -> list[Round]:
@@ -193,6 +205,7 @@ def plan(names: list[str]) -> list[tuple[str, Round]]:
         "cpu": (cpu, "tenter_tests"),
         "sanitize": (sanitize, "tenter_tests"),
         "bench": (bench, "tenter_bench"),
+        "jax": (jax, "tenter_python"),
     }
     named = [name for name in stages if name in names]
     targets = sorted({stages[name][1] for name in named or stages})

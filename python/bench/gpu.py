@@ -1,0 +1,105 @@
+"""Times the scans without a weight product against JAX on a GPU, for ./run gpu jax."""
+
+import argparse
+import importlib.util
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from cases import CASES, Case
+
+BAR = 2
+RUNS = 31
+# NumPy carries the numbers to JAX, and has no bfloat16.
+DTYPES = {"float32": torch.float32, "float16": torch.float16}
+
+
+def converted(case: Case, to: torch.dtype | str) -> Case:
+    parts: dict[str, Any] = {
+        name: tuple(each.to(to) for each in getattr(case, name))
+        for name in ("weights", "state", "inputs")
+    }
+    return replace(case, **parts)
+
+
+def median_nanoseconds(run: Callable[[], object], device: str) -> float:
+    """By the host's clock, which is the only one that both libraries have."""
+    times = []
+    for _ in range(RUNS):
+        start = time.perf_counter_ns()
+        run()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times)
+
+
+def compare(name: str, precision: str, mode: str, device: str) -> dict[str, Any]:
+    from ways import in_jax, in_torch, with_tenter  # It needs JAX.
+
+    title = f"gpu/jax/{name}/{precision}/{mode}"
+    dtype = DTYPES[precision]
+    torch.manual_seed(0)
+    case = converted(CASES[name](), dtype)
+    gradient = torch.randn_like(case.inputs[0]) if mode == "train" else None
+    ours = in_torch(
+        with_tenter,
+        converted(case, device),
+        None if gradient is None else gradient.to(device),
+    )
+    rivals = [in_jax(unroll, case, gradient) for unroll in (1, 8)]
+    # In float16, JAX rounds its state at each step, which tips spikes and clamps.
+    if dtype == torch.float32:
+        for own, other in zip(ours(), rivals[0](), strict=True):
+            expected = numpy.asarray(other, numpy.float64)
+            error = numpy.linalg.norm(own.cpu().numpy() - expected)
+            if not error <= 1e-3 * numpy.linalg.norm(expected):
+                sys.exit(f"error: {title} differs from JAX by {error}")
+    tenter = median_nanoseconds(ours, device)
+    peer = min(median_nanoseconds(each, device) for each in rivals)
+    print(f"{title} on {device}: {peer / tenter:.2f}x", flush=True)
+    return {
+        "title": title,
+        "tenter": tenter,
+        "peer": peer,
+        "peer_name": "JAX",
+        "speedup": peer / tenter,
+        "meets_bar": peer >= BAR * tenter,
+    }
+
+
+def jax_runs_on(device: str) -> bool:
+    if importlib.util.find_spec("jax") is None:
+        return False
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Or torch would have little.
+    import jax
+
+    return bool(jax.default_backend() == ("gpu" if device == "cuda" else device))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    device = parser.parse_args().device
+    if device == "cuda" and not torch.cuda.is_available():
+        return
+    if not jax_runs_on(device):
+        print("no JAX for this device")
+        return
+    rows = []
+    for precision in DTYPES:
+        for name in "mamba", "mlstm", "lif":
+            for mode in "forward", "train":
+                rows.append(compare(name, precision, mode, device))
+                Path("bench.json").write_text(json.dumps(rows))
+
+
+main()
