@@ -16,7 +16,9 @@ class ShortCalls : public ::testing::Test {
  protected:
   void SetUp() override {
     torch::manual_seed(5);
+#ifndef __SANITIZE_THREAD__  // It cannot follow OpenMP, and gives the kernels threads of its own.
     torch::set_num_threads(2);
+#endif
   }
   void TearDown() override { torch::set_num_threads(threads_before_); }
 
