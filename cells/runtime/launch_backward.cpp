@@ -24,13 +24,16 @@ class BackwardRun {
   void run(Window& window, const Pass* recomputation = nullptr) {
     const Steps all{0, window.steps().count(), !launch_.reverse};
     if (recomputation != nullptr && plan_[next_stretch_].steps < all.count())
-      window.run_forward(*std::exchange(recomputation, nullptr));
+      recompute(window, *std::exchange(recomputation, nullptr));
     for (int64_t done = 0; done < all.count();) {
       Stretch& stretch = plan_[next_stretch_];
       const Steps part = all.part(done, std::min(stretch.steps, all.count() - done));
       bind_gradients(window, *stretch.backward, window.steps().begin + part.begin, part.count());
-      recomputation != nullptr ? window.run_round_trip(*recomputation, stretch.backward->pass)
-                               : window.run(stretch.backward->pass, part);
+      if (recomputation == nullptr ||
+          !window.run_round_trip(*recomputation, stretch.backward->pass)) {
+        if (recomputation != nullptr) recompute(window, *recomputation);
+        window.run(stretch.backward->pass, part);
+      }
       for (const auto [first, last] : states_) {
         if (!stretch.passed_on[last]) gradients_[first].reset();
         gradients_[last] = gradients_[first];
@@ -57,6 +60,12 @@ class BackwardRun {
   Tensors gradients() && { return std::move(gradients_); }
 
  private:
+  void recompute(Window& window, const Pass& recomputation) {
+    if (histories_.empty()) histories_ = allocate_saved(launch_, launch_.segment_steps);
+    window.bind_histories(histories_);
+    window.run_forward(recomputation);
+  }
+
   // For `count` steps from step `begin` of the call.
   void bind_gradients(Window& window, const CompiledStep::Backward& backward, int64_t begin,
                       int64_t count) {
@@ -70,10 +79,8 @@ class BackwardRun {
       at::Tensor& gradient = gradients_[slot];
       const bool is_input = signature_[slot].role == ir::Role::kInput;
       if (!gradient.defined() && backward.arguments[slot]) {
-        gradient = allocate_like(arguments_[slot]);
-        if (!is_input) {
-          gradient.zero_();
-        } else if (count < launch_.steps) {  // In the steps that are behind.
+        gradient = (is_input ? allocate_like : allocate_zeros_like)(arguments_[slot]);
+        if (is_input && count < launch_.steps) {  // In the steps that are behind.
           (launch_.reverse ? gradient.slice(0, 0, begin) : gradient.slice(0, begin + count))
               .zero_();
         }
@@ -89,6 +96,7 @@ class BackwardRun {
   std::vector<ir::StateSlots> states_;
   const Tensors& arguments_;
   Tensors gradients_;
+  Tensors histories_;  // Of one segment after another. Round trips need none.
   std::vector<Stretch> plan_;
   size_t next_stretch_ = 0;
 };
@@ -106,15 +114,15 @@ Tensors launch_backward(const Launch& launch, const Tensors& arguments, at::Tens
   } else {
     const std::vector<Steps> segments = segments_of(launch);
     const std::vector<ir::StateSlots> states = launch.signature().states();
-    const Tensors room = allocate_saved(launch, launch.segment_steps);
+    const bool saves = !launch.step->forward(launch.wanted).saved.empty();
     Tensors slots = arguments;
     for (const auto [first, last] : states)
       slots[last] = allocate(launch, slots[first].sizes(), launch.dtypes[last]);
     for (int64_t i = std::ssize(segments) - 1; i >= 0; --i) {
-      Window window(launch, segments[i], slots, room);
+      Window window(launch, segments[i], slots);
       for (size_t k = 0; k < states.size() && i > 0; ++k)
         window.bind(states[k].first, saved[k][i - 1]);
-      backward.run(window, room.empty() ? nullptr : &launch.step->recomputation(launch.wanted));
+      backward.run(window, saves ? &launch.step->recomputation(launch.wanted) : nullptr);
     }
   }
   return std::move(backward).gradients();

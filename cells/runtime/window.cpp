@@ -3,6 +3,8 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 
+#include <cstring>
+
 #include "cells/runtime/backend.h"
 #include "cells/runtime/large_blocks.h"
 
@@ -24,6 +26,15 @@ at::Tensor allocate(const Launch& launch, at::IntArrayRef sizes, at::ScalarType 
 
 at::Tensor allocate_like(const at::Tensor& tensor) { return on_huge_pages(at::empty_like(tensor)); }
 
+at::Tensor allocate_zeros_like(const at::Tensor& tensor) {
+  at::Tensor fresh = allocate_like(tensor);
+  if (!fresh.is_cpu() || fresh.nbytes() >= kSmallestLargeBlock || fresh.numel() == 0)
+    return fresh.zero_();
+  // LibTorch would share this between threads, and leave half of it in another core's cache.
+  std::memset(fresh.mutable_data_ptr(), 0, fresh.nbytes());
+  return fresh;
+}
+
 Tensors allocate_saved(const Launch& launch, int64_t steps) {
   Tensors saved;
   for (const passes::SavedValue& value : launch.step->forward(launch.wanted).saved) {
@@ -43,13 +54,19 @@ Window::Window(const Launch& launch, Steps steps, const Tensors& arguments, at::
   const int64_t count = steps.count();
   if (lengths_.defined() && count < launch.steps)
     lengths_ = lengths_.sub(steps.begin).clamp(0, count);
-  slots_.tensors.resize(signature.slot_count(static_cast<int>(saved.size())));
+  bind_histories(saved);
   for (int slot = 0; slot < signature.size(); ++slot) bind(slot, arguments[slot]);
+}
+
+void Window::bind_histories(at::TensorList saved) {
+  const ir::Signature& signature = launch_.signature();
+  const int64_t count = steps_.count();
+  slots_.tensors.resize(signature.slot_count(static_cast<int>(saved.size())));
   for (int i = 0; const at::Tensor& room : saved) {
     const at::Tensor& history =
         saved_.emplace_back(room.size(0) == count + 1 ? room : room.narrow(0, 0, count + 1));
-    slots_.tensors[signature.saved_before(i)] = history.narrow(0, launch.reverse ? 1 : 0, count);
-    slots_.tensors[signature.saved(i++)] = history.narrow(0, launch.reverse ? 0 : 1, count);
+    slots_.tensors[signature.saved_before(i)] = history.narrow(0, launch_.reverse ? 1 : 0, count);
+    slots_.tensors[signature.saved(i++)] = history.narrow(0, launch_.reverse ? 0 : 1, count);
   }
 }
 
@@ -80,13 +97,12 @@ void Window::run_forward(const Pass& pass) {
   }
 }
 
-void Window::run_round_trip(const Pass& forward, const Pass& backward) {
+bool Window::run_round_trip(const Pass& forward, const Pass& backward) {
   const Steps all{0, steps_.count(), launch_.reverse};
-  if (!lengths_.defined() &&
-      backend_of(launch_).run_round_trip(launch_, forward, backward, slots_, all))
-    return;
-  run_forward(forward);
-  run(backward, {0, all.count(), !all.reverse});
+  const size_t histories = launch_.step->forward(launch_.wanted).saved.size();
+  slots_.tensors.resize(launch_.signature().slot_count(static_cast<int>(histories)));
+  return !lengths_.defined() &&
+         backend_of(launch_).run_round_trip(launch_, forward, backward, slots_, all);
 }
 
 }  // namespace tenter::runtime

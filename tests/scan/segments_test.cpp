@@ -29,6 +29,28 @@ TEST(Segments, LinearAttentionTrainsInAFifthOfTheMemoryOfItsStates) {
   EXPECT_LT(peak, 400'000'000);
 }
 
+// Lengths rule out the round trip, which keeps the states of one row at a time.
+TEST(Segments, WithoutWeightsNeverHoldTheStatesOfAllRows) {
+  constexpr int64_t kSteps = 64;
+  constexpr int64_t kRows = 4;
+  constexpr int32_t kSegmentSteps = 32;
+  const Tensor first = torch::zeros({kRows, 1, 64, 64});
+  const Tensor x = (torch::randn({kSteps, kRows, 1, 64}) / 8).requires_grad_();
+  Tensors gradients;
+  const auto peak = [&](const Tensor& lengths) {
+    return peak_tensor_bytes([&] {
+      const Scanned scanned =
+          scan(linear_attention, {first}, {x, x, x},
+               {.fusion = Fusion::kRequired, .lengths = lengths, .segment_steps = kSegmentSteps});
+      gradients.push_back(torch::autograd::grad({scanned.outputs[0].sum()}, {x})[0]);
+    });
+  };
+  const size_t segment_bytes = kSegmentSteps * first.nbytes();
+  EXPECT_LT(peak({}), segment_bytes);
+  EXPECT_GT(peak(torch::tensor({kSteps, kSteps, kSteps, kSteps - 1})), segment_bytes);
+  EXPECT_TRUE(is_close(gradients[0].select(1, 0), gradients[1].select(1, 0)));
+}
+
 TEST(Segments, BoundTheMemoryOfAnyCell) {
   const auto peak = [](int32_t segment_steps) {
     Recurrent rnn(std::make_shared<LstmCell>(2, 64),
