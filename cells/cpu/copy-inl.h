@@ -22,6 +22,7 @@ struct Copies {
   // Shuffles are cheap within blocks of 128 bits. They are called unqualified below, because
   // Highway's scalar target has none.
   static constexpr int64_t kBlock = 16 / sizeof(T);
+  static constexpr int64_t kLine = 64 / sizeof(T);  // Of the cache.
 
   static HWY_INLINE void write(T value, T* to) { *to = kAdds ? *to + value : value; }
   static HWY_INLINE void write_vector(V value, T* to) {
@@ -77,8 +78,19 @@ struct Copies {
     }
   }
 
+  // The processor does not foresee so many short runs. The addresses are numbers, because they may
+  // lie outside the matrix.
+  static HWY_INLINE void fetch_next_columns(Matrix<T> from) {
+    for (int64_t column = kLanes; column < 2 * kLanes; ++column) {
+      const uintptr_t wanted =
+          reinterpret_cast<uintptr_t>(from.data) + (column * from.column * sizeof(T));
+      __builtin_prefetch(reinterpret_cast<void*>(wanted), 0, 2);  // NOLINT(*-no-int-to-ptr)
+    }
+  }
+
   static void transpose(Matrix<T> to, Matrix<T> from, int64_t rows, int64_t columns) {
-    constexpr int64_t kRowsAtOnce = 64;  // So many lines of `to` stay in the L1 cache.
+    // Unless a vector fills a line of `to`, that must stay in the L1 cache for the next.
+    constexpr int64_t kRowsAtOnce = kLanes == kLine ? 4096 : 64;
     to.column = from.row = 1;
     const int64_t whole_rows = rows / kBlock * kBlock;
     const int64_t whole_columns = columns / kLanes * kLanes;
@@ -86,6 +98,7 @@ struct Copies {
       const int64_t end = std::min(first + kRowsAtOnce, whole_rows);
       for (int64_t column = 0; column < whole_columns; column += kLanes) {
         for (int64_t row = first; row < end; row += kBlock) {
+          if (row % kLine == 0) fetch_next_columns(from.at(row, column));
           transpose_block(to.at(row, column), from.at(row, column));
         }
       }
