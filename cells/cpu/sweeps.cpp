@@ -21,6 +21,8 @@ using loops::NestId;
 
 // A longer sweep would spill most of its values anyway.
 constexpr size_t kMostNestsInSweep = 256;
+// From here on, a value that passes between sweeps costs a trip through the L2 cache.
+constexpr int kWideSweep = 1024;
 
 // One nest must run before another. Unless it is `tight`, they cannot share a sweep.
 struct Edge {
@@ -38,7 +40,8 @@ class Sweeper {
         before_(form_.size()),
         after_(form_.size()),
         ranks_(form_.size()),
-        levels_(form_.size()) {}
+        levels_(form_.size()),
+        ties_(form_.size()) {}
 
   void run() && {
     std::vector<NestId> order = link();
@@ -130,13 +133,48 @@ class Sweeper {
     return level;
   }
 
-  // Nests of one level may share a sweep. Each joins one that it reads from if it can, and else
-  // comes as late as the states allow, where it is likely to join a reader.
+  // Moves `source` up to the level of its `reader`, with all that must follow. It changes nothing
+  // if that would push the reader on too.
+  void try_to_tie(NestId source, NestId reader) {
+    std::map<NestId, int> raised;  // Their levels before.
+    for (std::vector<std::pair<NestId, int>> waiting{{source, levels_[reader]}};
+         !waiting.empty();) {
+      const auto [id, level] = waiting.back();
+      waiting.pop_back();
+      if (level <= levels_[id]) continue;
+      if (id == reader) {
+        for (const auto& [each, before] : raised) levels_[each] = before;
+        return;
+      }
+      raised.try_emplace(id, std::exchange(levels_[id], level));
+      for (const NestId other : ties_[id]) waiting.emplace_back(other, level);
+      for (const auto [other, is_tight] : after_[id]) {
+        if (ranks_[other] == ranks_[id]) waiting.emplace_back(other, level + (is_tight ? 0 : 1));
+      }
+    }
+    ties_[source].push_back(reader);
+    ties_[reader].push_back(source);
+  }
+
+  void tie_wide_nests(const std::vector<NestId>& nests) {
+    for (const NestId id : nests) {
+      if (iterations_of(form_[id]) < kWideSweep) continue;
+      for (const auto [other, is_tight] : before_[id]) {
+        if (is_tight && ranks_[other] == ranks_[id]) try_to_tie(other, id);
+      }
+    }
+  }
+
+  // Nests of one level may share a sweep. Wide ones are kept together first. Each other joins one
+  // that it reads from if it can, and else comes as late as the states allow, where it is likely to
+  // join a reader.
   void choose_levels(const std::vector<NestId>& nests) {
+    for (const NestId id : nests) levels_[id] = earliest_level(id);
+    tie_wide_nests(nests);
     int last = 0;
-    for (const NestId id : nests) last = std::max(last, levels_[id] = earliest_level(id));
+    for (const NestId id : nests) last = std::max(last, levels_[id]);
     for (const NestId id : std::views::reverse(nests)) {
-      if (form_[id].op == Op::kNext) continue;
+      if (form_[id].op == Op::kNext || !ties_[id].empty()) continue;
       int& level = levels_[id] = last;
       for (const auto [other, is_tight] : after_[id]) {
         if (ranks_[other] == ranks_[id])
@@ -144,6 +182,7 @@ class Sweeper {
       }
     }
     for (const NestId id : nests) {
+      if (!ties_[id].empty()) continue;
       const int earliest = earliest_level(id);
       const auto is_there = [&](const Edge& edge) {
         return edge.is_tight && ranks_[edge.nest] == ranks_[id] && levels_[edge.nest] == earliest;
@@ -194,7 +233,8 @@ class Sweeper {
   std::vector<std::vector<Edge>> readers_;
   std::vector<std::vector<Edge>> before_, after_;  // Only within a phase.
   std::vector<int> ranks_;
-  std::vector<int> levels_;  // Within a compiled stage.
+  std::vector<int> levels_;                // Within a compiled stage.
+  std::vector<std::vector<NestId>> ties_;  // Those that must have the same level.
   int sweeps_ = 0;
 };
 
