@@ -122,31 +122,50 @@ void Worker<T>::store_states() {
 }
 
 template <class T>
-bool Worker<T>::is_one_routine() const {
-  const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
+bool Worker<T>::needs_no_chunks() const {
   const auto is_in_chunk = [](const Base& base) {
     return base.has_steps() && base.kind != Base::Kind::kSlot;
   };
-  return arguments_.batch == 1 && loop.size() == 1 && loop[0].entry != nullptr &&
-         !loop[0].sums_rows && std::ranges::none_of(loop[0].bases, is_in_chunk) &&
+  const auto lies_in_chunk = [](const Place& place) {
+    return place.scope == Scope::kChunk || place.scope == Scope::kNext;
+  };
+  const auto needs_none = [&](const Stage& stage) {
+    if (stage.entry != nullptr)
+      return !stage.sums_rows && std::ranges::none_of(stage.bases, is_in_chunk);
+    const Instruction& first = stage.instructions[0];
+    return first.op == Op::kProduct && weights_.strips(first.index).multiply_row != nullptr &&
+           !lies_in_chunk(first.out) && std::ranges::none_of(first.in, lies_in_chunk);
+  };
+  return arguments_.batch == 1 && std::ranges::all_of(program_.stages(Phase::kLoop), needs_none) &&
          program_.stages(Phase::kBefore).empty() && program_.stages(Phase::kAfter).empty();
 }
 
 template <class T>
-void Worker<T>::run_more_steps() {
-  // A block of one sample takes little longer than the general way to its routine would.
-  if (is_aimed_ && is_one_routine_) {
-    const Stage& stage = program_.stages(Phase::kLoop)[0];
-    Pointer* const pointers = &pointers_[stage.first_pointer];
-    for (Pointer* pointer = pointers; const auto [kind, index] : stage.bases) {
+[[gnu::always_inline]] inline void Worker<T>::run_without_chunks() {
+  const std::vector<Stage>& loop = program_.stages(Phase::kLoop);
+  for (const Stage& stage : loop) {
+    for (int pointer = stage.first_pointer; const auto [kind, index] : stage.bases) {
       if (kind == Base::Kind::kSlot) {
         const loops::Strided& slot = arguments_.slots[index];
-        *pointer = {slot.data, 0, slot.step * int64_t{sizeof(T)}};
+        pointers_[pointer] = {slot.data, 0, slot.step * int64_t{sizeof(T)}};
       }
       ++pointer;
     }
-    return stage.entry(pointers, 1, arguments_.steps);
   }
+  if (loop.size() == 1 && loop[0].entry != nullptr)
+    return loop[0].entry(&pointers_[loop[0].first_pointer], 1, arguments_.steps);
+  for (int64_t step = 0; step < arguments_.steps; ++step, backwards_ = !backwards_) {
+    for (const Stage& stage : loop) {
+      stage.entry != nullptr ? stage.entry(&pointers_[stage.first_pointer], 1, 1)
+                             : multiply_row(stage.instructions[0], frame_);
+    }
+  }
+}
+
+template <class T>
+void Worker<T>::run_more_steps() {
+  // A block of one sample takes little longer than the general way to its stages would.
+  if (is_aimed_ && needs_no_chunks_) return run_without_chunks();
   for (chunk_.first_step = 0; chunk_.first_step < arguments_.steps;
        chunk_.first_step += chunk_.steps) {
     chunk_.steps = std::min(tiling_.chunk_steps, arguments_.steps - chunk_.first_step);
@@ -220,10 +239,8 @@ void Worker<T>::run_stages(const std::vector<Stage>& stages, const Frame<T>& fra
     } else if (stage.row_wise) {
       run_row_wise(stage, frame, rows);
     } else if (const Instruction& product = stage.instructions[0]; product.op == Op::kProduct) {
-      const Strips<T>& strips = weights_.strips(product.index);
-      if (rows == 1 && strips.multiply_row != nullptr) {
-        strips.multiply_row(strips, frame[product.in[0]].data, addend_of(product, frame).data,
-                            frame[product.out].data, backwards_);
+      if (rows == 1 && weights_.strips(product.index).multiply_row != nullptr) {
+        multiply_row(product, frame);
       } else {
         multiply(product, frame, rows);
       }
@@ -360,6 +377,13 @@ void Worker<T>::access_slot(const Instruction& instruction, const Frame<T>& fram
                  frame[scratch_side(instruction)].at(i), 1);
       }
   }
+}
+
+template <class T>
+inline void Worker<T>::multiply_row(const Instruction& product, const Frame<T>& frame) {
+  const Strips<T>& strips = weights_.strips(product.index);
+  strips.multiply_row(strips, frame[product.in[0]].data, addend_of(product, frame).data,
+                      frame[product.out].data, backwards_);
 }
 
 template <class T>

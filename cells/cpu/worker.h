@@ -28,7 +28,8 @@ class Worker {
   void run_more_steps();
   void store_states();
 
-  // Only deliver_sums() may follow. The thread's next worker gets that memory while it is cached.
+  // Only deliver_sums() may follow, which needs no weights. The thread's next worker gets that
+  // memory while it is cached.
   void free_scratch() { scratch_ = {}; }
 
   // Adds this worker's share of the gradients that are summed over the batch to their slots.
@@ -69,7 +70,9 @@ class Worker {
   void run_band(std::span<const int64_t> rows);
   void store_state_of(int64_t position);
   void run_chunk();
-  bool is_one_routine() const;
+  // Whether it has one row, and only machine code and products that keep nothing for a chunk.
+  bool needs_no_chunks() const;
+  void run_without_chunks();
   void clear_padding(std::span<const int64_t> rows);
   void run_stages(const std::vector<Stage>& stages, const Frame<T>& frame, int64_t rows);
   void run_compiled(const Stage& stage, int64_t steps);
@@ -79,6 +82,7 @@ class Worker {
   void run_row_wise(const Stage& stage, const Frame<T>& frame, int64_t rows);
   void run_single(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void access_slot(const Instruction& instruction, const Frame<T>& frame, Tile tile);
+  void multiply_row(const Instruction& product, const Frame<T>& frame);
   void multiply(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void add_outer(const Instruction& instruction, const Frame<T>& frame, int64_t rows);
   void transfer(const Instruction& instruction, Matrix<T> slot, Matrix<T> scratch, int64_t rows);
@@ -99,7 +103,7 @@ class Worker {
   std::vector<Pointer> pointers_;
   Chunk chunk_;
   int64_t step_ = 0;  // Within the chunk. It is 0 outside the loop.
-  bool is_one_routine_ = is_one_routine();
+  bool needs_no_chunks_ = needs_no_chunks();
   bool is_aimed_ = false;  // Every pointer has been set for the band that is in scratch.
   // Each step takes the strips in the other order, and so begins with those that are still cached.
   bool backwards_ = false;
