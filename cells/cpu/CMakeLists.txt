@@ -1,6 +1,6 @@
 set(assembler jit/no_assembler.cpp)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set(assembler jit/x86_block.cpp jit/x86_routine.cpp)
+  set(assembler jit/x86_assembler.cpp jit/x86_block.cpp jit/x86_cursors.cpp jit/x86_routine.cpp)
   find_path(TENTER_XBYAK_INCLUDE_DIR xbyak/xbyak.h REQUIRED)
 endif()
 tenter_part(tenter_cpu

@@ -25,6 +25,8 @@ constexpr int64_t kSlightWeightBytes = 4 << 10;
 constexpr int kMostTerms = 4096;
 // For one vector of a kAlong.
 constexpr int kMostLoads = 256;
+// A wide vector may take as long as two narrow ones, so it must not cover many more columns.
+constexpr double kMostPadding = 1.1;
 
 bool is_thin_product(const Nest& nest) {
   return nest.op == Op::kProduct && nest.loads[0].width <= kThinProduct;
@@ -38,8 +40,12 @@ bool has_vectors_along_last_axis(const Nest& nest) {
 
 class Chooser {
  public:
-  Chooser(const Form& form, const Variant& variant)
-      : form_(form), variant_(variant), lanes_(variant.lanes), new_ids_(form.size()) {}
+  Chooser(const Form& form, const Variant& variant, CodeTarget target)
+      : form_(form),
+        variant_(variant),
+        lanes_(target.lanes()),
+        new_ids_(form.size()),
+        result_{.target = target} {}
 
   Timetable run() && {
     result_.form.weights = form_.weights;
@@ -67,13 +73,13 @@ class Chooser {
 
  private:
   int64_t product_bytes(bool only_in_loop) const {
-    int64_t vectors = 0;
+    int64_t numbers = 0;
     for (const Nest& nest : form_.nests) {
       if (nest.op != Op::kProduct || nest.phase == Phase::kSetup) continue;
       if (!only_in_loop || nest.phase == Phase::kLoop)
-        vectors += nest.loads[0].width * ir::divide_up(nest.width, lanes_);
+        numbers += int64_t{nest.loads[0].width} * result_.target.weight_stride(nest.width);
     }
-    return vectors * kVectorBytes;
+    return numbers * result_.target.element_bytes;
   }
 
   bool fits_vectors(const Nest& nest) const {
@@ -117,7 +123,8 @@ class Chooser {
                jit::has_shortcut(
                    known_number(result_.form, nest.loads[1].from, variant_).value_or(0));
       default:
-        return is_elementwise(nest.op) && fits_vectors(nest) && jit::formula_size(nest.op, lanes_);
+        return is_elementwise(nest.op) && fits_vectors(nest) &&
+               jit::formula_size(nest.op, result_.target);
     }
   }
 
@@ -186,6 +193,20 @@ class Chooser {
   Timetable result_;
 };
 
+int64_t interpreted_nests(const Timetable& timetable) {
+  return std::ranges::count(timetable.nests, false, &TimedNest::is_compiled);
+}
+
+// Those that the vectors of a step cover, outside its products.
+double padded_columns(const Form& form, int lanes) {
+  int64_t columns = 0;
+  for (const Nest& nest : form.nests) {
+    if (nest.phase != Phase::kSetup && !nest.axes.empty())
+      columns += ir::round_up(iterations_of(nest), lanes);
+  }
+  return static_cast<double>(columns);
+}
+
 }  // namespace
 
 Pattern pattern_of(const Nest& nest) {
@@ -241,7 +262,14 @@ std::optional<double> known_number(const Form& form, NestId id, const Variant& v
 }
 
 Timetable choose_compiled(const Form& form, const Variant& variant) {
-  return Chooser(form, variant).run();
+  Timetable widest = Chooser(form, variant, variant.target).run();
+  const CodeTarget narrow = variant.target.narrowed();
+  if (!variant.may_narrow || narrow == variant.target) return widest;
+  Timetable narrowed = Chooser(form, variant, narrow).run();
+  const bool suits_wide = interpreted_nests(widest) <= interpreted_nests(narrowed) &&
+                          padded_columns(form, variant.target.lanes()) <=
+                              kMostPadding * padded_columns(form, narrow.lanes());
+  return suits_wide ? std::move(widest) : std::move(narrowed);
 }
 
 }  // namespace tenter::cpu

@@ -32,7 +32,8 @@ bool is_in_step(const loops::Form& form, const loops::Nest& nest, const loops::L
 std::optional<double> known_number(const loops::Form& form, loops::NestId id,
                                    const Variant& variant);
 
-// The form with a few nests taken apart so that they fuse, and with `is_compiled` set.
+// The form with a few nests taken apart so that they fuse, and with `is_compiled` and the
+// target set.
 Timetable choose_compiled(const loops::Form& form, const Variant& variant);
 
 }  // namespace tenter::cpu

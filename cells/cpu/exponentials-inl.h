@@ -29,9 +29,13 @@ struct Exponentials : P {
   static HWY_INLINE X Exp(X a) {
     X rounded;
     const X r = Reduce(Clamp(a, kIsFloat ? -104 : -746, kIsFloat ? 89 : 710), rounded);
+    const X factor = Fma(Slope(r), r, K(1));
+    if constexpr (requires { P::HasScale(r); }) {
+      if (P::HasScale(r)) return P::Scale(factor, rounded - K(kRounder));
+    }
     // Two factors, because 2^n itself may be out of range where the result is not.
     const X half = Fma(rounded, K(0.5), K(kRounder / 2));
-    return Fma(Slope(r), r, K(1)) * Pow2(half) * Pow2(rounded - half + K(kRounder));
+    return factor * Pow2(half) * Pow2(rounded - half + K(kRounder));
   }
 
   // Error 3.

@@ -18,7 +18,7 @@ class HomeFinder {
   explicit HomeFinder(const Timetable& timetable)
       : form_(timetable.form),
         nests_(timetable.nests),
-        has_machine_code_(timetable.has_machine_code),
+        has_machine_code_(timetable.has_machine_code()),
         homes_(form_.size()),
         positions_(form_.size()),
         readers_(form_.size()),

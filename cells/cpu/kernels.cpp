@@ -28,7 +28,10 @@ KernelSets list_kernels() {
   list_dense(floats, doubles);
   list_strided(floats, doubles);
   list_indexing(floats, doubles);
-  floats.has_avx2 = doubles.has_avx2 = HWY_ARCH_X86_64 != 0 && HWY_TARGET <= HWY_AVX2;
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2
+  floats.instruction_set = doubles.instruction_set =
+      HWY_TARGET == HWY_AVX2 ? InstructionSet::kAvx2 : InstructionSet::kAvx512;
+#endif
   return sets;
 }
 

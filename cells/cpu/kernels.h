@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "cells/cpu/code_target.h"
 #include "cells/cpu/product_kernels.h"
 #include "cells/cpu/row_kernels.h"
 
@@ -10,7 +11,7 @@ namespace tenter::cpu {
 
 template <class T>
 struct Kernels : ProductKernels<T>, RowKernels<T> {
-  bool has_avx2 = false;  // The processor has, so it can run machine code too.
+  InstructionSet instruction_set = InstructionSet::kNone;  // For machine code beside them.
 };
 
 using KernelSets = std::tuple<Kernels<float>, Kernels<double>>;

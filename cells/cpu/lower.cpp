@@ -29,6 +29,7 @@ class Lowering {
 
   std::optional<Program> run() && {
     program_.columns = layout_.columns;
+    program_.target = timetable_.target;
     program_.partition = timetable_.partition;
     program_.has_wide_values = std::ranges::any_of(timetable_.nests, &TimedNest::is_wide);
     for (const Group& group : timetable_.groups) {
@@ -64,7 +65,7 @@ class Lowering {
   }
 
   bool assemble() {
-    std::optional<MachineCode> code = jit::assemble(routines_, variant_.lanes);
+    std::optional<MachineCode> code = jit::assemble(routines_, timetable_.target);
     if (!code) return false;
     for (size_t i = 0; const auto& [stages, position] : compiled_stages_)
       (*stages)[position].entry = code->entries[i++];

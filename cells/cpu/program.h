@@ -63,6 +63,7 @@ struct Program {
   std::array<int64_t, kScopes> columns{};
   bool has_wide_values = false;  // See timetable.h.
   Partition partition;           // All else is for one part.
+  CodeTarget target;
   MachineCode machine_code;
   int pointers = 0;
   std::vector<State> states;

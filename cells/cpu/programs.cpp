@@ -31,7 +31,10 @@ std::atomic<bool>& is_machine_code_allowed() {
 
 void allow_machine_code(bool allowed) { is_machine_code_allowed() = allowed; }
 
-bool uses_machine_code() { return is_machine_code_allowed() && best_kernels<float>().has_avx2; }
+bool uses_machine_code() {
+  return is_machine_code_allowed() &&
+         best_kernels<float>().instruction_set != InstructionSet::kNone;
+}
 
 Programs::Programs(const ir::Graph& pass, std::atomic<size_t>* bytes) : pass_(pass), bytes_(bytes) {
   std::vector<bool> is_exponent(pass.size());
@@ -51,7 +54,8 @@ Programs::Programs(const ir::Graph& pass, std::atomic<size_t>* bytes) : pass_(pa
 Variant Programs::variant_of(const Arguments& arguments, int element_bytes) const {
   const int parts = choose_parts(state_width_, arguments, element_bytes, available_threads());
   if (!uses_machine_code()) return {.parts = parts};
-  Variant variant{.lanes = kVectorBytes / element_bytes,
+  Variant variant{.target = {best_kernels<float>().instruction_set, element_bytes},
+                  .may_narrow = true,
                   .few_rows = arguments.batch <= kFewRows && repays_packing(arguments),
                   .parts = parts};
   for (const int slot : sequence_slots_) {

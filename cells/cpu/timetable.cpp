@@ -145,11 +145,11 @@ void place_in_phases(Timetable& timetable) {
 }
 
 std::optional<Timetable> compiled_timetable(const Form& form, const Variant& variant) {
-  if (variant.lanes == 0 || !is_small_enough_to_compile(form)) return std::nullopt;
+  if (variant.target.set == InstructionSet::kNone || !is_small_enough_to_compile(form))
+    return std::nullopt;
   Timetable timetable = choose_compiled(form, variant);
   place_in_phases(timetable);
   if (interprets_wide_values(timetable)) return std::nullopt;
-  timetable.has_machine_code = true;
   find_per_band(timetable.form, timetable.nests);
   group_into_sweeps(timetable);
   return timetable;

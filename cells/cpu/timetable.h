@@ -48,8 +48,10 @@ struct Timetable {
   loops::Form form;
   std::vector<TimedNest> nests;
   std::vector<Group> groups;  // In running order.
-  bool has_machine_code = false;
+  CodeTarget target;
   Partition partition;  // The form is that of one part.
+
+  bool has_machine_code() const { return target.set != InstructionSet::kNone; }
 };
 
 Timetable make_timetable(const ir::Graph& pass, const Variant& variant);

@@ -5,14 +5,15 @@
 
 #include <utility>
 
+#include "cells/cpu/code_target.h"
+
 namespace tenter::cpu {
 
-// The vectors of AVX2, which is the one instruction set that machine code is emitted for.
-inline constexpr int kVectorBytes = 32;
-
 struct Variant {
-  // The numbers in one vector. With 0 all is interpreted, and nothing is assumed.
-  int lanes = 0;
+  // Without an instruction set all is interpreted, and nothing is assumed.
+  CodeTarget target;
+  // Whether the code may take narrow vectors instead, where the step fills those better.
+  bool may_narrow = false;
   // So few rows gain nothing from sharing a product, so a small one joins the code around it.
   bool few_rows = false;
   // Into so many parts, or else fewer, each row is cut if it can be. See partition.h.
@@ -22,7 +23,6 @@ struct Variant {
   // The scalars that may be exponents with a shortcut, by index, and their values.
   absl::InlinedVector<std::pair<int, double>, 2> exponents;
 
-  int element_bytes() const { return kVectorBytes / lanes; }
   bool operator==(const Variant&) const = default;
 };
 

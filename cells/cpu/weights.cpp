@@ -20,14 +20,13 @@ Weights<T>::Weights(const Program& program, const Tiling& tiling, const Argument
       continue;
     }
     const int64_t rows = tiling.band_rows * (in_loop[packed_.size()] ? 1 : tiling.chunk_steps);
-    const int64_t width = round_up(weight.width_out(), kVectorBytes / sizeof(T));
+    const int64_t width = program.target.weight_stride(weight.width_out());
     PackedWeight<T>& packed =
         each.is_unrolled
             ? packed_.emplace_back(weight, Strips<T>{nullptr, weight.width_in(), 1, width, width})
             : packed_.emplace_back(weight, rows);
     // Only threads that will read the weight pack it, which leaves it in their own caches.
     const int readers =
-        tiling.workers *
         worthwhile_threads(tiling.threads_per_stage, packed.strips().count, rows * packed.size());
     packed.read_from(arguments.slots, readers);
   }

@@ -16,6 +16,23 @@ bool has_avx2() {
 #endif
 }
 
+bool has_avx512() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#else
+  return false;
+#endif
+}
+
+std::vector<cpu::CodeTarget> targets_for(int element_bytes) {
+  using enum cpu::InstructionSet;
+  std::vector<cpu::CodeTarget> targets{{kNone, element_bytes}};
+  if (has_avx2()) targets.push_back({kAvx2, element_bytes});
+  const cpu::CodeTarget wide{kAvx512, element_bytes};
+  if (has_avx512()) targets.insert(targets.end(), {wide.narrowed(), wide});
+  return targets;
+}
+
 template <class T>
 GuardedCall<T>::GuardedCall(const Step& step, const Call& call, Dice& dice) : call_(call) {
   using Edge = GuardedMemory::Edge;

@@ -24,8 +24,12 @@ class MachineCodeAllowed {
   bool before_ = cpu::uses_machine_code();
 };
 
-// Asks the processor, and not the library.
+// These ask the processor, and not the library.
 bool has_avx2();
+bool has_avx512();
+
+// Each that the processor runs, and first the interpreter's.
+std::vector<cpu::CodeTarget> targets_for(int element_bytes);
 
 // A call in float or double. It also sets the number of threads.
 template <class T>

@@ -95,7 +95,7 @@ TEST_F(ExecutableMemoryDeathTest, IsLeftOutWhereTheHostRefusesIt) {
 TEST_F(ExecutableMemoryDeathTest, EndsWithItsProgram) {
   const void* code = nullptr;
   {
-    const cpu::Program program = cpu::lower(step_.graph, {.lanes = 8});
+    const cpu::Program program = cpu::lower(step_.graph, {.target = {cpu::InstructionSet::kAvx2}});
     ASSERT_FALSE(program.machine_code.entries.empty());
     code = reinterpret_cast<const void*>(program.machine_code.entries[0]);
     EXPECT_EQ(permissions_at(code), "r-xp");

@@ -9,7 +9,6 @@
 namespace tenter::testing {
 namespace {
 
-constexpr int kVectorRegisters = 16;
 constexpr size_t kCursorRegisters = 10;
 
 int most_live_values(const cpu::jit::Block& block) {
@@ -25,15 +24,15 @@ int most_live_values(const cpu::jit::Block& block) {
   return static_cast<int>(most);
 }
 
-void add_block_features(const cpu::jit::Block& block, int lanes, Features& features) {
+void add_block_features(const cpu::jit::Block& block, cpu::CodeTarget target, Features& features) {
   if (!block.trips.empty()) features.insert(block.trips.size() == 1 ? "a loop" : "nested loops");
   if (block.cursors.size() > kCursorRegisters && !block.trips.empty())
     features.insert("cursors on the stack");
-  if (most_live_values(block) > kVectorRegisters) features.insert("spills");
+  if (most_live_values(block) > target.registers()) features.insert("spills");
   for (const int id : block.order) {
     const cpu::jit::Operation& operation = block.operations[id];
     if (operation.code == cpu::jit::Code::kLoadFirst) features.insert("partial loads");
-    if (operation.code == cpu::jit::Code::kStore && operation.lanes < lanes)
+    if (operation.code == cpu::jit::Code::kStore && operation.lanes < target.lanes())
       features.insert("partial stores");
   }
 }
@@ -46,7 +45,7 @@ std::string name_of(const loops::Nest& nest) {
     case cpu::Pattern::kAlong:
       return name + " along";
     case cpu::Pattern::kWhole:
-      return "whole " + name;
+      return (nest.op == ir::Op::kProduct && nest.width == 1 ? "dot " : "whole ") + name;
     default:
       return "compiled " + name;
   }
@@ -54,9 +53,16 @@ std::string name_of(const loops::Nest& nest) {
 
 }  // namespace
 
+std::string name_of_target(const cpu::CodeTarget& target) {
+  if (target.set == cpu::InstructionSet::kNone) return "interpreted";
+  return target.has_avx512() ? "AVX-512 with " + std::to_string(target.vector_bytes) + " bytes"
+                             : "AVX2";
+}
+
 void add_features(const cpu::Program& program, const cpu::Arguments& arguments,
                   Features& features) {
-  if (program.machine_code.bytes > 0) features.insert("machine code");
+  if (program.machine_code.bytes > 0)
+    features.insert({"machine code", name_of_target(program.target)});
   if (program.partition.parts > 1) features.insert("parts");
   if (!program.partition.summed.empty()) features.insert("summed terms");
   if (!program.weight_sums.empty()) features.insert("AddOuter");
@@ -79,11 +85,11 @@ void add_code_features(const ir::Graph& pass, const cpu::Variant& variant, Featu
     const cpu::jit::Routine routine =
         cpu::jit::vectorize({timetable, layout, variant, indices}, group);
     for (const cpu::jit::Block& block : routine.blocks)
-      add_block_features(block, variant.lanes, features);
+      add_block_features(block, variant.target, features);
     const bool has_loops = std::ranges::any_of(
         routine.blocks, [](const cpu::jit::Block& block) { return !block.trips.empty(); });
     const auto is_ragged = [&](loops::NestId id) {
-      return cpu::iterations_of(timetable.form[id]) % variant.lanes != 0;
+      return cpu::iterations_of(timetable.form[id]) % variant.target.lanes() != 0;
     };
     if (has_loops && std::ranges::all_of(group.nests, is_ragged))
       features.insert("a remainder after a loop");

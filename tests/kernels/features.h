@@ -10,6 +10,8 @@ namespace tenter::testing {
 
 using Features = std::set<std::string>;
 
+std::string name_of_target(const cpu::CodeTarget& target);
+
 void add_features(const cpu::Program& program, const cpu::Arguments& arguments, Features& features);
 
 // Those inside the machine code, which only another lowering shows.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <string>
 
 #include "tests/kernels/comparison.h"
@@ -77,45 +78,57 @@ class RandomSteps : public ::testing::Test {
     return false;
   }
 
-  // Calls run(arguments, T()) in each of the four ways.
-  void compare(const auto& run) {
-    const auto compare_as = [&]<class T>(T number) {
-      GuardedCall<T> guarded(step_, call_, dice_);
-      run(guarded.arguments(), number);
-      ASSERT_TRUE(arrays_agree(guarded.arrays(), expected_, kTolerance<T>))
-          << "\nfloat" << 8 * sizeof(T) << (cpu::uses_machine_code() ? " compiled" : " interpreted")
-          << ", " << call_.steps << " steps of " << call_.batch << " rows\n"
-          << cpu::code_of(pass_);
-    };
-    for (const bool compiled : {false, true}) {
-      if (HasFailure() || (compiled && !has_avx2())) return;
-      const MachineCodeAllowed allowed(compiled);
-      compare_as(float{});
-      if (!HasFailure()) compare_as(double{});
-    }
-  }
-
+  // `find(arguments)` gives the program.
   template <class T>
-  void run(const cpu::Program& program, const cpu::Arguments& arguments) {
-    EXPECT_TRUE(cpu::uses_machine_code() || program.machine_code.bytes == 0);
-    add_features(program, arguments, features_);
-    cpu::run<T>(program, arguments);
+  void compare(const auto& find) {
+    if (HasFailure()) return;
+    GuardedCall<T> guarded(step_, call_, dice_);
+    const std::shared_ptr<const cpu::Program> program = find(guarded.arguments());
+    EXPECT_TRUE(cpu::uses_machine_code() || program->machine_code.bytes == 0);
+    add_features(*program, guarded.arguments(), features_);
+    cpu::run<T>(*program, guarded.arguments());
+    EXPECT_TRUE(arrays_agree(guarded.arrays(), expected_, kTolerance<T>))
+        << "\nfloat" << 8 * sizeof(T) << ", " << name_of_target(program->target) << ", "
+        << call_.steps << " steps of " << call_.batch << " rows\n"
+        << cpu::code_of(pass_);
   }
 
   void compare_as_the_runtime_calls() {
     cpu::Programs programs(pass_);
-    compare([&]<class T>(const cpu::Arguments& arguments, T) {
-      run<T>(*programs.find(arguments, sizeof(T)), arguments);
-    });
+    for (const bool compiled : {false, true}) {
+      if (compiled && !has_avx2()) return;
+      const MachineCodeAllowed allowed(compiled);
+      compare<float>([&](const auto& call) { return programs.find(call, sizeof(float)); });
+      compare<double>([&](const auto& call) { return programs.find(call, sizeof(double)); });
+    }
+  }
+
+  template <class T>
+  void compare_for_each_target(cpu::Variant variant) {
+    for (const cpu::CodeTarget& target : targets_for(sizeof(T))) {
+      const MachineCodeAllowed allowed(target.set != cpu::InstructionSet::kNone);
+      variant.target = target;
+      compare<T>([&](const auto& /*call*/) {
+        return std::make_shared<const cpu::Program>(cpu::lower(pass_, variant));
+      });
+      if (cpu::uses_machine_code())
+        add_code_features(pass_, variant, code_features_[name_of_target(target)]);
+    }
   }
 
   // The runtime would need a long call to choose some variants, and a plain evaluation is slow.
-  void compare_in_variant(cpu::Variant variant) {
-    compare([&]<class T>(const cpu::Arguments& arguments, T) {
-      variant.lanes = cpu::uses_machine_code() ? cpu::kVectorBytes / sizeof(T) : 0;
-      run<T>(cpu::lower(pass_, variant), arguments);
-      if (variant.lanes > 0) add_code_features(pass_, variant, features_);
-    });
+  void compare_in_variant(const cpu::Variant& variant) {
+    compare_for_each_target<float>(variant);
+    compare_for_each_target<double>(variant);
+  }
+
+  void expect_reached_for_each_target(const Features& expected) {
+    if (HasFailure()) return;
+    EXPECT_EQ(code_features_.size(), targets_for(sizeof(float)).size() - 1);
+    for (const auto& [target, reached] : code_features_) {
+      for (const std::string& name : expected)
+        EXPECT_TRUE(reached.contains(name)) << name << " with " << target;
+    }
   }
 
   void expect_reached(const Features& anywhere, const Features& with_avx2) {
@@ -143,6 +156,7 @@ class RandomSteps : public ::testing::Test {
   Call call_;
   std::vector<Array> expected_;
   Features features_;
+  std::map<std::string, Features> code_features_;  // By target.
   int compared_ = 0;
   int given_up_ = 0;
 };
@@ -162,6 +176,7 @@ TEST_F(RandomSteps, WithMatrixStates) {
     if (set_call(any_call())) compare_as_the_runtime_calls();
   });
   expect_reached({"states in place"}, {"machine code"});
+  if (has_avx512()) expect_reached({"AVX-512 with 32 bytes", "AVX-512 with 64 bytes"}, {});
 }
 
 TEST_F(RandomSteps, ReachAllOfTheEmitter) {
@@ -173,11 +188,12 @@ TEST_F(RandomSteps, ReachAllOfTheEmitter) {
     call.has_strided_columns = false;
     if (set_call(call)) compare_in_variant({.few_rows = dice_.one_in(2)});
   });
-  expect_reached(
-      {}, {"a loop", "nested loops", "a remainder after a loop", "spills", "cursors on the stack",
-           "partial loads", "partial stores", "Sum across", "Sum along", "Max across", "Max along",
-           "whole Cat", "whole Product", "compiled Product", "compiled PowNumber", "compiled Store",
-           "compiled AddOverRows", "compiled AddOverSteps"});
+  expect_reached({}, {"machine code"});
+  expect_reached_for_each_target(
+      {"a loop", "nested loops", "a remainder after a loop", "spills", "cursors on the stack",
+       "partial loads", "partial stores", "Sum across", "Sum along", "Max across", "Max along",
+       "whole Cat", "whole Product", "dot Product", "compiled Product", "compiled PowNumber", "compiled Store",
+       "compiled AddOverRows", "compiled AddOverSteps"});
 }
 
 TEST_F(RandomSteps, InParts) {

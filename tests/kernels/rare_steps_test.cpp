@@ -19,8 +19,8 @@ void expect_right_as_machine_code(const Step& step, Call call) {
 
 // Each line is one number in all lanes, but the vector of their results is not.
 TEST(RareSteps, SpreadTheSumsOfRepeatedNumbers) {
-  for (const int lines : {2, 4, 8}) {
-    for (const int length : {8, 16, 24}) {
+  for (const int lines : {2, 4, 8, 16}) {
+    for (const int length : {8, 16, 24, 32}) {
       StepBuilder builder;
       const auto spread = [&](ir::Expr each) {
         return builder.view(each, {0, {{lines, 1}, {length, 0}}});

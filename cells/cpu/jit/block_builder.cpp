@@ -10,7 +10,7 @@ namespace {
 
 bool moves_lanes(Code code) {
   return code == Code::kInterleaveLower || code == Code::kInterleaveUpper ||
-         code == Code::kLowerHalves || code == Code::kUpperHalves;
+         code == Code::kEvenPieces || code == Code::kOddPieces;
 }
 
 }  // namespace
@@ -69,8 +69,8 @@ Value BlockBuilder::load(Address address, int count, bool is_padded) {
   for (int lane = 1; lane < count && is_forwarded; ++lane)
     is_forwarded = last_store(address.shifted(lane)) == store;
   if (is_forwarded) return {this, block_.operations[store].in[0]};
-  if (is_padded || count == lanes_)
-    return read({.code = Code::kLoad, .address = address, .lanes = lanes_}, count);
+  if (is_padded || count == target_.lanes())
+    return read({.code = Code::kLoad, .address = address, .lanes = target_.lanes()}, count);
   return read({.code = Code::kLoadFirst,
                .in = {mask_of_first(count).id, kNoInput, kNoInput},
                .address = address,
@@ -128,7 +128,7 @@ Block BlockBuilder::finish(int next_sweep) && {
     if (!operation.is_lazy()) block_.order.push_back(id);
   }
   std::ranges::reverse(block_.order);
-  schedule(block_, lanes_);
+  schedule(block_, target_);
   return std::move(block_);
 }
 

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "cells/cpu/code_target.h"
 #include "cells/cpu/jit/routine.h"
 
 namespace tenter::cpu::jit {
@@ -25,9 +26,10 @@ inline constexpr int kForever = std::numeric_limits<int>::max();
 
 class BlockBuilder {
  public:
-  explicit BlockBuilder(int lanes, std::vector<int> trips = {})
-      : lanes_(lanes), block_{.trips = std::move(trips)} {}
+  explicit BlockBuilder(CodeTarget target, std::vector<int> trips = {})
+      : target_(target), block_{.trips = std::move(trips)} {}
 
+  const CodeTarget& target() const { return target_; }
   int size() const { return static_cast<int>(block_.operations.size()); }
   int cursor(const Cursor& cursor);
 
@@ -60,7 +62,7 @@ class BlockBuilder {
   int last_store(Address address) const;
   Value read(const Operation& load, int count);
 
-  int lanes_;
+  CodeTarget target_;
   Block block_;
   std::vector<Note> notes_;  // By operation.
   absl::flat_hash_map<Key, int> known_;

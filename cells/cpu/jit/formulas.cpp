@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "cells/cpu/exponentials-inl.h"
-#include "cells/cpu/variant.h"
 
 // The exponentials can be inlined only into code for the same instruction set.
 HWY_BEFORE_NAMESPACE();
@@ -51,6 +50,8 @@ struct Primitives {
     return apply(Code::kMax, {K(low), apply(Code::kMin, {K(high), a})});
   }
   static Value Pow2(Value rounded) { return apply(Code::kShiftToExponent, {rounded}); }
+  static Value Scale(Value a, Value exponent) { return apply(Code::kScale, {a, exponent}); }
+  static bool HasScale(Value a) { return a.block->target().has_avx512(); }
   static Value Significand(Value a) {
     return apply(Code::kOr, {apply(Code::kAndNot, {K(-Limits::infinity()), a}), K(1)});
   }
@@ -110,19 +111,18 @@ struct Formulas : HWY_NAMESPACE::Exponentials<T, Primitives<T>> {
   }
 };
 
-Formula find_formula(ir::Op op, int lanes) {
-  return lanes * sizeof(float) == kVectorBytes ? Formulas<float>::find(op)
-                                               : Formulas<double>::find(op);
+Formula find_formula(ir::Op op, CodeTarget target) {
+  return target.is_double() ? Formulas<double>::find(op) : Formulas<float>::find(op);
 }
 
 }  // namespace
 
-std::optional<int> formula_size(ir::Op op, int lanes) {
-  const Formula formula = find_formula(op, lanes);
+std::optional<int> formula_size(ir::Op op, CodeTarget target) {
+  const Formula formula = find_formula(op, target);
   if (formula == nullptr) return std::nullopt;
-  BlockBuilder block(lanes);
+  BlockBuilder block(target);
   const Value input = block.broadcast({});
-  block.store({}, formula(input, input, input), lanes, kForever);
+  block.store({}, formula(input, input, input), target.lanes(), kForever);
   return static_cast<int>(std::move(block).finish(0).order.size()) - 1;
 }
 
@@ -130,8 +130,10 @@ bool has_shortcut(double exponent) {
   return std::ranges::count(std::array{1., 2., 3., .5, -.5, -1., -2.}, exponent) > 0;
 }
 
-Value apply_formula(ir::Op op, std::span<const Value> inputs, int lanes) {
-  return find_formula(op, lanes)(inputs[0], inputs[inputs.size() > 1 ? 1 : 0], inputs.back());
+Value apply_formula(ir::Op op, std::span<const Value> inputs) {
+  const auto has_block = [](const Value& value) { return value.block != nullptr; };
+  const CodeTarget target = std::ranges::find_if(inputs, has_block)->block->target();
+  return find_formula(op, target)(inputs[0], inputs[inputs.size() > 1 ? 1 : 0], inputs.back());
 }
 
 }  // namespace tenter::cpu::jit

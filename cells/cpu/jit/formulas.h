@@ -10,11 +10,12 @@
 namespace tenter::cpu::jit {
 
 // How many operations an element-wise one becomes, unless it needs what only the interpreter has.
-std::optional<int> formula_size(ir::Op op, int lanes);
+std::optional<int> formula_size(ir::Op op, CodeTarget target);
 
 // Whether a kPowNumber with this exponent has a formula. Its second input must be that constant.
 bool has_shortcut(double exponent);
 
-Value apply_formula(ir::Op op, std::span<const Value> inputs, int lanes);
+// One of the inputs must have a block.
+Value apply_formula(ir::Op op, std::span<const Value> inputs);
 
 }  // namespace tenter::cpu::jit

@@ -3,7 +3,7 @@
 
 namespace tenter::cpu::jit {
 
-std::optional<MachineCode> assemble(std::span<const Routine> /*routines*/, int /*lanes*/) {
+std::optional<MachineCode> assemble(std::span<const Routine> /*routines*/, CodeTarget /*target*/) {
   return std::nullopt;
 }
 

@@ -13,7 +13,7 @@ namespace tenter::cpu::jit {
 class Total {
  public:
   // `op` is kSum or kMax.
-  Total(ir::Op op, int lanes) : op_(op), lanes_(lanes) {}
+  explicit Total(ir::Op op) : op_(op) {}
 
   // One value, or two to be multiplied.
   void add(std::span<const Value> factors);
@@ -24,17 +24,16 @@ class Total {
 
  private:
   ir::Op op_;
-  int lanes_;
   int terms_ = 0;
   std::vector<Value> chains_;
 };
 
 Value identity_of(ir::Op op);
-Value combine(ir::Op op, Value a, Value b, int lanes);
+Value combine(ir::Op op, Value a, Value b);
 // In halves.
-Value combine_all(ir::Op op, std::vector<Value> values, int lanes);
+Value combine_all(ir::Op op, std::vector<Value> values);
 
 // Lane i of the result reduces the lanes of lines[i]. Of a single line, all do.
-Value fold_lines(ir::Op op, std::vector<Value> lines, int lanes);
+Value fold_lines(ir::Op op, std::vector<Value> lines);
 
 }  // namespace tenter::cpu::jit

@@ -11,8 +11,8 @@ constexpr int kSoon = 12;
 
 }  // namespace
 
-Registers::Registers(const Block& block) : block_(block), values_(block.operations.size()) {
-  holders_.fill(kNoInput);
+Registers::Registers(const Block& block, int count)
+    : block_(block), values_(block.operations.size()), holders_(count, kNoInput) {
   for (int time = static_cast<int>(block.order.size()) - 1; time >= 0; --time) {
     for (const int input : block.operations[block.order[time]].in) {
       if (input == kNoInput) continue;
@@ -49,7 +49,7 @@ bool Registers::is_worth_loading(int value) const {
 }
 
 int Registers::take(Spill spill) {
-  const int index = std::ranges::max(std::views::iota(0, kCount), {},
+  const int index = std::ranges::max(std::views::iota(0, static_cast<int>(holders_.size())), {},
                                      [&](int each) { return dispensability(each); });
   if (const int value = holders_[index]; value != kNoInput && !is_in_memory(value)) {
     if (free_places_.empty()) free_places_.push_back(stack_places_++);

@@ -3,7 +3,6 @@
 
 #include <absl/functional/function_ref.h>
 
-#include <array>
 #include <optional>
 #include <vector>
 
@@ -13,11 +12,10 @@ namespace tenter::cpu::jit {
 
 class Registers {
  public:
-  static constexpr int kCount = 16;
   // Writes a register to one of the numbered places on the stack.
   using Spill = absl::FunctionRef<void(int from, int to)>;
 
-  explicit Registers(const Block& block);
+  Registers(const Block& block, int count);
 
   std::optional<int> find(int value) const { return values_[value].in_register; }
   std::optional<int> on_stack(int value) const { return values_[value].on_stack; }
@@ -52,7 +50,7 @@ class Registers {
 
   const Block& block_;
   std::vector<Whereabouts> values_;
-  std::array<int, kCount> holders_{};
+  std::vector<int> holders_;
   std::vector<int> free_places_;
   int stack_places_ = 0;
   int now_ = 0;

@@ -3,6 +3,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <vector>
@@ -24,6 +25,7 @@ enum class Code : uint8_t {
   kMultiply,
   kDivide,
   kFma,
+  kScale,  // By 2 to the power of a whole number. Only AVX-512 has it.
   kRoot,
   kMin,  // These two give the second input if either is NaN.
   kMax,
@@ -39,10 +41,10 @@ enum class Code : uint8_t {
   kTrunc,
   kShiftToExponent,
   kShiftFromExponent,
-  kInterleaveLower,  // These two work within each half of the vectors.
+  kInterleaveLower,  // These two work within each piece of 16 bytes.
   kInterleaveUpper,
-  kLowerHalves,
-  kUpperHalves,
+  kEvenPieces,  // Those of the first input, and then those of the second.
+  kOddPieces,
 };
 
 // So many numbers past a cursor.
@@ -75,6 +77,9 @@ struct Cursor {
   int base = 0;
   absl::InlinedVector<int, 4> strides;
 
+  bool moves() const {
+    return std::ranges::any_of(strides, [](int stride) { return stride != 0; });
+  }
   bool operator==(const Cursor&) const = default;
 };
 

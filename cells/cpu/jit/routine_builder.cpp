@@ -31,7 +31,8 @@ void RoutineBuilder::begin_sweep(int number) {
 }
 
 void RoutineBuilder::begin_block(std::vector<int> trips) {
-  Block done = std::exchange(block_, BlockBuilder(lanes_, std::move(trips))).finish(sweep_);
+  Block done =
+      std::exchange(block_, BlockBuilder(block_.target(), std::move(trips))).finish(sweep_);
   if (!done.order.empty()) routine_.blocks.push_back(std::move(done));
 }
 

@@ -34,7 +34,7 @@ class RoutineBuilder {
   // Builds the iterations from `first` up to `end`.
   using Body = absl::FunctionRef<void(int first, int end)>;
 
-  explicit RoutineBuilder(int lanes) : lanes_(lanes), block_(lanes) {}
+  explicit RoutineBuilder(CodeTarget target) : lanes_(target.lanes()), block_(target) {}
 
   // Says that the sweeps before this one are complete.
   void begin_sweep(int number);

@@ -9,9 +9,9 @@
 namespace tenter::cpu::jit {
 namespace {
 
-// How far an operation may overtake, and how many registers the results of those that did may fill.
+// How far an operation may overtake, and how many registers those that did must leave free.
 constexpr int kWindow = 256;
-constexpr int kRegistersAhead = 12;
+constexpr int kSpareRegisters = 4;
 
 // In the time that one operation takes to start, which is half a cycle.
 int latency_of(Code code) {
@@ -27,11 +27,12 @@ int latency_of(Code code) {
     case Code::kAdd:
     case Code::kSubtract:
     case Code::kMultiply:
+    case Code::kScale:
     case Code::kRound:
     case Code::kFloor:
     case Code::kTrunc:
-    case Code::kLowerHalves:
-    case Code::kUpperHalves:
+    case Code::kEvenPieces:
+    case Code::kOddPieces:
       return 6;
     default:
       return 2;
@@ -40,8 +41,11 @@ int latency_of(Code code) {
 
 class Scheduler {
  public:
-  Scheduler(const Block& block, int lanes)
-      : operations_(block.operations), lanes_(lanes), nodes_(block.operations.size()) {
+  Scheduler(const Block& block, CodeTarget target)
+      : operations_(block.operations),
+        lanes_(target.lanes()),
+        registers_ahead_(target.registers() - kSpareRegisters),
+        nodes_(block.operations.size()) {
     for (const int id : block.order) link(id);
   }
 
@@ -113,7 +117,7 @@ class Scheduler {
   // The first that could start now, or else the one that can soonest.
   int choose(std::span<const int> window) const {
     const auto is_live = [&](int id) { return nodes_[id].has_started && nodes_[id].uses_left > 0; };
-    const bool has_room = std::ranges::count_if(window, is_live) < kRegistersAhead;
+    const bool has_room = std::ranges::count_if(window, is_live) < registers_ahead_;
     int best = window[0];
     for (const int id : window) {
       if (nodes_[best].ready_at <= now_) break;
@@ -142,6 +146,7 @@ class Scheduler {
 
   const std::vector<Operation>& operations_;
   int lanes_;
+  int registers_ahead_;
   std::vector<Node> nodes_;
   absl::flat_hash_map<std::pair<int, int>, History> histories_;  // By cursor and vector.
   int now_ = 0;
@@ -149,6 +154,8 @@ class Scheduler {
 
 }  // namespace
 
-void schedule(Block& block, int lanes) { block.order = Scheduler(block, lanes).run(block.order); }
+void schedule(Block& block, CodeTarget target) {
+  block.order = Scheduler(block, target).run(block.order);
+}
 
 }  // namespace tenter::cpu::jit

@@ -2,11 +2,12 @@
 // another leaves it waiting.
 #pragma once
 
+#include "cells/cpu/code_target.h"
 #include "cells/cpu/jit/routine.h"
 
 namespace tenter::cpu::jit {
 
 // Changes `block.order`, which comes as the operations were built.
-void schedule(Block& block, int lanes);
+void schedule(Block& block, CodeTarget target);
 
 }  // namespace tenter::cpu::jit

@@ -30,8 +30,8 @@ class Vectorizer {
       : pass_(pass),
         form_(pass.timetable.form),
         nests_(pass.timetable.nests),
-        lanes_(pass.variant.lanes),
-        builder_(lanes_) {
+        lanes_(pass.timetable.target.lanes()),
+        builder_(pass.timetable.target) {
     for (const NestId id : group.nests) {
       for (const Load& load : reads_of(form_, form_[id]))
         last_readers_[pass.layout.owners[load.from]] = nests_[id].sweep;
@@ -40,8 +40,10 @@ class Vectorizer {
       builder_.begin_sweep(nests_[sweep[0]].sweep);
       if (pattern_of(form_[sweep[0]]) != Pattern::kWhole) {
         add_sweep(sweep);
+      } else if (form_[sweep[0]].op == Op::kCat) {
+        add_cat(sweep[0]);
       } else {
-        form_[sweep[0]].op == Op::kCat ? add_cat(sweep[0]) : add_product(sweep[0]);
+        form_[sweep[0]].width == 1 ? add_dot_product(sweep[0]) : add_product(sweep[0]);
       }
     }
   }
@@ -95,7 +97,7 @@ class Vectorizer {
 
   Site site_of_weight_row(NestId product, int row) const {
     return {{Base::Kind::kWeight, pass_.indices[product]},
-            row * static_cast<int>(round_up(form_[product].width, lanes_))};
+            row * pass_.timetable.target.weight_stride(form_[product].width)};
   }
 
   Value factor_of(const Nest& product, int row) {
@@ -114,7 +116,8 @@ class Vectorizer {
 
   int operations_of(const Nest& nest) const {
     if (nest.op == Op::kProduct) return nest.loads[0].width + 1;
-    if (pattern_of(nest) != Pattern::kAlong) return std::max(1, *formula_size(nest.op, lanes_));
+    if (pattern_of(nest) != Pattern::kAlong)
+      return std::max(1, *formula_size(nest.op, pass_.timetable.target));
     return lanes_ * (3 + static_cast<int>(divide_up(nest.along.length, lanes_)));
   }
 
@@ -156,13 +159,32 @@ class Vectorizer {
         });
       }
       for_each_vector(first, end, [&](int at, int count) {
-        Value sum = combine_all(Op::kSum, sums[at], lanes_);
-        // The addend comes last: a large one would round away part of every term.
-        if (nest.loads.size() == 2)
-          sum = apply(Code::kAdd, {sum, builder_.load(site_of(nest, nest.loads[1]), at, count)});
-        builder_.store(site_of(id), at, count, sum);
+        store_product(id, at, count, combine_all(Op::kSum, sums[at]));
       });
     }
+  }
+
+  // For a single column, the vectors lie along the depth.
+  void add_dot_product(NestId id) {
+    const Load& factors = form_[id].loads[0];
+    Site site = site_of(factors.from);
+    site.offset += factors.offset;
+    Total total(Op::kSum);
+    for_each_vector(0, factors.width, [&](int at, int count) {
+      const Address weights = builder_.address(site_of_weight_row(id, 0), at);
+      const std::array terms{builder_.load(site, at, count),
+                             builder_.block().load(weights, count, /*is_padded=*/false)};
+      count == lanes_ ? total.add(terms) : total.add_first(terms, count);
+    });
+    store_product(id, 0, 1, fold_lines(Op::kSum, {total.result()}));
+  }
+
+  // The addend comes last: a large one would round away part of every term.
+  void store_product(NestId id, int at, int count, Value sum) {
+    const Nest& nest = form_[id];
+    if (nest.loads.size() == 2)
+      sum = apply(Code::kAdd, {sum, builder_.load(site_of(nest, nest.loads[1]), at, count)});
+    builder_.store(site_of(id), at, count, sum);
   }
 
   void add_sweep(std::span<const NestId> sweep) {
@@ -210,7 +232,7 @@ class Vectorizer {
       line = std::max(line, form_[id].along.inner);
       for (const int at : vectors) {
         const std::pair key(id, site_of_totals(id).column_of(at));
-        ++partials_.try_emplace(key, Total(form_[id].op, lanes_)).first->second.terms;
+        ++partials_.try_emplace(key, Total(form_[id].op)).first->second.terms;
       }
     }
     if (line > 2 * lanes_) std::ranges::stable_sort(vectors, {}, [&](int at) { return at % line; });
@@ -246,12 +268,12 @@ class Vectorizer {
     Values inputs = read_all(nest, at, count);
     if (nest.op == Op::kPowNumber)
       inputs[1] = {.constant = *known_number(form_, nest.loads[1].from, pass_.variant)};
-    return apply_formula(nest.op, inputs, lanes_);
+    return apply_formula(nest.op, inputs);
   }
 
   Value thin_product(NestId id, int at, int count) {
     const Nest& nest = form_[id];
-    Total total(Op::kSum, lanes_);
+    Total total(Op::kSum);
     if (nest.loads.size() == 2) total.add(std::array{read(nest, nest.loads[1], at, count)});
     for (int row = 0; row < nest.loads[0].width; ++row) {
       total.add(
@@ -274,7 +296,7 @@ class Vectorizer {
   Value reduce_lines(const Nest& nest, int at, int count) {
     std::vector<Value> lines;
     for (int line = at; line < at + count; ++line) {
-      Total total(nest.op, lanes_);
+      Total total(nest.op);
       for_each_vector(0, nest.along.length, [&](int along, int valid) {
         Values factors;
         for (const Load& load : nest.loads)
@@ -283,7 +305,7 @@ class Vectorizer {
       });
       lines.push_back(total.result());
     }
-    return fold_lines(nest.op, std::move(lines), lanes_);
+    return fold_lines(nest.op, std::move(lines));
   }
 
   // The iterations of a kAlong are its lines, so its last axis becomes part of the offset.

@@ -1,9 +1,8 @@
-// The loops and the instructions of one block.
-#include <numeric>
+#include "cells/cpu/jit/x86_block.h"
+
 #include <utility>
 
 #include "cells/cpu/jit/registers.h"
-#include "cells/cpu/jit/x86_assembler.h"
 #include "cells/ir/arithmetic.h"
 
 namespace tenter::cpu::jit {
@@ -11,23 +10,18 @@ namespace {
 
 using namespace Xbyak::util;  // NOLINT(*-build-using-namespace): the names of the registers.
 using Xbyak::Operand;
-using Xbyak::Xmm;
-using Xbyak::Ymm;
-
-// Further cursors stay on the stack, and pass through rax.
-constexpr std::array kCursorRegisters{Operand::RCX, Operand::RDX, Operand::RBX, Operand::RSI,
-                                      Operand::R8,  Operand::R9,  Operand::R10, Operand::R11,
-                                      Operand::R12, Operand::R13};
-
-// The instruction for the block's type of number.
-#define TENTER_PACKED(name, ...) \
-  (x_.is_double() ? x_.name##pd(__VA_ARGS__) : x_.name##ps(__VA_ARGS__))
+using Vector = Assembler::Vector;
 
 // The stack holds a word for each loop and each cursor, and then the spilled vectors.
 class BlockEmitter {
  public:
-  BlockEmitter(Assembler& assembler, const Block& block)
-      : x_(assembler), block_(block), registers_(block), cursors_(block.cursors.size()) {}
+  BlockEmitter(Assembler& assembler, const Block& block, const GeneralRegisters& bases)
+      : x_(assembler),
+        target_(assembler.target()),
+        block_(block),
+        registers_(block, target_.registers()),
+        bases_(bases),
+        cursors_(registers_of_cursors(block, bases)) {}
 
   int run() && {
     start_cursors();
@@ -42,6 +36,7 @@ class BlockEmitter {
       x_.dec(counter(loop));
       x_.jnz(loops[loop], Assembler::T_NEAR);
     }
+    rewind_bases();
     return spill_offset(registers_.stack_places());
   }
 
@@ -50,24 +45,38 @@ class BlockEmitter {
   Xbyak::Address stacked(size_t cursor) const { return counter(block_.trips.size() + cursor); }
   int spill_offset(int place) const {
     const auto words = std::ssize(block_.trips) + std::ssize(cursors_);
-    return static_cast<int>(ir::round_up(8 * words, kVectorBytes)) + (place * kVectorBytes);
+    return static_cast<int>(ir::round_up(8 * words, target_.vector_bytes)) +
+           (place * target_.vector_bytes);
   }
 
-  // The busiest get the registers.
+  static Xbyak::Address pointer_of(const Cursor& cursor) {
+    return qword[rdi + (cursor.base * sizeof(Pointer))];
+  }
+  // One without a register passes through rax.
+  bool is_stacked(size_t cursor) const {
+    const Cursor& own = block_.cursors[cursor];
+    return !cursors_[cursor] && (own.moves() || bases_[own.base]);
+  }
+  bool has_register_of_base(size_t cursor) const {
+    const auto& base = bases_[block_.cursors[cursor].base];
+    return base && cursors_[cursor] && base->getIdx() == cursors_[cursor]->getIdx();
+  }
+
   void start_cursors() {
-    std::vector<int> uses(cursors_.size());
-    for (const Operation& operation : block_.operations) {
-      if (operation.reads_memory() || operation.code == Code::kStore)
-        ++uses[operation.address.cursor];
+    for (size_t cursor = 0; cursor < cursors_.size(); ++cursor) {
+      if (has_register_of_base(cursor) || !(cursors_[cursor] || is_stacked(cursor))) continue;
+      const Xbyak::Reg64 to = cursors_[cursor].value_or(rax);
+      const auto& base = bases_[block_.cursors[cursor].base];
+      base ? x_.mov(to, *base) : x_.mov(to, pointer_of(block_.cursors[cursor]));
+      if (is_stacked(cursor)) x_.mov(stacked(cursor), rax);
     }
-    std::vector<size_t> busiest(cursors_.size());
-    std::iota(busiest.begin(), busiest.end(), 0);
-    std::ranges::stable_sort(busiest, std::greater(), [&](size_t cursor) { return uses[cursor]; });
-    for (size_t rank = 0; const size_t cursor : busiest) {
-      if (rank < kCursorRegisters.size()) cursors_[cursor].emplace(kCursorRegisters[rank++]);
-      x_.mov(cursors_[cursor].value_or(rax),
-             qword[rdi + (block_.cursors[cursor].base * sizeof(Pointer))]);
-      if (!cursors_[cursor]) x_.mov(stacked(cursor), rax);
+  }
+
+  void rewind_bases() {
+    for (size_t cursor = 0; cursor < cursors_.size(); ++cursor) {
+      if (!has_register_of_base(cursor) || !block_.cursors[cursor].moves()) continue;
+      const int numbers = block_.cursors[cursor].strides.back() * block_.trips.back();
+      x_.sub(*cursors_[cursor], numbers * target_.element_bytes);
     }
   }
 
@@ -75,57 +84,70 @@ class BlockEmitter {
     for (size_t cursor = 0; cursor < cursors_.size(); ++cursor) {
       const auto& strides = block_.cursors[cursor].strides;
       const int moved_inside = loop == 0 ? 0 : strides[loop - 1] * block_.trips[loop - 1];
-      const int bytes = (strides[loop] - moved_inside) * x_.element_bytes();
+      const int bytes = (strides[loop] - moved_inside) * target_.element_bytes;
       if (bytes == 0) continue;
       cursors_[cursor] ? x_.add(*cursors_[cursor], bytes) : x_.add(stacked(cursor), bytes);
     }
   }
 
   // It holds until the next call.
-  Xbyak::Address memory_at(Address address) {
+  Xbyak::Address memory_at(Address address, const Xbyak::AddressFrame& frame = ptr) {
     const auto& cursor = cursors_[address.cursor];
-    if (!cursor) x_.mov(rax, stacked(address.cursor));
-    return ptr[cursor.value_or(rax) + (int64_t{address.offset} * x_.element_bytes())];
+    if (!cursor) {
+      x_.mov(rax, is_stacked(address.cursor) ? stacked(address.cursor)
+                                             : pointer_of(block_.cursors[address.cursor]));
+    }
+    return frame[cursor.value_or(rax) + (int64_t{address.offset} * target_.element_bytes)];
   }
 
   // Of a value that is in no register.
-  Xbyak::Address memory_of(int value) {
+  Xbyak::Address memory_of(int value, const Xbyak::AddressFrame& frame = ptr) {
     if (const auto place = registers_.on_stack(value)) return ptr[rsp + spill_offset(*place)];
     const Operation& source = block_.operations[value];
-    return source.code == Code::kConstant ? x_.address_of(source) : memory_at(source.address);
+    return source.code == Code::kConstant ? frame[rip + x_.label_of(source)]
+                                          : memory_at(source.address, frame);
   }
 
-  bool is_broadcast(int value) const { return block_.operations[value].code == Code::kBroadcast; }
+  bool is_one_number(int value) const { return x_.is_one_number(block_.operations[value]); }
+  // Only the instructions of AVX-512 can broadcast an operand themselves.
+  bool needs_register(int value) const { return is_one_number(value) && !target_.has_avx512(); }
 
-  Ymm free_register() {
-    return Ymm(registers_.take(
-        [&](int from, int to) { x_.vmovaps(ptr[rsp + spill_offset(to)], Ymm(from)); }));
+  Vector free_register() {
+    return x_.vector(registers_.take(
+        [&](int from, int to) { x_.vmovaps(ptr[rsp + spill_offset(to)], x_.vector(from)); }));
   }
 
-  void copy(const Ymm& to, int value) {
-    if (const auto from = registers_.find(value)) return x_.vmovaps(to, Ymm(*from));
-    if (!is_broadcast(value)) return x_.vmovups(to, memory_of(value));
-    x_.is_double() ? x_.vbroadcastsd(to, memory_of(value)) : x_.vbroadcastss(to, memory_of(value));
+  void copy(const Vector& to, int value) {
+    if (const auto from = registers_.find(value)) return x_.vmovaps(to, x_.vector(*from));
+    is_one_number(value) ? x_.broadcast(to, memory_of(value)) : x_.vmovups(to, memory_of(value));
   }
 
-  Ymm in_register(int value) {
+  Vector in_register(int value) {
     if (!registers_.find(value)) {
-      const Ymm to = free_register();
+      const Vector to = free_register();
       copy(to, value);
       registers_.assign(value, to.getIdx());
     }
-    return Ymm(*registers_.find(value));
+    return x_.vector(*registers_.find(value));
   }
 
   // Loads what an instruction cannot read from memory, or had better not.
   void load_if_due(int value) {
-    if (is_broadcast(value) || registers_.is_worth_loading(value)) in_register(value);
+    if (needs_register(value) || registers_.is_worth_loading(value)) in_register(value);
+  }
+
+  // A register with the value, for an instruction that overwrites it.
+  Vector to_overwrite(int value) {
+    if (is_reusable(value)) return in_register(value);
+    const Vector result = free_register();
+    copy(result, value);
+    return result;
   }
 
   // The register of an input that dies now, or else a free one.
-  Ymm result_register(const Operation& operation) {
+  Vector result_register(const Operation& operation) {
     for (const int input : operation.in) {
-      if (input != kNoInput && is_reusable(input)) return Ymm(*registers_.find(input));
+      if (input != kNoInput && is_reusable(input)) return in_register(input);
     }
     return free_register();
   }
@@ -136,7 +158,7 @@ class BlockEmitter {
   // Calls emit(operand) with the value's register, or else its memory.
   void with_operand(int value, const auto& emit) {
     const auto index = registers_.find(value);
-    index ? emit(Ymm(*index)) : emit(memory_of(value));
+    index ? emit(x_.vector(*index)) : emit(memory_of(value, is_one_number(value) ? ptr_b : ptr));
   }
 
   void emit(int id) {
@@ -145,33 +167,20 @@ class BlockEmitter {
       store(operation);
       return registers_.advance();
     }
-    const Ymm result = operation.code == Code::kFma ? fma(operation) : compute(operation);
+    const Vector result = compute(operation);
     registers_.advance();
     registers_.assign(id, result.getIdx());
   }
 
-  // A part of a vector goes in pieces, since a masked store is slow on some processors.
   void store(const Operation& operation) {
-    Ymm from = in_register(operation.in[0]);
-    if (operation.lanes == x_.lanes()) return x_.vmovups(memory_at(operation.address), from);
-    const Ymm rest = free_register();
-    Address address = operation.address;
-    for (int bytes = operation.lanes * x_.element_bytes(); bytes > 0; from = rest) {
-      const auto piece = static_cast<int>(std::bit_floor(static_cast<unsigned>(bytes)));
-      const Xmm low(from.getIdx());
-      if (piece == 16) x_.vmovups(memory_at(address), low);
-      if (piece == 8) x_.vmovsd(memory_at(address), low);
-      if (piece == 4) x_.vmovss(memory_at(address), low);
-      bytes -= piece;
-      address = address.shifted(piece / x_.element_bytes());
-      if (bytes == 0) return;
-      const Xmm next(rest.getIdx());
-      piece == 16 ? x_.vextractf128(next, from, 1) : x_.vmovhlps(next, low, low);
-    }
+    const Vector from = in_register(operation.in[0]);
+    if (operation.lanes == target_.lanes()) return x_.vmovups(memory_at(operation.address), from);
+    x_.store_first(operation.lanes, from, free_register(),
+                   [&](int done) { return memory_at(operation.address.shifted(done)); });
   }
 
   // The instruction overwrites one of its inputs, and may read one of the others from memory.
-  Ymm fma(const Operation& operation) {
+  Vector fma(const Operation& operation) {
     auto [a, b, c] = operation.in;
     for (const int input : operation.in) load_if_due(input);
     // The cheapest to overwrite is one that dies, and then one that must be loaded anyway.
@@ -185,122 +194,70 @@ class BlockEmitter {
     int held = overwrites_addend ? a : c;
     const bool swaps = !registers_.find(held) && registers_.find(b);
     if (swaps) std::swap(held, b);
-    const Ymm second = in_register(held);
-    const bool reuses = is_reusable(overwritten);
-    const Ymm result = reuses ? Ymm(*registers_.find(overwritten)) : free_register();
-    if (!reuses) copy(result, overwritten);
+    const Vector second = in_register(held);
+    const Vector result = to_overwrite(overwritten);
+    using enum Assembler::FmaForm;
+    const Assembler::FmaForm overwriting_factor = swaps ? kAddsLast : kMultipliesByLast;
     with_operand(b, [&](const Operand& third) {
-      if (overwrites_addend) return TENTER_PACKED(vfmadd231, result, second, third);
-      swaps ? TENTER_PACKED(vfmadd213, result, second, third)
-            : TENTER_PACKED(vfmadd132, result, second, third);
+      x_.fma(overwrites_addend ? kAddsToResult : overwriting_factor, result, second, third);
     });
     return result;
   }
 
-  Ymm compute(const Operation& operation) {
+  Vector select(const Operation& operation) {
+    const auto [mask, yes, no] = operation.in;
+    const Vector held_mask = in_register(mask);
+    const Vector held_no = in_register(no);
+    load_if_due(yes);
+    const Vector result = target_.has_avx512() ? to_overwrite(mask) : result_register(operation);
+    with_operand(yes, [&](const Operand& third) { x_.select(result, held_mask, third, held_no); });
+    return result;
+  }
+
+  Vector compute(const Operation& operation) {
     auto [a, b, c] = operation.in;
     switch (operation.code) {
-      case Code::kCopy: {
-        const Ymm result = result_register(operation);
-        if (!is_reusable(a)) copy(result, a);
-        return result;
-      }
-      case Code::kSelect: {
-        const Ymm mask = in_register(a);
-        const Ymm no = in_register(c);
-        load_if_due(b);
-        const Ymm result = result_register(operation);
-        with_operand(b, [&](const Operand& yes) { TENTER_PACKED(vblendv, result, no, yes, mask); });
-        return result;
-      }
+      case Code::kCopy:
+        return to_overwrite(a);
+      case Code::kFma:
+        return fma(operation);
+      case Code::kSelect:
+        return select(operation);
       case Code::kAdd:
       case Code::kMultiply:
       case Code::kAnd:
       case Code::kEqual:
-        if (is_broadcast(b) || (registers_.find(b) && !registers_.find(a))) std::swap(a, b);
+        if (needs_register(b) || (registers_.find(b) && !registers_.find(a))) std::swap(a, b);
         break;
       default:
         break;
     }
-    const Ymm first = in_register(a);
+    const Vector first = in_register(a);
     if (b != kNoInput) load_if_due(b);
-    const Ymm result = result_register(operation);
-    if (b == kNoInput) {
-      unary(operation, result, first);
+    const Vector result = result_register(operation);
+    if (operation.code == Code::kLoadFirst) {
+      x_.load_first(result, first, memory_at(operation.address));
+    } else if (b == kNoInput) {
+      x_.unary(operation.code, result, first);
     } else {
-      with_operand(b,
-                   [&](const Operand& second) { binary(operation.code, result, first, second); });
+      with_operand(
+          b, [&](const Operand& second) { x_.binary(operation.code, result, first, second); });
     }
     return result;
   }
 
-  void unary(const Operation& operation, const Ymm& result, const Ymm& a) {
-    // The immediates of vround: the direction, and no exception for an inexact result.
-    switch (operation.code) {
-      case Code::kLoadFirst:
-        return TENTER_PACKED(vmaskmov, result, a, memory_at(operation.address));
-      case Code::kRoot:
-        return TENTER_PACKED(vsqrt, result, a);
-      case Code::kRound:
-        return TENTER_PACKED(vround, result, a, 8);
-      case Code::kFloor:
-        return TENTER_PACKED(vround, result, a, 9);
-      case Code::kTrunc:
-        return TENTER_PACKED(vround, result, a, 11);
-      case Code::kShiftFromExponent:
-        return x_.is_double() ? x_.vpsrlq(result, a, 52) : x_.vpsrld(result, a, 23);
-      default:
-        return x_.is_double() ? x_.vpsllq(result, a, 52) : x_.vpslld(result, a, 23);
-    }
-  }
-
-  void binary(Code code, const Ymm& result, const Ymm& a, const Operand& b) {
-    switch (code) {
-      case Code::kAdd:
-        return TENTER_PACKED(vadd, result, a, b);
-      case Code::kSubtract:
-        return TENTER_PACKED(vsub, result, a, b);
-      case Code::kMultiply:
-        return TENTER_PACKED(vmul, result, a, b);
-      case Code::kDivide:
-        return TENTER_PACKED(vdiv, result, a, b);
-      case Code::kMin:
-        return TENTER_PACKED(vmin, result, a, b);
-      case Code::kMax:
-        return TENTER_PACKED(vmax, result, a, b);
-      case Code::kAnd:
-        return TENTER_PACKED(vand, result, a, b);
-      case Code::kAndNot:
-        return TENTER_PACKED(vandn, result, a, b);
-      case Code::kOr:
-        return TENTER_PACKED(vor, result, a, b);
-      case Code::kEqual:
-        return TENTER_PACKED(vcmpeq, result, a, b);
-      case Code::kLess:
-        return TENTER_PACKED(vcmplt_oq, result, a, b);
-      case Code::kLessOrEqual:
-        return TENTER_PACKED(vcmple_oq, result, a, b);
-      case Code::kInterleaveLower:
-        return TENTER_PACKED(vunpckl, result, a, b);
-      case Code::kInterleaveUpper:
-        return TENTER_PACKED(vunpckh, result, a, b);
-      default:
-        return x_.vperm2f128(result, a, b, code == Code::kLowerHalves ? 0x20 : 0x31);
-    }
-  }
-
   Assembler& x_;
+  CodeTarget target_;
   const Block& block_;
   Registers registers_;
-  std::vector<std::optional<Xbyak::Reg64>> cursors_;
+  const GeneralRegisters& bases_;
+  GeneralRegisters cursors_;
 };
-
-#undef TENTER_PACKED
 
 }  // namespace
 
-int emit_block(Assembler& assembler, const Block& block) {
-  return BlockEmitter(assembler, block).run();
+int emit_block(Assembler& assembler, const Block& block, const GeneralRegisters& bases) {
+  return BlockEmitter(assembler, block, bases).run();
 }
 
 }  // namespace tenter::cpu::jit

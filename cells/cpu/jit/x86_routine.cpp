@@ -1,8 +1,10 @@
 // The calling convention, and the loops over steps and rows.
+#include <algorithm>
+#include <array>
 #include <cstddef>
 
 #include "cells/cpu/jit/assemble.h"
-#include "cells/cpu/jit/x86_assembler.h"
+#include "cells/cpu/jit/x86_block.h"
 #include "cells/ir/arithmetic.h"
 
 namespace tenter::cpu::jit {
@@ -12,11 +14,20 @@ using namespace Xbyak::util;  // NOLINT(*-build-using-namespace): the names of t
 
 constexpr int kPageBytes = 4096;
 
-void move_pointers(Assembler& x, const Routine& routine, size_t distance) {
-  for (size_t i = 0; i < routine.bases.size(); ++i) {
+Xbyak::Address pointer_field(size_t base, size_t field = offsetof(Pointer, data)) {
+  return qword[rdi + (base * sizeof(Pointer)) + field];
+}
+
+void move_bases(Assembler& x, const Routine& routine, const GeneralRegisters& bases,
+                size_t distance) {
+  for (size_t i = 0; i < bases.size(); ++i) {
     if (!routine.bases[i].moves()) continue;
-    x.mov(rax, qword[rdi + (i * sizeof(Pointer)) + distance]);
-    x.add(qword[rdi + (i * sizeof(Pointer))], rax);
+    if (bases[i]) {
+      x.add(*bases[i], pointer_field(i, distance));
+    } else {
+      x.mov(rax, pointer_field(i, distance));
+      x.add(pointer_field(i), rax);
+    }
   }
 }
 
@@ -26,6 +37,7 @@ size_t emit_routine(Assembler& x, const Routine& routine) {
   const Xbyak::Address rows = qword[rbp - (8 * (saved.size() + 1))];
   const Xbyak::Reg64 rows_left = r14;
   const Xbyak::Reg64 steps_left = r15;
+  const GeneralRegisters bases = registers_of_bases(routine);
 
   Xbyak::Label step;
   Xbyak::Label row;
@@ -35,13 +47,16 @@ size_t emit_routine(Assembler& x, const Routine& routine) {
   x.L(row);
   int frame_bytes = 0;
   for (const Block& block : routine.blocks)
-    frame_bytes = std::max(frame_bytes, emit_block(x, block));
-  move_pointers(x, routine, offsetof(Pointer, bytes_after_row));
+    frame_bytes = std::max(frame_bytes, emit_block(x, block, bases));
+  move_bases(x, routine, bases, offsetof(Pointer, bytes_after_row));
   x.dec(rows_left);
   x.jnz(row, Assembler::T_NEAR);
-  move_pointers(x, routine, offsetof(Pointer, bytes_after_step));
+  move_bases(x, routine, bases, offsetof(Pointer, bytes_after_step));
   x.dec(steps_left);
   x.jnz(step, Assembler::T_NEAR);
+  for (size_t i = 0; i < bases.size(); ++i) {
+    if (bases[i] && routine.bases[i].moves()) x.mov(pointer_field(i), *bases[i]);
+  }
   for (size_t i = 0; i < saved.size(); ++i) x.mov(saved[i], qword[rbp - (8 * (i + 1))]);
   x.vzeroupper();
   x.leave();
@@ -54,16 +69,19 @@ size_t emit_routine(Assembler& x, const Routine& routine) {
   for (const Xbyak::Reg64& each : saved) x.push(each);
   x.push(rsi);
   x.mov(steps_left, rdx);
+  for (size_t i = 0; i < bases.size(); ++i) {
+    if (bases[i]) x.mov(*bases[i], pointer_field(i));
+  }
   x.sub(rsp, frame_bytes);
-  x.and_(rsp, -kVectorBytes);
+  x.and_(rsp, -x.target().vector_bytes);
   x.jmp(step, Assembler::T_NEAR);
   return entry;
 }
 
 }  // namespace
 
-std::optional<MachineCode> assemble(std::span<const Routine> routines, int lanes) {
-  const auto assembler = std::make_shared<Assembler>(lanes);
+std::optional<MachineCode> assemble(std::span<const Routine> routines, CodeTarget target) {
+  const auto assembler = std::make_shared<Assembler>(target);
   std::vector<size_t> offsets;
   for (const Routine& routine : routines) offsets.push_back(emit_routine(*assembler, routine));
   try {
