@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <numeric>
+#include <optional>
 
 #include "cells/cpu/part.h"
 #include "cells/cpu/worker.h"
@@ -32,12 +33,16 @@ void run_workers(const Program& program, const Arguments& arguments) {
   const Tiling tiling =
       choose_tiling(program, arguments.steps, arguments.batch, sizeof(T), threads);
 
-  const Weights<T> weights(program, tiling, arguments);
+  // Packing a weight again is quicker than fetching it from the cache of another core.
+  std::optional<Weights<T>> shared;
+  if (partition.parts > 1) shared.emplace(program, tiling, arguments);
   const std::vector<std::vector<int64_t>> shares = share_rows(arguments, tiling.workers);
   const std::vector<Part<T>> parts = parts_of<T>(partition, arguments);
   std::vector<std::unique_ptr<Worker<T>>> workers(parts.size() * tiling.workers);
   const auto work = [&](int index) {
-    workers[index] = std::make_unique<Worker<T>>(program, tiling, weights,
+    std::optional<Weights<T>> own;
+    if (!shared) own.emplace(program, tiling, arguments);
+    workers[index] = std::make_unique<Worker<T>>(program, tiling, shared ? *shared : *own,
                                                  parts[index / tiling.workers].arguments());
     workers[index]->run(shares[index % tiling.workers]);
     workers[index]->free_scratch();
