@@ -8,8 +8,8 @@ tenter_part(tenter_cpu
           layout.cpp lower.cpp memory.cpp partition.cpp prepared_run.cpp product_kernels.cpp programs.cpp
           round_trip.cpp run.cpp split.cpp stages.cpp strided_kernels.cpp sweeps.cpp threads.cpp tiling.cpp timetable.cpp
           weights.cpp worker.cpp
-          jit/block_builder.cpp jit/formulas.cpp jit/reductions.cpp jit/registers.cpp
-          jit/routine_builder.cpp jit/schedule.cpp jit/vectorize.cpp ${assembler}
+          jit/block_builder.cpp jit/formulas.cpp jit/lookahead.cpp jit/reductions.cpp
+          jit/registers.cpp jit/routine_builder.cpp jit/schedule.cpp jit/vectorize.cpp ${assembler}
   LINK absl::flat_hash_map absl::function_ref absl::inlined_vector absl::strings hwy::hwy)
 tenter_compile_by_folder(tenter_cpu)
 # Highway includes these files into themselves.

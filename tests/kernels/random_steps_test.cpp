@@ -192,8 +192,8 @@ TEST_F(RandomSteps, ReachAllOfTheEmitter) {
   expect_reached_for_each_target(
       {"a loop", "nested loops", "a remainder after a loop", "spills", "cursors on the stack",
        "partial loads", "partial stores", "Sum across", "Sum along", "Max across", "Max along",
-       "whole Cat", "whole Product", "dot Product", "compiled Product", "compiled PowNumber", "compiled Store",
-       "compiled AddOverRows", "compiled AddOverSteps"});
+       "whole Cat", "whole Product", "dot Product", "compiled Product", "compiled PowNumber",
+       "compiled Store", "compiled AddOverRows", "compiled AddOverSteps"});
 }
 
 TEST_F(RandomSteps, InParts) {

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "cells/cpu/jit/assemble.h"
+#include "cells/cpu/jit/lookahead.h"
 #include "cells/cpu/jit/x86_block.h"
 #include "cells/ir/arithmetic.h"
 
@@ -31,6 +32,20 @@ void move_bases(Assembler& x, const Routine& routine, const GeneralRegisters& ba
   }
 }
 
+// Of the next step's first row. To ask for memory beyond the last step does no harm.
+void fetch_ahead(Assembler& x, const Routine& routine, const GeneralRegisters& bases,
+                 const Xbyak::Reg64& rows) {
+  const auto lines = lines_to_fetch_ahead(routine, x.target().element_bytes);
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i].empty()) continue;
+    x.mov(rax, rows);
+    x.imul(rax, pointer_field(i, offsetof(Pointer, bytes_after_row)));
+    x.add(rax, pointer_field(i, offsetof(Pointer, bytes_after_step)));
+    bases[i] ? x.add(rax, *bases[i]) : x.add(rax, pointer_field(i));
+    for (const int offset : lines[i]) x.prefetcht1(ptr[rax + offset]);
+  }
+}
+
 // Returns the offset of its entry, which comes last because the size of the frame must be known.
 size_t emit_routine(Assembler& x, const Routine& routine) {
   const std::array saved{rbx, r12, r13, r14, r15};
@@ -44,6 +59,7 @@ size_t emit_routine(Assembler& x, const Routine& routine) {
   x.align(16);
   x.L(step);
   x.mov(rows_left, rows);
+  fetch_ahead(x, routine, bases, rows_left);
   x.L(row);
   int frame_bytes = 0;
   for (const Block& block : routine.blocks)
