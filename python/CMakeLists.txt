@@ -7,7 +7,8 @@ Python_add_library(tenter_python MODULE WITH_SOABI
   binding/module.cpp binding/recurrence.cpp binding/traced_hooks.cpp)
 target_link_libraries(tenter_python PRIVATE
   tenter_graph tenter_cpu tenter_cpu_pool tenter_cells tenter_cuda $<TARGET_NAME_IF_EXISTS:tenter_cuda_driver>
-  tenter_cells_headers tenter_options ${TENTER_TORCH_PYTHON_LIBRARY})
+  tenter_cells_headers tenter_options absl::flat_hash_map absl::function_ref
+  ${TENTER_TORCH_PYTHON_LIBRARY})
 target_link_options(tenter_python PRIVATE SHELL:${OpenMP_CXX_FLAGS})
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tenter)

@@ -20,7 +20,7 @@ bool may_overlap(const at::Tensor& tensor) {
     if (tensor.size(dim) > 1) axes.emplace_back(tensor.stride(dim), tensor.size(dim));
   }
   std::ranges::sort(axes);
-  for (int64_t reach = 0; const auto [stride, size] : axes) {
+  for (int64_t reach = 0; const auto& [stride, size] : axes) {
     if (stride <= reach) return true;
     reach += stride * (size - 1);
   }

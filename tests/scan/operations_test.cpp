@@ -107,7 +107,7 @@ TEST_F(ScanOperations, TheActivationsThatDraw) {
       },
       {torch::zeros({100, 3}, torch::kDouble)}, {}, {.fusion = Fusion::kRequired, .steps = 100});
   // Both bounds are five standard deviations.
-  EXPECT_LT((ys[0].mean({0, 1}) - logits.softmax(0)).abs().max().item<double>(), 0.025);
+  EXPECT_LT((ys[0].flatten(0, 1).mean(0) - logits.softmax(0)).abs().max().item<double>(), 0.025);
   EXPECT_NEAR(ys[1].mean().item<double>(), -(1.0 / 8 + 1.0 / 3) / 2, 0.002);
   EXPECT_NEAR(ys[1].min().item<double>(), -1.0 / 3, 0.001);
   EXPECT_NEAR(ys[1].max().item<double>(), -1.0 / 8, 0.001);
