@@ -3,6 +3,7 @@
 
 #include <absl/functional/function_ref.h>
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -31,6 +32,7 @@ struct Properties {
   int64_t shared_bytes = 0;  // The most that one block can have.
   bool cooperative = false;
 
+  auto operator<=>(const Properties&) const = default;
   // Larger clusters are not portable.
   int max_cluster() const { return capability >= 90 ? 8 : 1; }
 };

@@ -8,6 +8,15 @@
 
 namespace tenter::cuda {
 
+std::shared_ptr<const LoopKernel> Executable::loop_kernel(Schedule schedule, Format product,
+                                                          const Properties& device) const {
+  const std::scoped_lock lock(kernels_mutex_);
+  const std::tuple key(schedule, product, device);
+  if (const auto found = loop_kernels_.find(key); found != loop_kernels_.end())
+    return found->second;
+  return loop_kernels_[key] = make_loop_kernel(program_, schedule, product, device);
+}
+
 std::shared_ptr<const Loaded> Executable::load(const std::shared_ptr<Device>& device,
                                                const Variant& variant,
                                                absl::FunctionRef<Trial(const Loaded&)> make_trial) {
@@ -65,7 +74,7 @@ std::shared_ptr<const Loaded> Executable::compile(Device& device, const Variant&
   const Properties& properties = device.properties();
   Loaded loaded{.variant = variant};
   if (variant.schedule != Schedule::kPerStep && !program_.loop.stages.empty()) {
-    loaded.loop = make_loop_kernel(program_, variant.schedule, variant.product, properties);
+    loaded.loop = loop_kernel(variant.schedule, variant.product, properties);
     // A backward pass other than the likely one may need more.
     if (!loaded.loop) {
       throw Unavailable(c10::str("the GPU cannot hold the ", variant.schedule, " schedule"));

@@ -16,7 +16,7 @@ namespace tenter::cuda {
 struct Loaded {
   Kernels* kernels;
   Variant variant;
-  std::unique_ptr<LoopKernel> loop;  // Null unless the loop is one kernel.
+  std::shared_ptr<const LoopKernel> loop;  // Null unless the loop is one kernel.
   Capacity capacity;
 
   std::optional<LoopLaunch> launch(int64_t batch) const {
@@ -31,6 +31,10 @@ class Executable {
 
   const ir::Graph& graph() const { return graph_; }
   const Program& program() const { return program_; }
+
+  // As make_loop_kernel(), which searches for too long to be asked at each call.
+  std::shared_ptr<const LoopKernel> loop_kernel(Schedule schedule, Format product,
+                                                const Properties& device) const;
 
   // Compiles and checks on first use. Throws Unavailable unless the kernels have passed.
   std::shared_ptr<const Loaded> load(const std::shared_ptr<Device>& device, const Variant& variant,
@@ -48,6 +52,9 @@ class Executable {
 
   ir::Graph graph_;
   Program program_;
+  mutable std::mutex kernels_mutex_;
+  mutable std::map<std::tuple<Schedule, Format, Properties>, std::shared_ptr<const LoopKernel>>
+      loop_kernels_;
   std::mutex mutex_;
   std::map<std::pair<std::shared_ptr<Device>, Variant>,
            std::variant<std::shared_ptr<const Loaded>, Unavailable>>

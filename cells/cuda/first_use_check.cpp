@@ -63,6 +63,7 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
   std::vector<Sample> samples;
   std::map<int, double> best_share;
   bool any_known = false;
+  size_t needed = 1;  // For results that are numbers, with or without bounds.
   for (const auto& [low, high] : kRanges) {
     Sample sample{{kTrialSteps, trial_batch(graph), low, high}};
     sample.expected = compute_reference(graph, make_up_call(graph, dtypes, sample.shape), scalars,
@@ -74,9 +75,17 @@ std::vector<Sample> make_samples(const ir::Graph& graph, Format product,
     }
     samples.push_back(std::move(sample));
     const auto is_covered = [](const auto& item) { return item.second >= 0.9; };
-    if (any_known && std::ranges::all_of(best_share, is_covered)) break;
+    if (!std::ranges::all_of(best_share, is_covered)) {
+      ++needed;
+    } else if (any_known) {
+      break;
+    }
   }
-  if (!any_known) any_known = assume_ties_break_alike(samples, product);
+  if (!any_known) {
+    // One tolerance does not suit the later ranges, in which a normalisation magnifies rounding.
+    samples.resize(std::min(needed, samples.size()));
+    any_known = assume_ties_break_alike(samples, product);
+  }
   if (!any_known && !best_share.empty()) {
     throw Unavailable("its kernels cannot be checked, because made-up data gives only NaN");
   }

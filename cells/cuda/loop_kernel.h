@@ -18,6 +18,9 @@ namespace tenter::cuda {
 // The blocks that can run at once, for each size of cluster.
 using Capacity = std::map<int, int>;
 
+// The cycles of a kernel that has no estimate, and so runs only by name or by timing.
+inline constexpr int64_t kNeverQuickest = int64_t{1} << 60U;
+
 struct LoopLaunch {
   LaunchShape shape;
   int tile_rows = 0;
@@ -27,7 +30,7 @@ struct LoopLaunch {
   int64_t zeroed_bytes = 0;
   // Whether a block may start after another has written the last state that both read.
   bool rereads_state = false;
-  // For a step of the whole batch. An estimate from the hardware's documented rates.
+  // An estimate for a step of the whole batch.
   int64_t cycles = 0;
 };
 
@@ -43,8 +46,8 @@ class LoopKernel {
   virtual std::vector<LaunchShape> shapes() const = 0;
   // Nothing if the blocks that have to run at once cannot.
   virtual std::optional<LoopLaunch> launch(int64_t batch, const Capacity& capacity) const = 0;
-  // Between them, these reach all code that any batch would. The first-use check runs each in two
-  // chunks, but the last of several in one.
+  // Between them, these reach all kinds of code that any batch would. The first-use check runs each
+  // in two chunks, but the last of several in one.
   virtual std::vector<LoopLaunch> trial_launches(int64_t batch, const Capacity& capacity) const = 0;
 };
 

@@ -13,14 +13,15 @@
 namespace tenter::cuda {
 namespace {
 
-bool is_row_major(const at::Tensor& matrix) {
-  return (matrix.stride(1) == 1 || matrix.size(1) == 1) &&
-         (matrix.stride(0) >= matrix.size(1) || matrix.size(0) == 1);
+// Row-major for axis 1, and column-major for axis 0.
+bool is_dense_along(const at::Tensor& matrix, int axis) {
+  return (matrix.stride(axis) == 1 || matrix.size(axis) == 1) &&
+         (matrix.stride(1 - axis) >= matrix.size(axis) || matrix.size(1 - axis) == 1);
 }
 
-// cuBLAS wants a stride of at least a row, also where there is only one.
-int row_stride(const at::Tensor& matrix) {
-  return static_cast<int>(std::max(matrix.stride(0), matrix.size(1)));
+// cuBLAS wants a stride of at least a line along the dense axis, also where there is only one.
+int line_stride(const at::Tensor& matrix, int axis) {
+  return static_cast<int>(std::max(matrix.stride(1 - axis), matrix.size(axis)));
 }
 
 bool fits_cublas(const at::Tensor& matrix) {
@@ -28,23 +29,23 @@ bool fits_cublas(const at::Tensor& matrix) {
                                          matrix.stride(1)}) <= std::numeric_limits<int>::max();
 }
 
-void multiply_in_tf32(Device& device, at::Tensor result, at::Tensor left, at::Tensor right,
+// A result whose columns are dense is computed as its transpose.
+void multiply_in_tf32(Device& device, const at::Tensor& result, at::Tensor left, at::Tensor right,
                       bool accumulate) {
-  if (!is_row_major(result))
-    std::tie(result, left, right) = std::tuple(result.t(), right.t(), left.t());
-  const auto operand = [](at::Tensor& matrix) {
-    if (!is_row_major(matrix) && !is_row_major(matrix.t())) matrix = matrix.contiguous();
-    const bool column_major = !is_row_major(matrix);
-    return Gemm::Operand{matrix.const_data_ptr<float>(),
-                         row_stride(column_major ? matrix.t() : matrix), column_major};
+  const int axis = is_dense_along(result, 1) ? 1 : 0;
+  if (axis == 0) std::swap(left, right);
+  const auto operand = [&](at::Tensor& matrix) {
+    if (!is_dense_along(matrix, 0) && !is_dense_along(matrix, 1)) matrix = matrix.contiguous();
+    const int dense = is_dense_along(matrix, axis) ? axis : 1 - axis;
+    return Gemm::Operand{matrix.const_data_ptr<float>(), line_stride(matrix, dense), dense != axis};
   };
-  device.multiply_in_tf32({.rows = static_cast<int>(result.size(0)),
-                           .columns = static_cast<int>(result.size(1)),
-                           .depth = static_cast<int>(left.size(1)),
+  device.multiply_in_tf32({.rows = static_cast<int>(result.size(1 - axis)),
+                           .columns = static_cast<int>(result.size(axis)),
+                           .depth = static_cast<int>(left.size(axis)),
                            .left = operand(left),
                            .right = operand(right),
                            .result = result.mutable_data_ptr<float>(),
-                           .result_stride = row_stride(result),
+                           .result_stride = line_stride(result, axis),
                            .accumulate = accumulate});
 }
 
@@ -112,12 +113,20 @@ void multiply(const Target& target, const at::Tensor& result, const at::Tensor& 
   if (target.product != Format::kTf32) {
     full_precision.emplace();
   } else if (!allows_tf32(at::Float32Op::MATMUL) && fits_cublas(result) && fits_cublas(left) &&
-             fits_cublas(right) && (is_row_major(result) || is_row_major(result.t())) &&
+             fits_cublas(right) && (is_dense_along(result, 0) || is_dense_along(result, 1)) &&
              target.device->tf32_works([&] { return check_tf32(*target.device, left.device()); })) {
     return multiply_in_tf32(*target.device, result, left, right, accumulate);
   }
   at::Tensor out = result;
-  accumulate ? out.addmm_(left, right) : at::mm_out(out, left, right);
+  if (!accumulate) {
+    at::mm_out(out, left, right);
+  } else if (out.size(0) == 1 || out.size(1) == 1) {
+    // On CUDA, addmm_() takes a single row for a bias, and then passes on a stride that cuBLAS
+    // refuses.
+    out.add_(left.mm(right));
+  } else {
+    out.addmm_(left, right);
+  }
 }
 
 bool differs_from_matmul(at::Float32Op op, const at::Tensor& operand) {

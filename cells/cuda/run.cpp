@@ -13,28 +13,44 @@ Target in_schedule(Target target, Schedule schedule) {
   return target;
 }
 
-// Where it cannot be timed now, it is resident.
+// The last is the likeliest to be quick.
+std::vector<Schedule> schedules_to_time(const Executable& executable, const Target& target) {
+  if (executable.program().loop.stages.empty()) return {Schedule::kResident};
+  std::vector schedules{Schedule::kPerStep};
+  for (const Schedule schedule : {Schedule::kGrid, Schedule::kResident}) {
+    if (executable.loop_kernel(schedule, target.product, target.device->properties())) {
+      schedules.push_back(schedule);
+    }
+  }
+  return schedules;
+}
+
 std::shared_ptr<const Loaded> prepare_quickest(Executable& executable, const Target& target,
                                                const SlotTensors& slots,
                                                std::span<const at::ScalarType> dtypes,
                                                std::span<const double> scalars) {
-  const auto load = [&](Schedule schedule) {
-    return prepare(executable, in_schedule(target, schedule), slots.device, dtypes, scalars);
-  };
-  std::shared_ptr<const Loaded> resident = load(Schedule::kResident);
-  if (!resident->loop) return resident;
-  const std::shared_ptr<const Loaded> per_step = load(Schedule::kPerStep);
+  const std::vector<Schedule> schedules = schedules_to_time(executable, target);
+  std::map<Schedule, std::shared_ptr<const Loaded>> loaded;
+  for (const Schedule schedule : schedules) {
+    loaded[schedule] =
+        prepare(executable, in_schedule(target, schedule), slots.device, dtypes, scalars);
+  }
+  std::shared_ptr<const Loaded> likely = loaded[schedules.back()];
+  if (schedules.size() == 1) return likely;
   const RawAccess raw(slots.device);
-  const auto seconds = [&](const Loaded& loaded) {
-    return measure_seconds(executable, loaded, target, slots.device, dtypes, scalars, slots.batch);
+  const auto seconds = [&](Schedule schedule) {
+    return measure_seconds(executable, *loaded[schedule], target, slots.device, dtypes, scalars,
+                           slots.batch);
   };
   try {
-    const auto quickest = executable.quickest(target.device, resident->variant, slots.batch, [&] {
-      return seconds(*per_step) < seconds(*resident) ? Schedule::kPerStep : Schedule::kResident;
+    const auto quickest = executable.quickest(target.device, likely->variant, slots.batch, [&] {
+      std::map<double, Schedule> by_seconds;
+      for (const Schedule schedule : schedules) by_seconds[seconds(schedule)] = schedule;
+      return by_seconds.begin()->second;
     });
-    return quickest == Schedule::kPerStep ? per_step : resident;
+    return quickest ? loaded[*quickest] : likely;
   } catch (const c10::OutOfMemoryError&) {
-    return resident;
+    return likely;
   }
 }
 
@@ -60,8 +76,9 @@ std::shared_ptr<const Loaded> prepare(Executable& executable, const Target& targ
   };
   try {
     if (target.schedule != Schedule::kAuto) return load(target.schedule);
-    load(Schedule::kPerStep);
-    return load(Schedule::kResident);
+    std::shared_ptr<const Loaded> last;
+    for (const Schedule schedule : schedules_to_time(executable, target)) last = load(schedule);
+    return last;
   } catch (const c10::OutOfMemoryError&) {
     throw UnavailableNow("the GPU has too little free memory to check its kernels");
   }

@@ -1,6 +1,6 @@
 // Runs a program with kernels that have passed their first-use check. Both functions throw
 // Unavailable if there are no such kernels for the target's schedule. If that is kAuto, they
-// prepare the resident and the per-step kernels, and run those that are quicker on the card.
+// prepare those of each schedule that fits, and run the quickest on the card.
 #pragma once
 
 #include <tenter/export.h>

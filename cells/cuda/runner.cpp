@@ -19,7 +19,12 @@ namespace {
 
 // Kernels count the steps of a chunk in an int.
 constexpr int64_t kMaxChunkSteps = int64_t{1} << 30U;
-constexpr int64_t kMaxCursorIndex = std::numeric_limits<int>::max();
+constexpr int64_t kMaxCursorStride = std::numeric_limits<int>::max();
+
+// A short call has time for few views, and most of these would be of the whole.
+at::Tensor part_of(const at::Tensor& whole, int64_t first, int64_t count) {
+  return count == whole.size(0) ? whole : whole.narrow(0, first, count);
+}
 
 class Runner {
  public:
@@ -46,7 +51,7 @@ class Runner {
     for (size_t i = 0; i < program_.arrays.size(); ++i) {
       const Array& array = program_.arrays[i];
       if (!array.per_step) continue;
-      if (has_cursors()) most = std::min(most, kMaxCursorIndex / (slots_.batch * array.width));
+      if (has_cursors() && slots_.batch * array.width > kMaxCursorStride) most = 1;
       if (array.slot != Array::kScratch && !needs_copy(slot(array.slot))) continue;
       step_bytes += slots_.batch * array.width * bytes_of(loaded_.variant.arrays[i]);
     }
@@ -61,12 +66,12 @@ class Runner {
   bool has_cursors() const { return one_kernel_ && program_.registers; }
 
   // Kernels take a row's columns to be neighbours, so that one of them serves every layout. A
-  // cursor also has to reach all steps of a chunk with an int. For a contiguous tensor, run() makes
-  // the chunks short enough.
+  // cursor also has to reach the next step with an int. Where a contiguous tensor's is too far for
+  // that, run() takes one step at a time.
   bool needs_copy(const at::Tensor& tensor) const {
     if (tensor.size(-1) > 1 && tensor.stride(-1) != 1) return true;
     return has_cursors() && tensor.dim() == 3 && !tensor.is_contiguous() &&
-           (tensor.stride(0) * tensor.size(0)) + tensor.size(2) > kMaxCursorIndex;
+           tensor.stride(0) > kMaxCursorStride;
   }
 
   const at::Tensor& slot(int index) const { return slots_.tensors[index]; }
@@ -79,7 +84,7 @@ class Runner {
     std::vector<at::Tensor> blocks;
     blocks.reserve(weight.blocks.size());
     for (const ir::Weight::Block& block : weight.blocks) {
-      blocks.push_back(slot(block.slot).narrow(0, block.first_row, weight.rows));
+      blocks.push_back(part_of(slot(block.slot), block.first_row, weight.rows));
     }
     const at::Tensor matrix = blocks.size() == 1 ? blocks[0] : at::cat(blocks, 1);
     return weight.transposed ? matrix.t() : matrix;
@@ -125,8 +130,7 @@ class Runner {
         arrays_.push_back(scratch(static_cast<int>(arrays_.size()), steps.count()));
       } else {
         const at::Tensor& whole = slot(array.slot);
-        const at::Tensor part =
-            array.per_step ? whole.narrow(0, steps.begin, steps.count()) : whole;
+        const at::Tensor part = array.per_step ? part_of(whole, steps.begin, steps.count()) : whole;
         arrays_.push_back(needs_copy(whole) ? part.contiguous() : part);
         if (array.written && needs_copy(whole)) to_copy_back.emplace_back(part, arrays_.back());
       }

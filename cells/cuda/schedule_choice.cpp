@@ -2,13 +2,14 @@
 
 #include <ATen/Context.h>
 
-#include "cells/cuda/loop_kernel.h"
+#include <algorithm>
 
 namespace tenter::cuda {
 namespace {
 
-// About 3 microseconds, which is as often as a host can launch.
-constexpr int64_t kCyclesPerLaunch = 5000;
+// A host launches a row program every 4 microseconds or so, and a product every 8.
+constexpr int64_t kCyclesPerLaunch = 8'000;
+constexpr int64_t kCyclesPerProduct = 16'000;
 // Of a multiprocessor. A row program is held back by memory.
 constexpr double kValuesPerCycle = 32;
 
@@ -19,11 +20,12 @@ double multiply_adds_per_cycle(Format product, const Properties& device) {
 
 // For a step of the whole batch. An estimate, as LoopLaunch::cycles is.
 double cycles_per_step(const Loop& loop, Format product, const Properties& device, int64_t batch) {
-  int64_t launches = 0;
+  int64_t host_cycles = 0;
   double row_cycles = 0;
   for (const Stage& stage : loop.stages) {
     const RowProgram& rows = loop.rows_of(stage);
-    launches += std::ssize(stage.products) + (rows.empty() ? 0 : 1);
+    host_cycles +=
+        (std::ssize(stage.products) * kCyclesPerProduct) + (rows.empty() ? 0 : kCyclesPerLaunch);
     for (const MatrixProduct& each : stage.products) {
       row_cycles += static_cast<double>(each.weight.rows) * each.weight.columns() /
                     multiply_adds_per_cycle(product, device);
@@ -32,15 +34,38 @@ double cycles_per_step(const Loop& loop, Format product, const Properties& devic
       row_cycles += static_cast<double>(each.width) * each.values.size() / kValuesPerCycle;
     }
   }
-  return (launches * kCyclesPerLaunch) + (row_cycles * batch / device.multiprocessors);
+  return host_cycles + (row_cycles * batch / device.multiprocessors);
 }
 
-// As if the card ran one block on each multiprocessor.
+// As if the card ran one block on each multiprocessor. Wide clusters leave some out: 12 of an
+// H100's 132.
 std::optional<LoopLaunch> likely_launch(const LoopKernel& kernel, const Properties& device,
                                         int64_t batch) {
   Capacity capacity;
-  for (const LaunchShape& shape : kernel.shapes()) capacity[shape.cluster] = device.multiprocessors;
+  for (const LaunchShape& shape : kernel.shapes()) {
+    capacity[shape.cluster] =
+        device.multiprocessors - (shape.cluster > 2 ? device.multiprocessors / 11 : 0);
+  }
   return kernel.launch(batch, capacity);
+}
+
+// For a step of all passes. Nothing if one does not fit.
+std::optional<double> cycles_in(Schedule schedule, std::span<const Executable* const> passes,
+                                Format product, const Properties& device, int64_t batch) {
+  double cycles = 0;
+  for (const Executable* pass : passes) {
+    const Loop& loop = pass->program().loop;
+    if (loop.stages.empty()) continue;
+    if (schedule == Schedule::kPerStep) {
+      cycles += cycles_per_step(loop, product, device, batch);
+      continue;
+    }
+    const std::shared_ptr<const LoopKernel> kernel = pass->loop_kernel(schedule, product, device);
+    const auto launch = kernel ? likely_launch(*kernel, device, batch) : std::nullopt;
+    if (!launch) return std::nullopt;
+    cycles += static_cast<double>(launch->cycles);
+  }
+  return cycles;
 }
 
 // The switches by which LibTorch lets cuDNN choose its algorithms that way.
@@ -52,21 +77,20 @@ bool wants_timing() {
 
 }  // namespace
 
-std::optional<Schedule> choose_schedule(std::span<const Program* const> programs, Schedule wanted,
+std::optional<Schedule> choose_schedule(std::span<const Executable* const> passes, Schedule wanted,
                                         Format product, const Properties& device, int64_t batch) {
-  if (wanted == Schedule::kPerStep) return wanted;
-  // Never the grid: it waits to be the default until it has passed on real hardware.
-  const Schedule tried = wanted == Schedule::kAuto ? Schedule::kResident : wanted;
-  double saved_cycles = 0;
-  for (const Program* program : programs) {
-    if (program->loop.stages.empty()) continue;
-    const std::unique_ptr<LoopKernel> kernel = make_loop_kernel(*program, tried, product, device);
-    const auto launch = kernel ? likely_launch(*kernel, device, batch) : std::nullopt;
-    if (!launch) return wanted == tried ? std::nullopt : std::optional(Schedule::kPerStep);
-    saved_cycles += cycles_per_step(program->loop, product, device, batch) - launch->cycles;
+  const auto cycles = [&](Schedule schedule) {
+    return cycles_in(schedule, passes, product, device, batch);
+  };
+  if (wanted != Schedule::kAuto) return cycles(wanted) ? std::optional(wanted) : std::nullopt;
+  Schedule best = Schedule::kPerStep;
+  std::optional<double> fewest = cycles(best);
+  for (const Schedule schedule : {Schedule::kGrid, Schedule::kResident}) {
+    const std::optional<double> own = cycles(schedule);
+    if (own && wants_timing()) return wanted;
+    if (own && own <= fewest) std::tie(best, fewest) = std::pair(schedule, own);
   }
-  if (wanted == tried || wants_timing()) return wanted;
-  return saved_cycles >= 0 ? Schedule::kResident : Schedule::kPerStep;
+  return best;
 }
 
 }  // namespace tenter::cuda

@@ -6,15 +6,13 @@
 #include <optional>
 #include <span>
 
-#include "cells/cuda/device.h"
-#include "cells/cuda/program.h"
-#include "cells/cuda/variant.h"
+#include "cells/cuda/executable.h"
 
 namespace tenter::cuda {
 
-// The schedule for all of `programs`: `wanted`, or nothing if that does not fit. For kAuto it is
-// the one with the lower estimate. It stays kAuto if the user wants run() to choose by timing.
-TENTER_API std::optional<Schedule> choose_schedule(std::span<const Program* const> programs,
+// The schedule for all of `passes`: `wanted`, or nothing if that does not fit. For kAuto it is
+// the one with the lowest estimate. It stays kAuto if the user wants run() to choose by timing.
+TENTER_API std::optional<Schedule> choose_schedule(std::span<const Executable* const> passes,
                                                    Schedule wanted, Format product,
                                                    const Properties& device, int64_t batch);
 

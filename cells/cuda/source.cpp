@@ -29,7 +29,7 @@ class Generator {
                     "constexpr int kLoopThreads = %d;\n"
                     "#include \"cells/cuda/kernels/product.h\"\n"
                     "#include \"cells/cuda/kernels/teams.h\"\n"
-                    "#include \"cells/cuda/kernels/unit_product.h\"\n\n"
+                    "#include \"cells/cuda/kernels/grid_product.h\"\n\n"
                     "namespace tenter::cuda {\n\n%s\n",
                     type_of(real_format(variant_.product)), loop ? loop->threads() : kRowThreads,
                     operation_functions(program_));

@@ -104,7 +104,8 @@ class StagedKernel final : public LoopKernel {
                                   .cooperative = true},
                         .launch_rows = batch,
                         .local_bytes = batch * layout_.row_bytes(),
-                        .zeroed_bytes = kCounterBytes};
+                        .zeroed_bytes = kCounterBytes,
+                        .cycles = kNeverQuickest};
     }
     std::optional<LoopLaunch> best;
     for (const auto& [cluster, blocks] : capacity) {

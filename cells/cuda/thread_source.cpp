@@ -54,14 +54,17 @@ class ThreadPrinter {
     std::string first_loads;
     std::string functions;
     for (int i = 0; const auto& [compute, stores, loads] : sections_) {
+      const bool is_last = i == thread_.barriers;
       first_loads += loads;
       StrAppendFormat(&functions,
-                      "  TENTER_DEVICE void compute%1$d(int slot) {\n%2$s  }\n"
+                      "  TENTER_DEVICE void compute%1$d(int slot) {\n%2$s%6$s  }\n"
                       "  TENTER_DEVICE void access%1$d(const Params& p, int slot, bool more) {\n"
                       "%3$s    if (more) {\n%4$s    }\n%5$s  }\n",
-                      i, compute, stores, loads, i == thread_.barriers ? end_of_step() : "");
+                      i, compute, stores, loads, is_last ? advance_inputs_ + advance_outputs_ : "",
+                      is_last ? next_states() : "");
       ++i;
     }
+    StrAppend(&members_, "  Prefetcher<", inputs_, "> prefetcher;\n");
     return StrFormat(
         "\nstruct %1$s {\n"
         "  static constexpr int kThreads = %2$d;\n"
@@ -97,10 +100,22 @@ class ThreadPrinter {
     std::string name = StrCat("cursor", found->second);
     if (is_new) {
       StrAppendFormat(&members_, "  Cursor<Array%d::Element> %s;\n", array, name);
-      StrAppend(&enter_, "    ", name, " = ", cursor_at(array, start), ";\n");
-      StrAppendFormat(&advance, "    %s.advance(p.views[%d]);\n", name, array);
+      StrAppendFormat(&enter_, "    %1$s = %2$s;\n    %1$s.keep_stride();\n", name,
+                      cursor_at(array, start));
+      StrAppend(&advance, "    ", name, ".advance();\n");
     }
     return name;
+  }
+
+  std::string load_ahead(int id, Section& section) {
+    const Value& value = thread_.values[id];
+    const std::string from = cursor(value.index, value.column, advance_inputs_);
+    StrAppendFormat(&members_, "  Array<Array%d::Element, kAhead> ahead%d;\n", value.index, id);
+    StrAppendFormat(&section.loads, "      ahead%d.items[slot] = %s.fetch(%d);\n", id, from,
+                    value.column.first);
+    StrAppendFormat(&enter_, "    prefetcher.aim(%d, %s, %d);\n", inputs_++, from,
+                    value.column.first);
+    return StrFormat("widen(ahead%d.items[slot])", id);
   }
 
   std::string expression(int id, Section* section) {
@@ -108,10 +123,7 @@ class ThreadPrinter {
     switch (value.op) {
       case Op::kInput:
         if (section == nullptr) return read_once(value.index, value.column);
-        StrAppendFormat(&members_, "  Array<Array%d::Element, kAhead> ahead%d;\n", value.index, id);
-        StrAppendFormat(&section->loads, "      ahead%d.items[slot] = %s.fetch(%d);\n", id,
-                        cursor(value.index, value.column, advance_inputs_), value.column.first);
-        return StrFormat("widen(ahead%d.items[slot])", id);
+        return load_ahead(id, *section);
       case Op::kState: {
         const RegisterLoop::StateArrays& arrays = program_.registers->states[value.index];
         return StrCat("p.call.resumes ? ", read_once(arrays.resumed, value.column), " : ",
@@ -148,21 +160,25 @@ class ThreadPrinter {
 
   void add_output(int id) {
     const Output& output = thread_.outputs[id];
-    std::string& stores = sections_[std::max(thread_.sections[output.value], 0)].stores;
+    Section& section = sections_[std::max(thread_.sections[output.value], 0)];
     if (!program_.arrays[output.target].per_step) {
       StrAppend(&members_, "  Real total", id, ";\n");
       StrAppend(&enter_, "    total", id, " = 0;\n");
-      StrAppendFormat(&stores, "    total%d += v%d;\n", id, output.value);
+      StrAppendFormat(&section.compute, "    total%d += v%d;\n", id, output.value);
       return write_once(output, StrCat("total", id));
     }
     const auto [flag, is_new] = flags_.try_emplace(output.copy, flags_.size());
     if (is_new) {
       StrAppend(&members_, "  bool writes", flag->second, ";\n");
-      StrAppend(&enter_, "    writes", flag->second, " = ", writes(output.copy), ";\n");
+      StrAppend(&enter_, "    writes", flag->second, " = kept_in_register<int>(",
+                writes(output.copy), ") != 0;\n");
     }
-    StrAppendFormat(&stores, "    if (writes%d) %s.write(%d, v%d);\n", flag->second,
+    // A copy, since a state has moved on by the time of the store.
+    StrAppend(&members_, "  Real out", id, ";\n");
+    StrAppendFormat(&section.compute, "    out%d = v%d;\n", id, output.value);
+    StrAppendFormat(&section.stores, "    if (writes%d) %s.write(%d, out%d);\n", flag->second,
                     cursor(output.target, output.column, advance_outputs_), output.column.first,
-                    output.value);
+                    id);
   }
 
   void write_once(const Output& output, const std::string& value) {
@@ -171,8 +187,8 @@ class ThreadPrinter {
   }
 
   // One state may take on the old value of another.
-  std::string end_of_step() const {
-    std::string text = advance_inputs_ + advance_outputs_;
+  std::string next_states() const {
+    std::string text;
     for (const auto& [state, next] : thread_.updates) {
       StrAppendFormat(&text, "    const Real next%d = v%d;\n", state, next);
     }
@@ -186,6 +202,7 @@ class ThreadPrinter {
   const Program& program_;
   std::vector<Section> sections_;
   std::string members_, enter_, leave_, advance_inputs_, advance_outputs_;
+  int inputs_ = 0;
   std::map<std::pair<int, Column>, size_t> cursors_;  // By array and start.
   std::map<Column, size_t> flags_;                    // By Output::copy.
 };

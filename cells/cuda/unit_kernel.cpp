@@ -3,6 +3,7 @@
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "cells/cuda/kernels/arguments.h"
 #include "cells/cuda/loop_kernel.h"
@@ -23,6 +24,10 @@ using ir::divide_up;
 std::string for_each_tile(std::string_view statement) {
   return StrCat("    TENTER_UNROLL\n    for (int tile = 0; tile < Shape::kTiles; ++tile) ",
                 statement, ";\n");
+}
+
+std::string access(int section, std::string_view more) {
+  return for_each_tile(StrCat("own[tile].access", section, "(p, 0, ", more, ")"));
 }
 
 class UnitKernel final : public LoopKernel {
@@ -48,12 +53,15 @@ class UnitKernel final : public LoopKernel {
         "  team.start();\n"
         "  const auto run_steps = [&](auto rows) {\n"
         "  TENTER_NO_UNROLL\n"
-        "  for (int step = 0; step < p.call.steps; ++step) {\n%s    team.next_step();\n  }\n  "
+        "  for (int step = 0, left = p.call.steps; left > 0; ++step, left = pinned(left - 1)) "
+        "{\n%s    team.next_step();\n  }\n  "
         "};\n%s%s"
         "  team.finish();\n}\n",
         thread_struct("Thread", thread_, program_, /*ahead=*/1), types(), weights(),
-        for_each_tile("own[tile].enter(p, team.owner(tile))"), step, run_steps(),
-        for_each_tile("own[tile].leave(p, team.owner(tile))"));
+        for_each_tile("own[tile].enter(p, team.owner(tile))") +
+            (is_grid_ ? "" : "  own[0].prefetcher.start();\n"),
+        step, run_steps(),
+        access(thread_.barriers, "false") + for_each_tile("own[tile].leave(p, team.owner(tile))"));
   }
 
   std::vector<LaunchShape> shapes() const override { return {shape_for(1)}; }
@@ -64,23 +72,17 @@ class UnitKernel final : public LoopKernel {
         std::min(capacity.begin()->second, device_.multiprocessors) / layout_.blocks;
     if (teams == 0) return std::nullopt;
     const int64_t waves = divide_up(batch, teams * layout_.rows());
-    if (is_grid_) {
-      const int64_t used = divide_up(batch, waves * layout_.rows());
-      return LoopLaunch{.shape = shape_for(used),
-                        .tile_rows = layout_.rows(),
-                        .launch_rows = used * layout_.rows(),
-                        .zeroed_bytes = used * (kCounterBytes +
-                                                (int64_t{2} * layout_.rows() * layout_.row_bytes))};
-    }
-    const int64_t rows = divide_up(batch, teams * waves);
-    LoopLaunch launch = in_teams_of(rows, batch);
-    launch.cycles = waves * cycles_per_step(layout_, thread_, product_, device_, rows);
+    // A part of a tile takes the grid as long as a whole one.
+    const int64_t rows = ir::round_up(divide_up(batch, teams * waves), is_grid_ ? kTileRows : 1);
+    LoopLaunch launch = in_teams_of(rows, is_grid_ ? std::min(batch, teams * rows) : batch);
+    launch.cycles = waves * (is_grid_ ? grid_cycles : resident_cycles)(layout_, thread_, product_,
+                                                                       device_, rows);
     return launch;
   }
 
-  // Of 13 rows, these give teams of 4, 2 and 1.
+  // Of 13 rows, these give teams of 4, 2 and 1, and in the grid a team with several tiles of rows.
   std::vector<LoopLaunch> trial_launches(int64_t batch, const Capacity& capacity) const override {
-    if (is_grid_) return {*launch(batch, capacity)};
+    if (is_grid_) return {in_teams_of(layout_.rows(), layout_.rows()), *launch(batch, capacity)};
     return {in_teams_of(kGroupRows, batch), in_teams_of(2, batch)};
   }
 
@@ -94,7 +96,15 @@ class UnitKernel final : public LoopKernel {
   }
 
   LoopLaunch in_teams_of(int64_t rows, int64_t batch) const {
-    return {shape_for(divide_up(batch, rows)), static_cast<int>(rows)};
+    const int64_t teams = divide_up(batch, rows);
+    LoopLaunch launch{shape_for(teams), static_cast<int>(rows)};
+    if (is_grid_) {
+      launch.launch_rows = teams * rows;
+      launch.zeroed_bytes =
+          teams * (kCounterBytes + (int64_t{2} * layout_.rows() * layout_.row_bytes) +
+                   (int64_t{layout_.blocks} * layout_.mail_bytes));
+    }
+    return launch;
   }
 
   // Without tensor cores each row costs time, so one and two rows have loops of their own.
@@ -111,18 +121,36 @@ class UnitKernel final : public LoopKernel {
     std::string text = StrFormat(
         "\nstruct Shape {\n"
         "  static constexpr int kUnits = %d, kBlocks = %d, kGroups = %d, kRowWarps = %d;\n"
-        "  static constexpr int kTiles = %d, kRowBytes = %d, kBarriers = %d, kStageBytes = %d;\n"
+        "  static constexpr int kTiles = %d, kRowBytes = %d, kBarriers = %d, kMailBytes = %d;\n"
         "};\nusing Team = %s<Shape>;\n",
         thread_.threads, layout_.blocks, layout_.groups, layout_.row_warps, layout_.tiles,
-        layout_.row_bytes, thread_.barriers, layout_.stage_bytes,
+        layout_.row_bytes, thread_.barriers, layout_.mail_bytes,
         is_grid_ ? "GridUnitTeam" : resident);
     for (size_t i = 0; i < layout_.operands.size(); ++i) {
       const UnitLayout::Operand& operand = layout_.operands[i];
-      StrAppendFormat(&text, "using Operand%d = Operand<%s, %d, %d, %d, %d>;\n", i,
+      StrAppendFormat(&text, "using Operand%d = Operand<%s, %d, %d, %d>;\n", i,
                       type_of(operand.format), thread_.exchanges[i].operands.size(), operand.offset,
-                      operand.slices, operand.chunk_slices);
+                      operand.slices);
     }
     return text;
+  }
+
+  std::string resident_product(size_t i) const {
+    const UnitLayout::Operand& operand = layout_.operands[i];
+    return StrFormat("  const UnitProduct<Team, Operand%d, %d, %d, %d, %d>", i,
+                     thread_.exchanges[i].results, operand.held_pairs, operand.weight_offset,
+                     uses_tensor_cores(product_, device_));
+  }
+
+  std::string grid_product(size_t i) const {
+    const UnitLayout::Operand& operand = layout_.operands[i];
+    const UnitLayout::Cut& cut = operand.cut;
+    return StrFormat(
+        "  using Cut%1$d = Cut<%2$d, %3$d, %4$d, %5$d, %6$d, %7$d, %8$d, %9$d, %10$d>;\n"
+        "  const GridProduct<Team, Operand%1$d, %11$d, Cut%1$d, %12$s>",
+        i, cut.blocks, cut.depth_warps, cut.column_warps, cut.row_warps, cut.slices, cut.ahead,
+        operand.held_pairs, operand.weight_offset, cut.first_letter, thread_.exchanges[i].results,
+        uses_tensor_cores(product_, device_) ? "TensorCoreTiles" : "MultiplyAddTiles");
   }
 
   std::string weights() const {
@@ -130,21 +158,20 @@ class UnitKernel final : public LoopKernel {
     for (size_t i = 0; i < layout_.operands.size(); ++i) {
       const Exchange& exchange = thread_.exchanges[i];
       if (exchange.op != ir::Op::kProduct) continue;
-      StrAppendFormat(&text,
-                      "  const UnitProduct<Team, Operand%1$d, %2$d, %3$d, %4$d, %5$d> "
-                      "weight%1$d(Global<%6$s, false>{p.views[%7$d]});\n",
-                      i, exchange.results, layout_.operands[i].held_pairs,
-                      layout_.operands[i].weight_offset, uses_tensor_cores(product_, device_),
+      StrAppendFormat(&text, "%s weight%d(Global<%s, false>{p.views[%d]});\n",
+                      is_grid_ ? grid_product(i) : resident_product(i), i,
                       type_of(tensor_format(product_)), program_.arrays.size() + exchange.product);
     }
     return text;
   }
 
-  // Stores and loads come between the sends and the wait, where the thread would be idle.
+  // Stores and loads come between the sends and the wait, where the thread would be idle. Those of
+  // the last section wait for the next step's first sends, which a fence would hold up behind them.
   std::string section_source(int section) const {
     std::string sends;
     std::string results;
     int group_bytes = 0;
+    bool has_product = false;
     for (size_t i = 0; i < layout_.operands.size(); ++i) {
       const Exchange& exchange = thread_.exchanges[i];
       if (exchange.barrier != section) continue;
@@ -154,6 +181,7 @@ class UnitKernel final : public LoopKernel {
           for_each_tile(StrFormat("team.send<Operand%1$d, %2$d>(tile, own[tile].operand%1$d, %3$s)",
                                   i, section, is_maximum ? "-infinity()" : "0"));
       if (exchange.op == ir::Op::kProduct) {
+        if (is_grid_ && std::exchange(has_product, true)) results += "    sync_block();\n";
         StrAppendFormat(&results, "    const auto results%1$d = weight%1$d.multiply(team, rows);\n",
                         i);
         results += for_each_tile(StrFormat("own[tile].result%1$d = results%1$d.items[tile]", i));
@@ -163,10 +191,15 @@ class UnitKernel final : public LoopKernel {
       }
     }
     std::string text = for_each_tile(StrCat("own[tile].compute", section, "(0)")) + sends;
-    const std::string access =
-        for_each_tile(StrCat("own[tile].access", section, "(p, 0, step + 1 < p.call.steps)"));
-    if (section == thread_.barriers) return text + access;
-    StrAppend(&text, "    team.arrive<", section, ", ", group_bytes, ">();\n", access);
+    if (section == thread_.barriers) return text;
+    StrAppend(&text, "    team.arrive<", section, ", ", group_bytes, ">();\n");
+    if (section == 0) {
+      StrAppend(&text, "    if (step > 0) {\n", access(thread_.barriers, "true"), "    }\n");
+    }
+    text += access(section, "left > 1");
+    if (section == 0 && !is_grid_) {
+      text += "    if (left > kPrefetchedSteps) own[0].prefetcher.ask();\n";
+    }
     return StrCat(text, "    team.wait<", section, ">(step);\n", results);
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <tuple>
 
 #include "cells/cuda/kernels/arguments.h"
 #include "cells/cuda/loop_kernel.h"
@@ -14,34 +13,24 @@ namespace {
 using ir::divide_up;
 using ir::round_up;
 
-// A multiprocessor has four schedulers, each with a tensor core and its own registers.
-constexpr int kSchedulers = 4;
 constexpr int kRegistersPerLane = 512;
 constexpr int kMaxRegisters = 255;
 constexpr int kMaxWarps = 32;
 
-constexpr int kPairRegisters = 8;
-constexpr int kPairBytes = kPairRegisters * 4 * kWarpSize;
 // For the team's own addresses and counters, and for a section's arithmetic.
 constexpr int kSpareRegisters = 28;
-// More, for the addresses of what a cluster sends, and of the grid's copies and chunks.
+// More, for the addresses of what a cluster sends.
 constexpr int kClusterRegisters = 16;
-constexpr int kGridRegisters = 24;
 // The four rows of a tile then start in different banks.
 constexpr int kRowPadding = 32;
-constexpr int kMaxStageBytes = 32 << 10;
-// The grid's warps get enough tiles for the card to take this many rows in one launch, if they can.
-constexpr int kGridRows = 64;
-constexpr int kMaxTiles = 4;
 // More pairs of weights to a warp than any multiprocessor holds.
 constexpr int64_t kMaxPairs = 4096;
 
-// Estimates from the hardware's documented rates and from the machine code.
-constexpr int64_t kSharedBytesPerCycle = 128;
-constexpr int64_t kCyclesPerMma = 8;
+// Fitted to timings on an H100.
+constexpr int64_t kClusterBytesPerCycle = 16;
 constexpr int64_t kCyclesPerValue = 5;
 constexpr int64_t kCyclesPerBlockBarrier = 100;
-constexpr int64_t kCyclesPerClusterBarrier = 900;
+constexpr int64_t kCyclesPerClusterBarrier = 450;
 
 int registers_per_thread(int warps) {
   const auto per_scheduler = static_cast<int>(divide_up(warps, kSchedulers));
@@ -56,31 +45,21 @@ int free_registers(const UnitLayout& layout, const ThreadProgram& thread, Format
   for (const Exchange& exchange : thread.exchanges) {
     if (exchange.op == ir::Op::kProduct) sums = std::max({sums, exchange.results, 4});
   }
-  const int of_tile = thread.registers(real_bytes) + (sums * real_bytes);
   // What is on its way from shared memory. Without tensor cores, a thread needs all rows of a
   // slice.
   const int loaded = (uses_tensor_cores(product, device) ? 2 : 3) * kPairRegisters;
-  return registers_per_thread(layout.warps()) - (layout.tiles * of_tile) - loaded - kSpareRegisters;
+  return registers_left(layout, thread, product) - (sums * real_bytes) - loaded;
 }
 
 // False if they are far too wide.
 bool place_operands(UnitLayout& layout, const ThreadProgram& thread, Format product) {
   for (const Exchange& exchange : thread.exchanges) {
-    const bool is_product = exchange.op == ir::Op::kProduct;
-    const Format format = is_product ? product : real_format(product);
-    const auto group_bytes =
-        static_cast<int>(exchange.operands.size()) * kGroupUnits * bytes_of(format);
-    const int64_t slices =
-        divide_up(int64_t{layout.blocks} * layout.groups * group_bytes, kUnitSliceBytes);
-    if (slices * exchange.results > kMaxPairs) return false;
-    layout.operands.push_back(
-        {.format = format,
-         .group_bytes = group_bytes,
-         .offset = layout.row_bytes,
-         .slices = static_cast<int>(slices),
-         .chunk_slices = static_cast<int>(slices),
-         .pairs = is_product ? static_cast<int>(slices) * exchange.results : 0});
-    layout.row_bytes += static_cast<int>(slices) * kUnitSliceBytes;
+    UnitLayout::Operand& operand =
+        layout.operands.emplace_back(operand_of(exchange, layout, product));
+    if (int64_t{operand.slices} * exchange.results > kMaxPairs) return false;
+    if (exchange.op == ir::Op::kProduct) operand.pairs = operand.slices * exchange.results;
+    operand.offset = layout.row_bytes;
+    layout.row_bytes += operand.slices * kUnitSliceBytes;
   }
   layout.row_bytes += kRowPadding;
   return true;
@@ -95,6 +74,10 @@ void place_weights(UnitLayout& layout, int held) {
     layout.shared_bytes +=
         int64_t{layout.groups} * (operand.pairs - operand.held_pairs) * kPairBytes;
   }
+}
+
+bool is_in_registers(const UnitLayout::Operand& operand) {
+  return operand.held_pairs == operand.pairs;
 }
 
 std::optional<UnitLayout> in_cluster(int blocks, const ThreadProgram& thread, Format product,
@@ -115,71 +98,49 @@ std::optional<UnitLayout> in_cluster(int blocks, const ThreadProgram& thread, Fo
   return layout.shared_bytes <= device.shared_bytes ? std::optional(layout) : std::nullopt;
 }
 
-// Gives the stages what the weights leave.
-bool place_stages(UnitLayout& layout, const Properties& device) {
-  place_weights(layout, 0);
-  const int64_t room =
-      std::min<int64_t>(kMaxStageBytes, (device.shared_bytes - layout.shared_bytes) / 2);
-  const int slice_bytes = layout.rows() * kUnitSliceBytes;
-  if (room < slice_bytes) return false;
-  for (UnitLayout::Operand& operand : layout.operands) {
-    if (operand.pairs == 0) continue;
-    int& chunk = operand.chunk_slices = static_cast<int>(room / slice_bytes);
-    while (operand.slices % chunk != 0) --chunk;
-    layout.stage_bytes = std::max(layout.stage_bytes, chunk * slice_bytes);
-  }
-  layout.shared_bytes = int64_t{2} * layout.stage_bytes;
-  place_weights(layout, 0);
-  return true;
-}
-
 }  // namespace
 
 int UnitLayout::rows() const { return row_warps * tiles * kGroupRows; }
 
+int registers_left(const UnitLayout& layout, const ThreadProgram& thread, Format product) {
+  return registers_per_thread(layout.warps()) - kSpareRegisters -
+         (layout.tiles * thread.registers(bytes_of(real_format(product))));
+}
+
+UnitLayout::Operand operand_of(const Exchange& exchange, const UnitLayout& layout, Format product) {
+  const Format format = exchange.op == ir::Op::kProduct ? product : real_format(product);
+  const auto group_bytes =
+      static_cast<int>(exchange.operands.size()) * kGroupUnits * bytes_of(format);
+  const int64_t bytes = int64_t{layout.blocks} * layout.groups * group_bytes;
+  return {.format = format,
+          .group_bytes = group_bytes,
+          .slices = static_cast<int>(divide_up(bytes, kUnitSliceBytes))};
+}
+
+int64_t gate_cycles(const UnitLayout& layout, const ThreadProgram& thread) {
+  // A lone warp waits for its own results about half of the time.
+  const int64_t turns = std::max<int64_t>(divide_up(layout.warps(), kSchedulers) * layout.tiles, 2);
+  return turns * std::ssize(thread.values) * kCyclesPerValue;
+}
+
 std::optional<UnitLayout> resident_layout(const ThreadProgram& thread, Format product,
                                           const Properties& device) {
-  // One block has the quickest barrier, and leaves the most multiprocessors to other rows.
-  std::optional<UnitLayout> best = in_cluster(1, thread, product, device);
-  if (best) return best;
+  std::optional<UnitLayout> best;
   const auto cycles = [&](const UnitLayout& layout) {
-    return cycles_per_step(layout, thread, product, device, /*rows=*/1);
+    return resident_cycles(layout, thread, product, device, /*rows=*/1);
   };
-  for (int blocks = 2; blocks <= std::min(device.max_cluster(), device.multiprocessors);
+  for (int blocks = 1; blocks <= std::min(device.max_cluster(), device.multiprocessors);
        blocks *= 2) {
     const std::optional<UnitLayout> layout = in_cluster(blocks, thread, product, device);
-    if (layout && (!best || cycles(*layout) < cycles(*best))) best = layout;
+    if (!layout) continue;
+    // More blocks would gain little, and leave fewer multiprocessors to other rows.
+    if (std::ranges::all_of(layout->operands, is_in_registers)) return layout;
+    if (!best || cycles(*layout) < cycles(*best)) best = layout;
   }
   return best;
 }
 
-std::optional<UnitLayout> grid_layout(const ThreadProgram& thread, Format product,
-                                      const Properties& device) {
-  const auto all_groups = static_cast<int>(divide_up(thread.threads, kGroupUnits));
-  // A warp for each scheduler. They share the operand if they have a group each, and else weights.
-  for (const int groups : {4, 2, 1, 3, 6, 8}) {
-    UnitLayout shape{.blocks = static_cast<int>(divide_up(all_groups, groups)),
-                     .groups = std::min(groups, all_groups)};
-    if (shape.blocks > device.multiprocessors) continue;
-    const int warps = std::max(1, kSchedulers / shape.groups);
-    const int rows = device.multiprocessors / shape.blocks * warps * kGroupRows;
-    const int tiles = std::min<int>(kMaxTiles, divide_up(kGridRows, rows));
-    // If registers are short, twice the warps take half of the tiles each.
-    const int half = (tiles + 1) / 2;
-    for (const auto& each :
-         {std::pair(warps, tiles), {2 * warps, half}, {warps, half}, {warps, 1}}) {
-      UnitLayout layout = shape;
-      std::tie(layout.row_warps, layout.tiles) = each;
-      if (free_registers(layout, thread, product, device) >= kGridRegisters &&
-          place_operands(layout, thread, product) && place_stages(layout, device)) {
-        return layout;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-int64_t cycles_per_step(const UnitLayout& layout, const ThreadProgram& thread, Format product,
+int64_t resident_cycles(const UnitLayout& layout, const ThreadProgram& thread, Format product,
                         const Properties& device, int64_t rows) {
   const bool tensor_cores = uses_tensor_cores(product, device);
   const auto multiplied = static_cast<int64_t>(std::bit_ceil<uint64_t>(rows));
@@ -195,9 +156,9 @@ int64_t cycles_per_step(const UnitLayout& layout, const ThreadProgram& thread, F
         (int64_t{operand.pairs - operand.held_pairs} * kPairBytes) + (operand.slices * per_slice);
   }
   const int64_t turns = divide_up(layout.warps(), kSchedulers);
-  // A lone warp waits for its own results about half of the time.
-  const int64_t gates = std::max<int64_t>(turns, 2) * std::ssize(thread.values) * kCyclesPerValue;
-  return std::max(turns * arithmetic, layout.warps() * loaded / kSharedBytesPerCycle) + gates +
+  const int64_t received = layout.blocks > 1 ? rows * layout.row_bytes : 0;
+  return (turns * arithmetic) + (layout.warps() * loaded / kSharedBytesPerCycle) +
+         (received / kClusterBytesPerCycle) + gate_cycles(layout, thread) +
          (thread.barriers *
           (layout.blocks > 1 ? kCyclesPerClusterBarrier : kCyclesPerBlockBarrier));
 }

@@ -41,11 +41,11 @@ std::optional<std::string> unsupported_dtype(at::ScalarType dtype) {
 
 // One schedule for all passes, so that backward cannot be the first to find that it does not fit.
 std::optional<Schedule> choose_schedule(const Launch& launch, Schedule wanted) {
-  std::vector<const cuda::Program*> programs;
+  std::vector<const cuda::Executable*> passes;
   for (const Pass* pass : launch.likely_passes()) {
-    programs.push_back(&pass->on_gpu(launch.lengths.defined()).program());
+    passes.push_back(&pass->on_gpu(launch.lengths.defined()));
   }
-  return cuda::choose_schedule(programs, wanted, launch.gpu->product,
+  return cuda::choose_schedule(passes, wanted, launch.gpu->product,
                                launch.gpu->device->properties(), launch.batch);
 }
 

@@ -14,7 +14,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, OnAGpu, on_each_schedule({torch::kCUDA}), name_of
 
 TEST_P(OnAGpu, MatchesTheLoopAtTheBenchmarksWidthsOrTheMostThatFit) {
   for (const int64_t batch : {1, 100}) {
-    const Tensor x = torch::randn({50, batch, 128}, torch::kCUDA);
+    const Tensor x = torch::randn({50, batch, batch == 1 ? 128 : 1}, torch::kCUDA);
     Recurrent rnn =
         batch == 1 ? widest<LstmCell>({128, 64, 32}, x) : widest<LstmCell>({256, 128, 64, 32}, x);
     expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));

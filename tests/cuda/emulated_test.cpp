@@ -19,7 +19,7 @@ void check(int64_t hidden, Schedule schedule, const Tensor& x, bool reverse = fa
   expect_equals_rows_alone(rnn, x, {});
 }
 
-TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
+TEST(CudaChoice, FollowsTheWeightsAndTheBatch) {
   const Emulation emulation(kH100);
   emulation->checks_kernels = false;
   const auto plan = [](int64_t hidden, int64_t batch) {
@@ -29,7 +29,9 @@ TEST(CudaChoice, FollowsTheWeightsAndTheBatchAndIsNeverTheGrid) {
   EXPECT_EQ(plan(128, 100), "fused: resident");
   EXPECT_EQ(plan(256, 32), "fused: resident");
   EXPECT_EQ(plan(256, 4096), "fused: per step");
-  EXPECT_EQ(plan(512, 64), "fused: per step");
+  EXPECT_EQ(plan(512, 64), "fused: grid");
+  EXPECT_EQ(plan(1024, 4096), "fused: per step");
+  EXPECT_EQ(plan(2048, 64), "fused: per step");
 }
 
 TEST(CudaChoice, AWideGruTakesOneWaveAndStagesDoNotTakeMany) {
@@ -38,15 +40,16 @@ TEST(CudaChoice, AWideGruTakesOneWaveAndStagesDoNotTakeMany) {
   emulation->runs_kernels = false;
   const Tensor x = torch::zeros({1, 64, 1}, torch::kBFloat16);
   Recurrent gru = scheduled(std::make_shared<GruCell>(1, 512), Schedule::kAuto, x);
-  EXPECT_EQ(gru->explain(x).schedule, Schedule::kResident);
+  // The card has room for 15 clusters of 8, with 4 rows each.
+  EXPECT_EQ(gru->explain(x.narrow(1, 0, 60)).schedule, Schedule::kResident);
+  EXPECT_EQ(gru->explain(x).schedule, Schedule::kGrid);
   gru(x);
-  EXPECT_EQ(emulation->loop_launches.at(0).cluster, 8);
-  EXPECT_LE(emulation->loop_launches.at(0).blocks, kH100.multiprocessors);
+  EXPECT_THAT(emulation->loop_launches, ::testing::SizeIs(1));
 
   // In stages, a cluster has room for one row beside these weights.
   Recurrent staged = scheduled(std::make_shared<FlippedLstmCell>(1, 448), Schedule::kAuto, x);
   EXPECT_EQ(staged->explain(x.narrow(1, 0, 8)).schedule, Schedule::kResident);
-  EXPECT_EQ(staged->explain(x).schedule, Schedule::kPerStep);
+  EXPECT_EQ(staged->explain(x.repeat({1, 4, 1})).schedule, Schedule::kPerStep);
 }
 
 TEST(CudaChoice, ByTimingOnlyIfLibTorchIsToldToBenchmark) {

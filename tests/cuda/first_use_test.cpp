@@ -49,6 +49,18 @@ TEST(CudaFirstUse, CatchesPlantedFaultsInStages) {
   }
 }
 
+// No number keeps a bound through its three norms.
+TEST(CudaFirstUse, JudgesALayerNormLstmInBfloat16) {
+  for (const bool has_fault : {false, true}) {
+    const Emulation emulation;
+    if (has_fault) plant(emulation, {"return Sigmoid(a);", "return Sigmoid(-a);"}, "");
+    const torch::NoGradGuard no_grad;
+    const Tensor x = torch::zeros({3, 2, 256}, torch::kBFloat16);
+    Recurrent rnn = scheduled(std::make_shared<LayerNormLstmCell>(256, 256), Schedule::kPerStep, x);
+    EXPECT_EQ(rnn->explain(x).fused, !has_fault);
+  }
+}
+
 TEST(CudaFirstUse, CatchesPlantedFaultsAmongUnits) {
   for (const auto& [dtype, fault] : std::initializer_list<std::pair<torch::Dtype, PlantedFault>>{
            {torch::kFloat, kWrongGate},

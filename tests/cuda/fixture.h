@@ -29,7 +29,7 @@ inline constexpr cuda::Properties kH100{90, 132, 227 << 10, true};
 
 // What only the source of some kinds of loop has.
 inline constexpr const char* kChannels = "run_channels<";
-inline constexpr const char* kUnits = "UnitProduct<";
+inline constexpr const char* kUnits = "Product<Team";
 inline constexpr const char* kOneKernel = "TENTER_KERNEL(loop,";
 
 // Whether the call is fused, with `marker` in the source of each pass.

@@ -9,9 +9,9 @@
 
 using Real = float;
 constexpr int kLoopThreads = 512;
+#include "cells/cuda/kernels/grid_product.h"
 #include "cells/cuda/kernels/product.h"
 #include "cells/cuda/kernels/teams.h"
-#include "cells/cuda/kernels/unit_product.h"
 
 namespace tenter::cuda {
 namespace {

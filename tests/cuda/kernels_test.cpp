@@ -174,6 +174,31 @@ TEST_P(Kernels, TensorCoreFormats) {
   }
 }
 
+// The widths leave the last blocks without units, and the batches a tile without rows.
+TEST_P(Kernels, BlocksThatShareTheDepthOfAProduct) {
+  if (schedule() != Schedule::kGrid) GTEST_SKIP() << "only the grid's do";
+  // Only so small a card makes an emulated width worth sharing.
+  const auto on_card = [&](const cuda::Properties& card, int64_t units, const Tensor& x) {
+    if (emulation) emulation.emplace(card)->checks_kernels = false;
+    return scheduled(std::make_shared<LstmCell>(3, emulation ? units : 997), schedule(), x);
+  };
+  const auto is_shared = ::testing::ContainsRegex("= Cut<[248],");
+  for (const torch::Dtype dtype : {torch::kHalf, torch::kFloat}) {
+    if (emulation && dtype == torch::kFloat) break;
+    const AllowTf32 tf32(true);
+    const Tensor x = random({emulation ? 3 : 20, emulation ? 9 : 70, 3}, dtype);
+    Recurrent rnn = on_card({90, 16, 64 << 10, true}, 251, x);
+    EXPECT_THAT(rnn->explain(x).code, is_shared);
+    EXPECT_TRUE(emulation || first_gradient(rnn, x).equal(first_gradient(rnn, x)));
+    expect_close_to_exact(rnn, x, std::ldexp(1, -10));
+  }
+  const Tensor x = random({3, 4, 3}, torch::kFloat);
+  Recurrent rnn = on_card({90, 32, 227 << 10, true}, 107, x);
+  const SequenceOptions ragged{.lengths = torch::tensor({3, 0, 2, 1})};
+  EXPECT_THAT(rnn->explain(x, {}, ragged).code, is_shared);
+  expect_equals_rows_alone(rnn, x, ragged);
+}
+
 // What ./run gpu gives the sanitizers. Its first-use checks add every size of cluster and tile, and
 // a second chunk.
 TEST_P(Kernels, EveryLaunchPath) {
@@ -186,6 +211,8 @@ TEST_P(Kernels, EveryLaunchPath) {
   if (emulation) return;  // Its own tests have the rest.
   Recurrent in_clusters = widest<LstmCell>({256, 9}, halves);
   expect_close_to_exact(in_clusters, halves, std::ldexp(1, -10));
+  Recurrent wide = widest<LstmCell>({768, 9}, halves);
+  expect_close_to_exact(wide, halves, std::ldexp(1, -10));
   ScanCase channels = trained(mamba_scan({7, 3, 40}, x.options()));
   channels.options.schedule = schedule();
   EXPECT_TRUE(scan_equals_loop(channels));

@@ -168,10 +168,11 @@ TEST(CudaLowering, ARowOfLocalsMayPassTwoGigabytes) {
     const Expr state = builder.source(Op::kState, 1 << 24, i);
     builder.sink(Op::kNext, {builder.gather(state, state, {1 << 24, 1}), state}, kStates + i);
   }
-  const cuda::Program program = cuda::lower(builder.graph());
-  const cuda::LoopLayout layout(program, Schedule::kPerStep, cuda::Format::kDouble, kSmallHopper);
+  const cuda::Executable pass(builder.graph());
+  const cuda::LoopLayout layout(pass.program(), Schedule::kPerStep, cuda::Format::kDouble,
+                                kSmallHopper);
   EXPECT_EQ(layout.locals().back().offset, int64_t{1} << 31U);
-  EXPECT_EQ(cuda::choose_schedule(std::array{&program}, Schedule::kAuto, cuda::Format::kDouble,
+  EXPECT_EQ(cuda::choose_schedule(std::array{&pass}, Schedule::kAuto, cuda::Format::kDouble,
                                   kSmallHopper, /*batch=*/1),
             Schedule::kPerStep);
 }

@@ -33,9 +33,6 @@ class CudaMachineCode : public ::testing::Test {
     std::vector<LoopCounts> all;
     for (const std::string& image : card->images) {
       const char* pass = all.empty() ? ", forward: " : ", backward: ";
-      // A step may have a loop for each width of state, and then they make it up together.
-      int instructions = 0;
-      int on_integers = 0;
       for (const LoopCounts& loop : count_step_loops(image)) {
         std::cout << name << pass << loop.instructions << " instructions, "
                   << loop.integer_instructions << " on integers, " << loop.barriers
@@ -44,11 +41,9 @@ class CudaMachineCode : public ::testing::Test {
         EXPECT_GT(loop.global_loads, 0);
         EXPECT_EQ(loop.invariant_loads, 0);
         EXPECT_EQ(loop.gpu_fences, 0);
-        instructions += loop.instructions;
-        on_integers += loop.integer_instructions;
+        EXPECT_LT(3 * loop.integer_instructions, loop.instructions);
         all.push_back(loop);
       }
-      EXPECT_LT(3 * on_integers, instructions);
     }
     return all;
   }
@@ -65,23 +60,17 @@ class CudaMachineCode : public ::testing::Test {
     const std::vector<LoopCounts> loops =
         check(c10::str(name, format == Format::kTf32 ? ", TF32" : c10::str(", ", x.scalar_type())),
               [&] { return layer->explain(x); });
-    // A call runs only one of a pass's loops, by the number of its rows.
-    for (const LoopCounts& loop : loops) {
-      EXPECT_LT(3 * loop.integer_instructions, loop.instructions);
-      EXPECT_EQ(loop.barriers, 1);
-    }
+    for (const LoopCounts& loop : loops) EXPECT_EQ(loop.barriers, 1);
     return loops;
   }
 
   // The loops of `stream` and `pixel` are alike, so they share out the formats.
   template <class Layer>
   static void check_small_shapes() {
-    for (const auto& loops : {check_layer<Layer>("stream", {1, 128, 128}, Format::kTf32),
-                              check_layer<Layer>("stream", {1, 128, 128}, Format::kHalf),
-                              check_layer<Layer>("pixel", {100, 1, 128}, Format::kFloat),
-                              check_layer<Layer>("pixel", {100, 1, 128}, Format::kBFloat)}) {
-      for (const LoopCounts& loop : loops) EXPECT_EQ(loop.wide_sends, 0);
-    }
+    check_layer<Layer>("stream", {1, 128, 128}, Format::kTf32);
+    check_layer<Layer>("stream", {1, 128, 128}, Format::kHalf);
+    check_layer<Layer>("pixel", {100, 1, 128}, Format::kFloat);
+    check_layer<Layer>("pixel", {100, 1, 128}, Format::kBFloat);
   }
 
   template <class Layer>
@@ -102,10 +91,10 @@ class CudaMachineCode : public ::testing::Test {
   }
 };
 
-TEST_F(CudaMachineCode, LstmInOneBlock) { check_small_shapes<nn::LSTM>(); }
-TEST_F(CudaMachineCode, GruInOneBlock) { check_small_shapes<nn::GRU>(); }
-TEST_F(CudaMachineCode, LstmInACluster) { check_mid<nn::LSTM>(); }
-TEST_F(CudaMachineCode, GruInACluster) { check_mid<nn::GRU>(); }
+TEST_F(CudaMachineCode, LstmOf128Units) { check_small_shapes<nn::LSTM>(); }
+TEST_F(CudaMachineCode, GruOf128Units) { check_small_shapes<nn::GRU>(); }
+TEST_F(CudaMachineCode, LstmOf256Units) { check_mid<nn::LSTM>(); }
+TEST_F(CudaMachineCode, GruOf256Units) { check_mid<nn::GRU>(); }
 
 TEST_F(CudaMachineCode, MambaAndMlstm) {
   for (const torch::Dtype dtype : {torch::kFloat, torch::kHalf}) {

@@ -42,9 +42,10 @@ struct DrawnScan {
     ScanOptions& options = scanned.options;
     options.reverse = dice.one_in(3);
     if (dice.one_in(3)) options.segment_steps = dice.pick({1, 2, 5});
-    if (dice.one_in(2)) options.lengths = torch::randint(steps + 1, {batch});
+    const torch::Device device = request.options.device();
+    if (dice.one_in(2)) options.lengths = torch::randint(steps + 1, {batch}).to(device);
     if (!dice.one_in(3)) return;
-    options.resets = (torch::rand({steps, batch}) < 0.3).to(request.options.device());
+    options.resets = (torch::rand({steps, batch}) < 0.3).to(device);
     if (dice.one_in(2)) return;
     for (const Tensor& state : scanned.state) {
       options.reset_to.push_back(leaf(state.sizes().slice(1).vec()));

@@ -13,12 +13,12 @@ namespace {
 
 using cuda::Format;
 
-// A card on which such a step gets a certain kind of loop.
+// A card, or else the real GPU, on which such a step gets a certain kind of loop.
 struct RegisterKind {
   const char* name;
   const char* marker;
   Schedule schedule;
-  cuda::Properties card;
+  std::optional<cuda::Properties> card;
   std::vector<int64_t> units;  // Empty for channels.
 };
 
@@ -32,7 +32,8 @@ Tensors results_with_gradients(const ScanRun& run) {
   all.insert(all.end(), run.results.outputs.begin(), run.results.outputs.end());
   Tensor loss = torch::zeros({}, torch::kDouble);
   for (const Tensor& result : all) {
-    loss = loss + (result.flatten() * torch::arange(result.numel(), torch::kDouble).cos()).sum();
+    loss =
+        loss + (result.cpu().flatten() * torch::arange(result.numel(), torch::kDouble).cos()).sum();
   }
   if (!loss.requires_grad()) return all;
   Tensors leaves = run.leaves;
@@ -83,10 +84,14 @@ class RandomRegisters : public ::testing::TestWithParam<RegisterKind> {
     const Format format = kFormats[seed % kFormats.size()];
     const torch::Dtype dtype = cuda::dtype_of(format);
     const AllowTf32 tf32(format == Format::kTf32);
-    const Emulation emulation(GetParam().card, /*chunk_bytes=*/seed % 5 == 0 ? 4000 : 1 << 20);
-    emulation->checks_kernels = seed % 4 == 0;
+    std::optional<Emulation> emulation;
+    if (const auto& card = GetParam().card) {
+      emulation.emplace(*card, /*chunk_bytes=*/seed % 5 == 0 ? 4000 : 1 << 20);
+      (*emulation)->checks_kernels = seed % 4 == 0;
+    }
+    const at::TensorOptions on_device = torch::device(emulation ? torch::kCPU : torch::kCUDA);
     const Warnings warnings;
-    ScanCase scanned = draw({seed, dtype, dtype});
+    ScanCase scanned = draw({seed, on_device.dtype(dtype), dtype});
     scanned.options.schedule = GetParam().schedule;
     std::string code;
     try {
@@ -98,7 +103,8 @@ class RandomRegisters : public ::testing::TestWithParam<RegisterKind> {
     if (format == Format::kDouble) {
       EXPECT_TRUE(scan_equals_loop(scanned));
     } else {
-      expect_as_exact_as_the_loop(scanned, draw({seed, torch::kDouble, dtype}), format);
+      expect_as_exact_as_the_loop(scanned, draw({seed, on_device.dtype(torch::kDouble), dtype}),
+                                  format);
     }
     EXPECT_THAT(warnings.messages, ::testing::IsEmpty());
     return absl::StrContains(code, GetParam().marker);
@@ -115,7 +121,19 @@ INSTANTIATE_TEST_SUITE_P(
         RegisterKind{"Grid", "GridUnitTeam", Schedule::kGrid, kTightHopper, {5, 19, 40}}),
     ::testing::PrintToStringParamName());
 
+// ./run gpu picks tests by these names.
+INSTANTIATE_TEST_SUITE_P(
+    CudaUnits, RandomRegisters,
+    ::testing::Values(RegisterKind{"Gpu_resident", kUnits, Schedule::kResident, {}, {8, 21, 70}},
+                      RegisterKind{"Gpu_grid", kUnits, Schedule::kGrid, {}, {19, 150, 330}}),
+    ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(CudaChannels, RandomRegisters,
+                         ::testing::Values(RegisterKind{"Gpu_resident", kChannels,
+                                                        Schedule::kResident}),
+                         ::testing::PrintToStringParamName());
+
 TEST_P(RandomRegisters, EqualTheLoop) {
+  if (!GetParam().card && !torch::cuda::is_available()) GTEST_SKIP() << "no GPU";
   const unsigned count = random_cell_count(280) / 40;
   unsigned of_this_kind = 0;
   for (unsigned seed = first_random_seed(); seed < first_random_seed() + count; ++seed) {
@@ -172,7 +190,8 @@ struct HookableModes : Cell {
 
 TEST_P(RandomRegisters, WithTracedHooksEqualStepwise) {
   const RegisterKind& kind = GetParam();
-  const Emulation emulation(kind.card);
+  if (!kind.card) GTEST_SKIP() << "its calls are drawn on the CPU";
+  const Emulation emulation(*kind.card);
   emulation->checks_kernels = false;
   torch::manual_seed(0);
   const auto run = [&](const auto& cell, const std::string& tapped, int64_t width) {

@@ -129,10 +129,10 @@ TEST_P(Units, SeveralExchangesAStepWithLengths) {
 }
 
 TEST(CudaUnits, ClustersOfEachSizeAndSeveralWaves) {
-  for (const auto& [cluster, hidden] : {std::pair(2, 99), {4, 99}, {8, 153}}) {
+  for (const auto& [cluster, hidden] : {std::pair(2, 99), {4, 153}, {8, 177}}) {
     SCOPED_TRACE(cluster);
     const Emulation emulation(
-        {.capability = 90, .multiprocessors = cluster, .shared_bytes = 64 << 10});
+        {.capability = 90, .multiprocessors = cluster, .shared_bytes = 72 << 10});
     emulation->checks_kernels = false;
     const Tensor x = torch::randn({5, 5, 2});
     Recurrent rnn = scheduled(std::make_shared<LstmCell>(2, hidden), Schedule::kResident, x);
@@ -156,7 +156,7 @@ TEST(CudaUnits, TheGridTakesALargeBatchInSeveralTeamsAndLaunches) {
   const Emulation emulation(
       {.capability = 80, .multiprocessors = 4, .shared_bytes = 40 << 10, .cooperative = true});
   emulation->checks_kernels = false;
-  const Tensor x = torch::randn({3, 37, 2});
+  const Tensor x = torch::randn({3, 75, 2});
   Recurrent rnn = scheduled(std::make_shared<GruCell>(2, 50), Schedule::kGrid, x);
   ASSERT_TRUE(all_loops_have(rnn->explain(x), "GridUnitTeam"));
   expect_equals_plain_loop(rnn, x, random_state(rnn->cell(), x));

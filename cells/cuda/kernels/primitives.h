@@ -35,7 +35,9 @@ template <class T>
 TENTER_DEVICE void store(T* address, T value) {
   *address = value;
 }
-TENTER_DEVICE void prefetch(const void* global) { asm volatile("prefetch.L2 [%0];" ::"l"(global)); }
+TENTER_DEVICE void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
+}
 
 // These give their argument, which the compiler then keeps instead of working it out again at each
 // use.
@@ -50,6 +52,12 @@ TENTER_DEVICE T* pinned(T* global) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
+// The same, and it does not work out beforehand what follows from it either.
+TENTER_DEVICE int as_if_changed(int& value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 TENTER_DEVICE void sync_warp() { __syncwarp(); }
 TENTER_DEVICE void sync_block() { __syncthreads(); }
 
@@ -57,28 +65,30 @@ TENTER_DEVICE unsigned shared_address(const void* shared) {
   return static_cast<unsigned>(__cvta_generic_to_shared(shared));
 }
 
-// 16 bytes, which the calling thread has once it has waited, and the others after a barrier.
-#if __CUDA_ARCH__ >= 800
-TENTER_DEVICE void copy_packet(char* shared, const char* global) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)),
-               "l"(__cvta_generic_to_global(global))
-               : "memory");
+// These two order nothing else, but a reader gets all of a word or none of it.
+TENTER_DEVICE void store_relaxed(unsigned long long* global, unsigned long long word) {
+  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(__cvta_generic_to_global(global)),
+               "l"(word));
 }
-TENTER_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-#else
-TENTER_DEVICE void copy_packet(char* shared, const char* global) {
-  *reinterpret_cast<Packet<int>*>(shared) = *reinterpret_cast<const Packet<int>*>(global);
+TENTER_DEVICE unsigned long long load_relaxed(const unsigned long long* global) {
+  unsigned long long word;
+  asm volatile("ld.relaxed.gpu.global.b64 %0, [%1];"
+               : "=l"(word)
+               : "l"(__cvta_generic_to_global(global)));
+  return word;
 }
-TENTER_DEVICE void wait_for_copies() {}
-#endif
 
 // Publishes what the block wrote before its last sync_block().
 TENTER_DEVICE void arrive(unsigned* counter) {
-  asm volatile("fence.acq_rel.gpu; red.relaxed.gpu.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(__cvta_generic_to_global(counter))
+               : "memory");
 }
 TENTER_DEVICE unsigned arrivals(const unsigned* counter) {
   unsigned count;
-  asm volatile("ld.acquire.gpu.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+               : "=r"(count)
+               : "l"(__cvta_generic_to_global(counter))
+               : "memory");
   return count;
 }
 

@@ -8,7 +8,7 @@
 //
 // Shape is generated. It has kUnits; kBlocks to a team; kGroups and kRowWarps, whose product is a
 // block's warps; kTiles to a warp; kRowBytes for all operands; kBarriers to a step; and
-// kStageBytes.
+// kMailBytes to a block.
 #pragma once
 
 #include "cells/cuda/kernels/owners.h"
@@ -17,19 +17,15 @@
 // NOLINTBEGIN(*-implicit-widening-of-multiplication-result)
 namespace tenter::cuda {
 
-// It starts kStart bytes into a row. A product gets it kChunkSlices at a time.
-template <class T, int kPieceCount, int kStart, int kSliceCount, int kChunkSlices>
+// It starts kStart bytes into a row.
+template <class T, int kPieceCount, int kStart, int kSliceCount>
 struct Operand {
   using Element = T;
   static constexpr int kPieces = kPieceCount;
   static constexpr int kOffset = kStart;
   static constexpr int kSlices = kSliceCount;
-  static constexpr int kChunk = kChunkSlices;
   static constexpr int kGroupBytes = kPieces * kGroupUnits * static_cast<int>(sizeof(T));
 };
-
-// The assembler would work a number out again at each step, if it knew how.
-TENTER_DEVICE int kept_in_register(int value) { return shuffle_xor(value, 0); }
 
 template <class Shape>
 class UnitTeam : public Shape {
@@ -42,6 +38,7 @@ class UnitTeam : public Shape {
         rows_(call.batch - first_row_ < call.tile_rows ? static_cast<int>(call.batch - first_row_)
                                                        : call.tile_rows) {}
 
+  static TENTER_DEVICE int rank() { return digit(block_index(), 1, Shape::kBlocks); }
   static TENTER_DEVICE int lane() { return digit(thread_index(), 1, kWarpSize); }
   static TENTER_DEVICE int group_in_block() {
     return digit(thread_index(), kWarpSize, Shape::kGroups);
@@ -70,43 +67,21 @@ class UnitTeam : public Shape {
 
  protected:
   static TENTER_DEVICE int number() { return block_index() / Shape::kBlocks; }
-  static TENTER_DEVICE int group() {
-    return (digit(block_index(), 1, Shape::kBlocks) * Shape::kGroups) + group_in_block();
-  }
-
-  // Where the warp's run of bytes starts in the thread's row.
-  template <class Sent>
-  TENTER_DEVICE int run_offset(int tile) const {
-    return row_offset_ + (tile * kGroupRows * Shape::kRowBytes) + Sent::kOffset +
-           (group() * Sent::kGroupBytes);
-  }
-
-  // A unit past the last gives `neutral`, so that it changes no total.
-  template <class Sent>
-  TENTER_DEVICE void put(char* rows, int tile, const Array<Real, Sent::kPieces>& pieces,
-                         Real neutral) const {
-    using T = typename Sent::Element;
-    const int offset = run_offset<Sent>(tile) + (unit_in_group_ * static_cast<int>(sizeof(T)));
-    T* const first = reinterpret_cast<T*>(rows + pinned(offset));
-    TENTER_UNROLL
-    for (int piece = 0; piece < Sent::kPieces; ++piece) {
-      store(first + (piece * kGroupUnits), narrow(has_unit() ? pieces.items[piece] : neutral, T{}));
-    }
-  }
+  static TENTER_DEVICE int group() { return (rank() * Shape::kGroups) + group_in_block(); }
 
  private:
   long long first_row_;
   int rows_;
-  int row_offset_ = kept_in_register((first_row_of(0) + row_in_tile()) * Shape::kRowBytes);
-  int unit_in_group_ = kept_in_register(unit_in_group());
 };
 
 // One block, which meets at its own barrier.
 template <class Shape>
 class BlockTeam : public UnitTeam<Shape> {
+  using Base = UnitTeam<Shape>;
+
  public:
   // The padding of an operand has to be 0.
-  TENTER_DEVICE explicit BlockTeam(const Call& call) : UnitTeam<Shape>(call) {
+  TENTER_DEVICE explicit BlockTeam(const Call& call) : Base(call) {
     auto* const packets = reinterpret_cast<Packet<int>*>(shared_memory());
     for (int i = thread_index(); i < 2 * kCopyBytes / 16; i += kLoopThreads) {
       store(packets + i, Packet<int>{});
@@ -118,8 +93,8 @@ class BlockTeam : public UnitTeam<Shape> {
   static TENTER_DEVICE void finish() {}
 
   template <class Sent, int kBarrier>
-  TENTER_DEVICE void send(int tile, const Array<Real, Sent::kPieces>& pieces, Real neutral) {
-    UnitTeam<Shape>::template put<Sent>(received(), tile, pieces, neutral);
+  TENTER_DEVICE void send(int /*tile*/, const Array<Real, Sent::kPieces>& pieces, Real neutral) {
+    put<Sent>(received(), pieces, neutral);
   }
   // kGroupBytes is what each group has sent of each row.
   template <int kBarrier, int kGroupBytes>
@@ -133,13 +108,9 @@ class BlockTeam : public UnitTeam<Shape> {
   TENTER_DEVICE char* received() const { return shared_memory() + copy_; }
 
   template <class Sent>
-  static constexpr int kRowStride = Shape::kRowBytes;
-
-  // Calls visit(first, rows) for each chunk of the rows, which lie kRowStride bytes apart. It
-  // starts at slice `first`.
-  template <class Sent, class Visit>
-  TENTER_DEVICE void each_chunk(Visit visit) const {
-    visit(0, received() + Sent::kOffset);
+  TENTER_DEVICE const Packet<typename Sent::Element>* packet(int row, int index) const {
+    const char* const first = received() + (row * Shape::kRowBytes) + Sent::kOffset;
+    return reinterpret_cast<const Packet<typename Sent::Element>*>(first) + index;
   }
 
  protected:
@@ -149,8 +120,29 @@ class BlockTeam : public UnitTeam<Shape> {
 
   TENTER_DEVICE int copy() const { return copy_; }
 
+  // Where the warp's run of bytes starts in the thread's row.
+  template <class Sent>
+  TENTER_DEVICE int run_offset() const {
+    return row_offset_ + Sent::kOffset + (Base::group() * Sent::kGroupBytes);
+  }
+
+  // A unit past the last gives `neutral`, so that it changes no total.
+  template <class Sent>
+  TENTER_DEVICE void put(char* rows, const Array<Real, Sent::kPieces>& pieces, Real neutral) const {
+    using T = typename Sent::Element;
+    const int offset = run_offset<Sent>() + (unit_in_group_ * static_cast<int>(sizeof(T)));
+    T* const first = reinterpret_cast<T*>(rows + pinned(offset));
+    TENTER_UNROLL
+    for (int piece = 0; piece < Sent::kPieces; ++piece) {
+      store(first + (piece * kGroupUnits),
+            narrow(Base::has_unit() ? pieces.items[piece] : neutral, T{}));
+    }
+  }
+
  private:
   int copy_ = 0;
+  int row_offset_ = kept_in_register(Base::row_in_tile() * Shape::kRowBytes);
+  int unit_in_group_ = kept_in_register(Base::unit_in_group());
 };
 
 // A cluster. Each block counts the bytes that reach it, so nothing needs a fence. Bytes may come
@@ -180,20 +172,19 @@ class ClusterTeam : public BlockTeam<Shape> {
 
   // The warp gathers its numbers in a third copy, from which its lanes take 16 bytes each.
   template <class Sent, int kBarrier>
-  TENTER_DEVICE void send(int tile, const Array<Real, Sent::kPieces>& pieces, Real neutral) {
+  TENTER_DEVICE void send(int /*tile*/, const Array<Real, Sent::kPieces>& pieces, Real neutral) {
     constexpr int kPackets = Sent::kGroupBytes / 16;
     constexpr int kAtOnce = kGroupUnits / Shape::kBlocks;
     char* const gathered = shared_memory() + (2 * kCopyBytes);
     sync_warp();
-    Base::template put<Sent>(gathered, tile, pieces, neutral);
+    Base::template put<Sent>(gathered, pieces, neutral);
     sync_warp();
-    const int first = Base::unit_in_group() / Shape::kBlocks;
-    const int offset = pinned(Base::template run_offset<Sent>(tile) + (first * 16));
+    const int offset = pinned(Base::template run_offset<Sent>() + (first_packet_ * 16));
     const unsigned copy = receiver_ + Base::copy();
-    if (Base::row_in_tile() >= Base::rows()) return;
+    if (first_packet_ >= (kPackets < kAtOnce ? kPackets : kAtOnce)) return;
     TENTER_UNROLL
     for (int i = 0; i < kPackets; i += kAtOnce) {
-      if (i + kAtOnce > kPackets && i + first >= kPackets) break;
+      if (i + kAtOnce > kPackets && i + first_packet_ >= kPackets) break;
       send_packet(copy + offset + (i * 16),
                   load(reinterpret_cast<const Packet<unsigned>*>(gathered + offset) + i),
                   copy + kBarriersOffset + (kBarrier * 16));
@@ -202,8 +193,7 @@ class ClusterTeam : public BlockTeam<Shape> {
 
   template <int kBarrier, int kGroupBytes>
   TENTER_DEVICE void arrive() {
-    if (thread_index() != 0) return;
-    expect_bytes(barrier(kBarrier), Base::rows() * Base::kTeamGroups * kGroupBytes);
+    if (expected_runs_ > 0) expect_bytes(barrier(kBarrier), expected_runs_ * kGroupBytes);
   }
   template <int kBarrier>
   TENTER_DEVICE void wait(int step) {
@@ -216,84 +206,11 @@ class ClusterTeam : public BlockTeam<Shape> {
   }
 
   unsigned receiver_;
-};
-
-// Any blocks of a cooperative launch. Their counter and their two copies lie in global memory.
-template <class Shape>
-class GridUnitTeam : public UnitTeam<Shape> {
-  using Base = UnitTeam<Shape>;
-  static constexpr int kCopyBytes = Base::kRows * Shape::kRowBytes;
-
- public:
-  TENTER_DEVICE explicit GridUnitTeam(const Call& call)
-      : Base(call),
-        memory_(call.zeroed + (Base::number() * (kCounterBytes + (2LL * kCopyBytes)))) {}
-
-  static TENTER_DEVICE void start() { sync_block(); }
-  static TENTER_DEVICE void finish() {}
-
-  template <class Sent, int kBarrier>
-  TENTER_DEVICE void send(int tile, const Array<Real, Sent::kPieces>& pieces, Real neutral) {
-    Base::template put<Sent>(received(), tile, pieces, neutral);
-  }
-  template <int kBarrier, int kGroupBytes>
-  TENTER_DEVICE void arrive() {
-    expected_ += Shape::kBlocks;
-    sync_block();
-    if (thread_index() == 0) cuda::arrive(counter());
-  }
-  template <int kBarrier>
-  TENTER_DEVICE void wait(int /*step*/) {
-    if (thread_index() == 0) await_arrivals(counter(), expected_);
-    sync_block();
-  }
-  TENTER_DEVICE void next_step() { copy_ = kCopyBytes - copy_; }
-
-  TENTER_DEVICE char* received() const { return memory_ + kCounterBytes + copy_; }
-
-  template <class Sent>
-  static constexpr int kRowStride = Sent::kChunk * kUnitSliceBytes;
-
-  // One chunk is on its way to shared memory while the warps multiply the one before.
-  template <class Sent, class Visit>
-  TENTER_DEVICE void each_chunk(Visit visit) const {
-    constexpr int kChunks = Sent::kSlices / Sent::kChunk;
-    fetch<Sent>(0);
-    TENTER_NO_UNROLL
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      wait_for_copies();
-      sync_block();
-      if (chunk + 1 < kChunks) fetch<Sent>(chunk + 1);
-      visit(chunk * Sent::kChunk, stage(chunk));
-    }
-    sync_block();  // Another product may use the stages next.
-  }
-
- private:
-  TENTER_DEVICE unsigned* counter() const { return reinterpret_cast<unsigned*>(memory_); }
-  static TENTER_DEVICE char* stage(int chunk) {
-    return shared_memory() + (digit(chunk, 1, 2) * Shape::kStageBytes);
-  }
-
-  // Eight neighbouring threads copy a slice of a row.
-  template <class Sent>
-  TENTER_DEVICE void fetch(int chunk) const {
-    constexpr int kBytes = kRowStride<Sent>;
-    const int inside = digit(thread_index(), 1, 8) * 16;
-    const char* const from = received() + Sent::kOffset + (chunk * kBytes) + inside;
-    TENTER_NO_UNROLL
-    for (int row = thread_index() / 8; row < Base::kRows; row += kLoopThreads / 8) {
-      TENTER_UNROLL
-      for (int i = 0; i < kBytes; i += kUnitSliceBytes) {
-        copy_packet(stage(chunk) + (row * kBytes) + inside + i,
-                    from + (row * Shape::kRowBytes) + i);
-      }
-    }
-  }
-
-  char* memory_;
-  int copy_ = 0;
-  unsigned expected_ = 0;
+  // Past any that it could send, if the lane has no row.
+  int first_packet_ = kept_in_register(
+      Base::row_in_tile() < Base::rows() ? Base::unit_in_group() / Shape::kBlocks : kGroupUnits);
+  // One thread says what its block waits for.
+  int expected_runs_ = kept_in_register(thread_index() == 0 ? Base::rows() * Base::kTeamGroups : 0);
 };
 
 }  // namespace tenter::cuda

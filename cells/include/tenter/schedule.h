@@ -9,7 +9,7 @@
 namespace tenter {
 
 enum class Schedule : uint8_t {
-  kAuto,      // Resident where the weights fit, and else per step. On the CPU there is no other.
+  kAuto,      // The one with the lowest estimate, or the quickest by timing. The CPU has no other.
   kPerStep,   // cuBLAS products and a kernel for each stage of each step.
   kResident,  // A block or cluster holds the weights and takes some rows through all steps.
   kGrid,      // One cooperative kernel, with the weights spread over all multiprocessors.

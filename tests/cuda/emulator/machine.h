@@ -27,8 +27,6 @@ class Machine {
   virtual const char* exchange(const void* own, unsigned long bytes) = 0;
   virtual char* in_block(char* shared, int rank) = 0;
   // As their namesakes in primitives.h. Bytes land at some time between their start and the wait.
-  virtual void copy_packet(char* shared, const char* global) = 0;
-  virtual void wait_for_copies() = 0;
   virtual void start_barrier(char* barrier) = 0;
   virtual void expect_bytes(char* barrier, int bytes) = 0;
   virtual void send_packet(char* to, const void* packet, char* barrier) = 0;

@@ -97,12 +97,18 @@ template <class T>
 T pinned(T value) {
   return value;
 }
+inline int as_if_changed(int value) { return value; }
 
 inline void sync_warp() { machine->exchange("", 0); }
-inline void copy_packet(char* shared, const char* global) { machine->copy_packet(shared, global); }
-inline void wait_for_copies() { machine->wait_for_copies(); }
 inline void sync_block() { machine->sync_block(); }
 inline void sync_cluster() { machine->sync_cluster(); }
+inline void store_relaxed(unsigned long long* global, unsigned long long word) {
+  store(global, word);
+}
+inline unsigned long long load_relaxed(const unsigned long long* global) {
+  machine->pause();
+  return load(global);
+}
 inline void arrive(unsigned* counter) { store(counter, load(counter) + 1); }
 inline unsigned arrivals(const unsigned* counter) {
   machine->pause();

@@ -41,7 +41,6 @@ struct Fiber {
   cuda::ThreadPlace place{};
   int member = 0;  // Its block's number among those that run together.
   int exchanges = 0;
-  std::vector<Transfer> copies;
   ucontext_t start{};
   bool has_started = false;
   std::jmp_buf suspended{};
@@ -141,15 +140,6 @@ class Gang final : public cuda::Machine {
     return other.bytes() + (shared - block().bytes());
   }
 
-  void copy_packet(char* shared, const char* global) override {
-    check(global, sizeof(Transfer::bytes));
-    current_->copies.push_back(start_transfer(shared, global));
-  }
-
-  void wait_for_copies() override {
-    std::ranges::for_each(std::exchange(current_->copies, {}), &Transfer::land);
-  }
-
   void start_barrier(char* barrier) override {
     check(barrier, sizeof(uint64_t));
     byte_barriers_[barrier] = {};
@@ -209,7 +199,6 @@ class Gang final : public cuda::Machine {
     Fiber& fiber = fibers_[index];
     fiber.member = static_cast<int>(index / shape_.threads);
     fiber.exchanges = 0;
-    fiber.copies.clear();
     fiber.has_started = false;
     fiber.place = {static_cast<int>(index % shape_.threads),
                    first_block + fiber.member,
