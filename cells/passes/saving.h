@@ -7,10 +7,10 @@
 
 namespace tenter::passes {
 
-// A saved value has one more step than the sequence, and two slots: Signature::saved(), which the
-// forward pass writes, and saved_before(), which lags it by a step. For a state, the caller fills
-// the extra step with the first state, so that one tensor gives backward the state both before and
-// after each step.
+// A saved value has a slot, Signature::saved(), which the forward pass writes. A state also has
+// saved_before(), which lags it by a step in a tensor of one more step. The caller fills that step
+// with the first state, so that one tensor gives backward the state both before and after each
+// step.
 struct SavedValue {
   NodeId node;
   NodeId state = kNoNode;  // The state that `node` is the next value of, if backward reads it.

@@ -28,13 +28,16 @@ std::optional<FixedCall> FixedCall::of(const record::Recurrence& recurrence,
                                        const record::Sequence& sequence, at::ScalarType dtype) {
   std::optional<record::FixedStep> step = recurrence.fixed_step();
   if (!step || sequence.resets.defined() || active_dispatch_mode() ||
-      at::autocast::is_autocast_enabled(at::kCPU)) {
+      at::autocast::is_autocast_enabled(sequence.device.type())) {
     return std::nullopt;
   }
-  Key key{step->equations, {static_cast<int64_t>(dtype), at::GradMode::is_enabled() ? 1 : 0}};
+  Key key{step->equations,
+          {static_cast<int64_t>(dtype), static_cast<int64_t>(sequence.device.type()),
+           at::GradMode::is_enabled() ? 1 : 0}};
   bool is_usual = true;
   const auto describe = [&](const at::Tensor& tensor, size_t first_axis) {
-    is_usual = is_usual && tensor.is_cpu() && tensor.scalar_type() == dtype && is_plain(tensor);
+    is_usual = is_usual && tensor.device() == sequence.device && tensor.scalar_type() == dtype &&
+               is_plain(tensor);
     if (!is_usual) return;
     key.second.insert(key.second.end(), {tensor.dim(), tensor.requires_grad() ? 1 : 0});
     key.second.insert(key.second.end(), tensor.sizes().begin() + first_axis, tensor.sizes().end());

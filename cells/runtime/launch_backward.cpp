@@ -69,18 +69,23 @@ class BackwardRun {
   // For `count` steps from step `begin` of the call.
   void bind_gradients(Window& window, const CompiledStep::Backward& backward, int64_t begin,
                       int64_t count) {
+    Tensors to_zero;
     for (const auto [first, last] : states_) {
       const at::Tensor& state = arguments_[first];
-      if (!gradients_[last].defined())
-        gradients_[last] = state.new_zeros(state.sizes(), launch_.dtypes[last]);
+      if (!gradients_[last].defined()) {
+        gradients_[last] = allocate(launch_, state.sizes(), launch_.dtypes[last]);
+        to_zero.push_back(gradients_[last]);
+      }
       gradients_[first] = allocate(launch_, state.sizes(), state.scalar_type());
     }
     for (int slot = 0; slot < signature_.size(); ++slot) {
       at::Tensor& gradient = gradients_[slot];
       const bool is_input = signature_[slot].role == ir::Role::kInput;
       if (!gradient.defined() && backward.arguments[slot]) {
-        gradient = (is_input ? allocate_like : allocate_zeros_like)(arguments_[slot]);
-        if (is_input && count < launch_.steps) {  // In the steps that are behind.
+        gradient = allocate_like(arguments_[slot]);
+        if (!is_input) {
+          to_zero.push_back(gradient);
+        } else if (count < launch_.steps) {  // In the steps that are behind.
           (launch_.reverse ? gradient.slice(0, 0, begin) : gradient.slice(0, begin + count))
               .zero_();
         }
@@ -89,6 +94,7 @@ class BackwardRun {
       }
       window.bind(signature_.gradient(slot), gradient);
     }
+    fill_with_zeros(to_zero);
   }
 
   const Launch& launch_;

@@ -1,5 +1,6 @@
 #include "cells/runtime/window.h"
 
+#include <ATen/ops/_foreach_zero.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 
@@ -18,6 +19,10 @@ at::Tensor on_huge_pages(at::Tensor fresh) {
   return fresh;
 }
 
+int64_t history_steps(const passes::SavedValue& value, int64_t steps) {
+  return value.state == ir::kNoNode ? steps : steps + 1;
+}
+
 }  // namespace
 
 at::Tensor allocate(const Launch& launch, at::IntArrayRef sizes, at::ScalarType dtype) {
@@ -26,21 +31,26 @@ at::Tensor allocate(const Launch& launch, at::IntArrayRef sizes, at::ScalarType 
 
 at::Tensor allocate_like(const at::Tensor& tensor) { return on_huge_pages(at::empty_like(tensor)); }
 
-at::Tensor allocate_zeros_like(const at::Tensor& tensor) {
-  at::Tensor fresh = allocate_like(tensor);
-  if (!fresh.is_cpu() || fresh.nbytes() >= kSmallestLargeBlock || fresh.numel() == 0)
-    return fresh.zero_();
-  // LibTorch would share this between threads, and leave half of it in another core's cache.
-  std::memset(fresh.mutable_data_ptr(), 0, fresh.nbytes());
-  return fresh;
+void fill_with_zeros(at::TensorList allocated) {
+  if (!allocated.empty() && !allocated[0].is_cpu())
+    return at::_foreach_zero_(allocated);  // One launch.
+  for (const at::Tensor& tensor : allocated) {
+    if (tensor.nbytes() >= kSmallestLargeBlock || tensor.numel() == 0) {
+      tensor.zero_();
+    } else {
+      // LibTorch would share this between threads, and leave half of it in another core's cache.
+      std::memset(tensor.mutable_data_ptr(), 0, tensor.nbytes());
+    }
+  }
 }
 
 Tensors allocate_saved(const Launch& launch, int64_t steps) {
   Tensors saved;
   for (const passes::SavedValue& value : launch.step->forward(launch.wanted).saved) {
-    saved.push_back(allocate(launch,
-                             {steps + 1, launch.batch, launch.step->optimized()[value.node].width},
-                             launch.real_dtype()));
+    saved.push_back(allocate(
+        launch,
+        {history_steps(value, steps), launch.batch, launch.step->optimized()[value.node].width},
+        launch.real_dtype()));
   }
   return saved;
 }
@@ -63,8 +73,13 @@ void Window::bind_histories(at::TensorList saved) {
   const int64_t count = steps_.count();
   slots_.tensors.resize(signature.slot_count(static_cast<int>(saved.size())));
   for (int i = 0; const at::Tensor& room : saved) {
+    const int64_t length = history_steps(launch_.step->forward(launch_.wanted).saved[i], count);
     const at::Tensor& history =
-        saved_.emplace_back(room.size(0) == count + 1 ? room : room.narrow(0, 0, count + 1));
+        saved_.emplace_back(room.size(0) == length ? room : room.narrow(0, 0, length));
+    if (length == count) {
+      slots_.tensors[signature.saved(i++)] = history;
+      continue;
+    }
     slots_.tensors[signature.saved_before(i)] = history.narrow(0, launch_.reverse ? 1 : 0, count);
     slots_.tensors[signature.saved(i++)] = history.narrow(0, launch_.reverse ? 0 : 1, count);
   }

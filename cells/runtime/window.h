@@ -9,7 +9,8 @@ namespace tenter::runtime {
 // On huge pages, if it is large and on the CPU.
 at::Tensor allocate(const Launch& launch, at::IntArrayRef sizes, at::ScalarType dtype);
 at::Tensor allocate_like(const at::Tensor& tensor);
-at::Tensor allocate_zeros_like(const at::Tensor& tensor);
+// Of tensors that those two have made on one device.
+void fill_with_zeros(at::TensorList allocated);
 // A history for each value that a training pass over so many steps saves.
 Tensors allocate_saved(const Launch& launch, int64_t steps);
 

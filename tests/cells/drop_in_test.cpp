@@ -252,5 +252,28 @@ TEST(Stacked, EqualsItsLayersRunByHandOnEachRowAlone) {
   EXPECT_THAT(c10::str(*rnn), HasSubstr("l1_reverse"));
 }
 
+// One layer's is not copied, unless a hook or autograd holds it too.
+TEST(DropIn, TheLastStateIsTheCallersOwn) {
+  for (const Fusion fusion : {Fusion::kRequired, Fusion::kOff}) {
+    for (const bool is_kept : {false, true}) {
+      nn::RNN rnn(3, 5);
+      rnn->set_fusion(fusion);
+      Tensor kept;
+      if (is_kept) {
+        rnn->layer(0).register_forward_hook([&](Call& call) { kept = call.outputs[1].detach(); });
+      }
+      const Tensor x = torch::randn({4, 2, 3});
+      const auto gradient = [&](const Tensor& last) {
+        return torch::autograd::grad({last.sum()}, rnn->parameters())[0];
+      };
+      const Tensor expected = gradient(2 * std::get<1>(rnn(x)));
+      auto [y, last] = rnn(x);
+      EXPECT_TRUE(is_close(gradient(last.mul_(2)), expected));
+      EXPECT_TRUE(is_close(last.detach_()[0], 2 * y[-1]));
+      EXPECT_TRUE(!is_kept || kept.equal(y[-1]));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace tenter::testing
