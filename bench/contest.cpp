@@ -104,7 +104,8 @@ void hold_rounds(std::vector<Contest::Entrant>& entrants) {
   std::ranges::stable_sort(
       entrants, {}, [](const auto& each) { return std::pair(each.threads, each.has_own_threads); });
   const Contest::Entrant* before = &entrants.back();
-  const auto end = steady_clock::now() + 1s;
+  // Only a CPU is shared with others, and needs more rounds to even that out.
+  const auto end = steady_clock::now() + (before->device.is_cpu() ? 1s : 0s);
   for (int round = 0; round < kRounds || steady_clock::now() < end; ++round) {
     for (Contest::Entrant& entrant : entrants) {
       if (before->threads > 1 &&

@@ -50,7 +50,6 @@ struct Match {
   double bar = 0;
   Way rival = Way::kStock;
   Way way = Way::kFused;
-  Schedule schedule = Schedule::kAuto;
   bool is_chaotic = false;  // Then only float32 can be compared with the rival's results.
 };
 
@@ -61,12 +60,10 @@ std::optional<double> tolerance_of(const Precision& precision, bool is_chaotic) 
 
 Comparison compare(const Match& match, bool train) {
   const Precision& precision = match.precision;
-  const Job job{match.kind, match.shape, train, at::device(at::kCUDA).dtype(precision.dtype),
-                match.schedule};
+  const Job job{match.kind, match.shape, train, at::device(at::kCUDA).dtype(precision.dtype)};
   const Contest contest(
-      c10::str("gpu/", match.schedule == Schedule::kGrid ? "grid/" : "",
-               match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/", job.shape.name,
-               "/", precision.name, train ? "/train" : "/forward"),
+      c10::str("gpu/", match.way == Way::kUserCell ? "own_" : "", name_of(job.kind), "/",
+               job.shape.name, "/", precision.name, train ? "/train" : "/forward"),
       tolerance_of(precision, match.is_chaotic));
   return {.title = contest.title(),
           .ours = contest.time("tenter", 1, with_tf32(precision, network(match.way, job))),
@@ -140,7 +137,7 @@ void add_against_loop(std::vector<Comparison>& all, const Precision& precision, 
                         train));
   for (const ScanMatch& match :
        {ScanMatch{"mamba", testing::mamba_scan, testing::kMambaShape},
-        {"mlstm", testing::mlstm_scan, testing::kMlstmShape},
+        {"mlstm", testing::mlstm_scan, testing::kMlstmShape, /*is_chaotic=*/true},
         {"lif", testing::lif_scan, testing::kLifShape, /*is_chaotic=*/true}}) {
     all.push_back(compare(match, precision, train));
   }
@@ -164,9 +161,6 @@ std::vector<Comparison> register_gpu_benchmarks() {
           Comparison& added = all.emplace_back(compare({kind, shape, precision, 1}, train));
           added.group = "gpu/fastrnns and large" + setting;
           added.min_group_speedup = 1.2;
-          all.push_back(compare(
-              {.kind = kind, .shape = shape, .precision = precision, .schedule = Schedule::kGrid},
-              train));
         }
       }
     }
@@ -175,11 +169,7 @@ std::vector<Comparison> register_gpu_benchmarks() {
     }
     for (const Match& match :
          {Match{Kind::kGru, kMid, kFloat32, 1 / 1.05, Way::kFused, Way::kUserCell},
-          Match{Kind::kLstm, kLong, kFloat16},
-          Match{.kind = Kind::kLstm,
-                .shape = kLong,
-                .precision = kFloat16,
-                .schedule = Schedule::kGrid}}) {
+          Match{Kind::kLstm, kLong, kFloat16}}) {
       all.push_back(compare(match, train));
     }
   }

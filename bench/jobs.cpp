@@ -33,14 +33,13 @@ template <class Layer>
 Network drop_in(const Job& job) {
   Layer rnn(job.shape.in, job.shape.hidden);
   rnn->set_fusion(Fusion::kRequired);
-  rnn->set_schedule(job.schedule);
   return calling(rnn);
 }
 
 template <class AnyCell>
 Network fused(const Job& job) {
   return calling(Recurrent(std::make_shared<AnyCell>(job.shape.in, job.shape.hidden),
-                           {.fusion = Fusion::kRequired, .schedule = job.schedule}));
+                           {.fusion = Fusion::kRequired}));
 }
 
 // With the weights of the stock GRU.

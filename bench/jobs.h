@@ -1,8 +1,6 @@
 // The networks that the benchmark times. Those of one kind and shape have the same weights.
 #pragma once
 
-#include <tenter/schedule.h>
-
 #include "bench/contest.h"
 #include "bench/peer.h"
 
@@ -23,7 +21,6 @@ struct Job {
   Shape shape;
   bool train = false;
   at::TensorOptions options;
-  Schedule schedule = Schedule::kAuto;
   bool ragged = false;    // Rows have lengths from half of the steps to all.
   bool fading = false;    // No bias, and silence after the first step, so that the state decays.
   bool autocast = false;  // To bfloat16, on the CPU.

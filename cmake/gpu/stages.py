@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import judges
@@ -15,7 +15,7 @@ BUILD = ROOT / "build" / "gpu"
 # The grid schedule comes last, and apart: if its barrier is wrong, it hangs.
 SCHEDULE_ROUNDS = [["per_step", "resident"], ["grid"]]
 PRECISIONS = ["defaults", "float16", "float32", "tf32", "bfloat16"]
-SHARDS = 6
+SHARDS = 16
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 PYTHON = {
     "PYTHONPATH": f"{BUILD / 'python'}:{PACK / 'python'}",
@@ -70,7 +70,7 @@ def compile_ahead(share: int, patterns: list[str]) -> Round:
 
 
 def ratios() -> list[Round]:
-    cases = ["lstm/stream", "lstm/mid", "gru/mid", "lstm/fastrnns"]
+    cases = ["lstm/stream", "lstm/mid", "gru/mid", "lstm/fastrnns", "gru/large"]
     patterns = [
         f"{case}/{precision}/" for case in cases for precision in PRECISIONS[:2]
     ]
@@ -81,21 +81,21 @@ def ratios() -> list[Round]:
 def bench() -> list[Round]:
     layers = [f"(lstm|gru)/[a-z]+/{precision}/" for precision in PRECISIONS]
     others = "(own_gru|resnet18)/"
-    against_loop = ["star/", "layer_norm_lstm/", "scan/"]
+    cells = "(star|layer_norm_lstm|scan)/"
+    own = [f"{cells}.*/{precision}/" for precision in PRECISIONS[1:]]
     apart = [
         pattern.replace("(lstm|gru)", kind)
         for pattern in layers
         for kind in ("lstm", "gru")
     ]
     return [
-        compile_ahead(60, [*apart, others, *against_loop]),
+        compile_ahead(60, [*apart, others, *own]),
         *(
             Round(45, [benchmark(name, each, judges.benchmark_with_means)])
             for name, each in zip(PRECISIONS, layers)
         ),
         Round(20, [benchmark("own GRU and ResNet", others)]),
-        Round(90, [benchmark("against the loop", f"({'|'.join(against_loop)})")]),
-        Round(110, [benchmark("grid", "grid/")]),
+        Round(90, [benchmark("against the loop", cells)]),
     ]
 
 
@@ -104,29 +104,23 @@ def gtest(pattern: str) -> list[str]:
     return [program, f"--gtest_filter={pattern}", "--gtest_output=json:tests.json"]
 
 
-def sharded(name: str, pattern: str, threads: dict[str, str]) -> list[Job]:
-    total = {"GTEST_TOTAL_SHARDS": str(SHARDS)} | threads
+def sharded(job: Job, count: int = SHARDS) -> list[Job]:
+    total = job.environment | {"GTEST_TOTAL_SHARDS": str(count)}
     return [
-        Job(
-            name,
-            gtest(pattern),
-            judges.tests,
-            total | {"GTEST_SHARD_INDEX": str(index)},
-        )
-        for index in range(SHARDS)
+        replace(job, environment=total | {"GTEST_SHARD_INDEX": str(index)})
+        for index in range(count)
     ]
 
 
 def test() -> list[Round]:
-    rounds = [
-        Round(
-            55,
-            [
-                job
-                for s in each
-                for job in sharded(f"tests, {s}", f"*/Gpu_{s}", ONE_THREAD)
-            ],
+    def jobs(schedule: str, count: int) -> list[Job]:
+        command = gtest(f"*/Gpu_{schedule}")
+        return sharded(
+            Job(f"tests, {schedule}", command, judges.tests, ONE_THREAD), count
         )
+
+    rounds = [
+        Round(55, [job for s in each for job in jobs(s, SHARDS // len(each))])
         for each in SCHEDULE_ROUNDS
     ]
     rounds[0].jobs.append(
@@ -136,24 +130,11 @@ def test() -> list[Round]:
 
 
 def python() -> list[Round]:
-    def job(name: str) -> Job:
-        tests = ROOT / "python" / "tests" / f"test_{name}.py"
-        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", str(tests)]
-        options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
-        return Job(
-            "Python", command + options, judges.python_tests, PYTHON | ONE_THREAD
-        )
-
-    names = [
-        "scan",
-        "recurrent",
-        "drop_in",
-        "hooks",
-        "capture",
-        "with_torch",
-        "others_cells",
-    ]
-    return [Round(55, [job(name) for name in names])]
+    tests = ROOT / "python" / "tests"
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", str(tests)]
+    options = ["-m", "on_gpu", "--junit-xml=tests.xml"]
+    job = Job("Python", command + options, judges.python_tests, PYTHON | ONE_THREAD)
+    return [Round(55, sharded(job))]
 
 
 def jax() -> list[Round]:
@@ -163,7 +144,8 @@ def jax() -> list[Round]:
 
 def cpu() -> list[Round]:
     pattern = "KnownCell/*:Math.*:Operations.*:Products.*:RandomCells.*"
-    return [Round(25, sharded("CPU kernels", pattern, {"OMP_NUM_THREADS": "2"}))]
+    job = Job("CPU kernels", gtest(pattern), judges.tests, {"OMP_NUM_THREADS": "2"})
+    return [Round(25, sharded(job, SHARDS // 2))]
 
 
 def sanitize() -> list[Round]:

@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy
 import torch
-from cases import CASES, Case
+from cases import CASES, Arrays, Case
 
 BAR = 2
-RUNS = 31
+ROUNDS = 11
+RUNS = 9
 # NumPy carries the numbers to JAX, and has no bfloat16.
 DTYPES = {"float32": torch.float32, "float16": torch.float16}
 
@@ -42,6 +43,17 @@ def median_nanoseconds(run: Callable[[], object], device: str) -> float:
     return statistics.median(times)
 
 
+def in_turns(runs: list[Callable[[], object]], device: str) -> list[float]:
+    """The median for each, over rounds in which all take a turn."""
+    rounds = [[median_nanoseconds(run, device) for run in runs] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds)]
+
+
+def with_one_operator(_step: object) -> Callable[[Arrays, Arrays], Any]:
+    """The least that any PyTorch code could take. Most of it goes to starting backward."""
+    return lambda _state, xs: xs[0].neg()
+
+
 def compare(name: str, precision: str, mode: str, device: str) -> dict[str, Any]:
     from ways import in_jax, in_torch, with_tenter  # It needs JAX.
 
@@ -50,11 +62,11 @@ def compare(name: str, precision: str, mode: str, device: str) -> dict[str, Any]
     torch.manual_seed(0)
     case = converted(CASES[name](), dtype)
     gradient = torch.randn_like(case.inputs[0]) if mode == "train" else None
-    ours = in_torch(
-        with_tenter,
-        converted(case, device),
-        None if gradient is None else gradient.to(device),
-    )
+    there = converted(case, device)
+    seed = None if gradient is None else gradient.to(device)
+    ours = in_torch(with_tenter, there, seed)
+    alone = replace(there, weights=(), state=(), inputs=there.inputs[:1])
+    least = in_torch(with_one_operator, alone, seed)
     rivals = [in_jax(unroll, case, gradient) for unroll in (1, 8)]
     # In float16, JAX rounds its state at each step, which tips spikes and clamps.
     if dtype == torch.float32:
@@ -63,9 +75,12 @@ def compare(name: str, precision: str, mode: str, device: str) -> dict[str, Any]
             error = numpy.linalg.norm(own.cpu().numpy() - expected)
             if not error <= 1e-3 * numpy.linalg.norm(expected):
                 sys.exit(f"error: {title} differs from JAX by {error}")
-    tenter = median_nanoseconds(ours, device)
-    peer = min(median_nanoseconds(each, device) for each in rivals)
-    print(f"{title} on {device}: {peer / tenter:.2f}x", flush=True)
+    tenter, floor, *peers = in_turns([ours, least, *rivals], device)
+    peer = min(peers)
+    print(
+        f"{title} on {device}: {peer / tenter:.2f}x; one operator alone: {peer / floor:.2f}x",
+        flush=True,
+    )
     return {
         "title": title,
         "tenter": tenter,

@@ -1,8 +1,17 @@
+import os
+
 import pytest
 import torch
 from tenter import _turns
 
 no_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """./run gpu shares the tests out among processes, as it does GoogleTest's."""
+    index = int(os.environ.get("GTEST_SHARD_INDEX", "0"))
+    items[:] = items[index :: int(os.environ.get("GTEST_TOTAL_SHARDS", "1"))]
 
 
 @pytest.fixture(
