@@ -10,4 +10,5 @@ add_test(NAME Python.Robustness COMMAND ${pytest} test_robustness.py ${here})
 add_test(NAME Python.Distributed COMMAND ${pytest} test_distributed.py ${here})
 set_tests_properties(Python.Package Python.Robustness Python.Distributed PROPERTIES
   ENVIRONMENT_MODIFICATION PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/python)
-add_test(NAME Package.Python CONFIGURATIONS thorough COMMAND ${pytest} test_install.py ${here})
+# Its conftest would import tenter, which these tests are to install.
+add_test(NAME Package.Python CONFIGURATIONS thorough COMMAND ${pytest} --noconftest test_install.py ${here})
