@@ -140,6 +140,31 @@ TEST(CudaEmulated, NewLengthsBatchesAndScalarsCompileNothing) {
   }
 }
 
+// A stock layer's recording is kept from one call to the next.
+TEST(CudaEmulated, ARepeatedCallSeesNewWeightsAndHooks) {
+  const Emulation emulation;
+  emulation->checks_kernels = false;
+  const torch::NoGradGuard no_grad;
+  nn::GRU gru(3, 5);
+  gru->to(torch::kDouble);
+  const Tensor x = torch::randn({4, 2, 3}, torch::kDouble);
+  const auto run = [&](Fusion fusion) {
+    gru->set_fusion(fusion);
+    return std::get<0>(gru(x));
+  };
+  const Tensor before = run(Fusion::kRequired);
+  for (const Tensor& weight : gru->parameters()) weight.data().mul_(2);
+  const Tensor after = run(Fusion::kRequired);
+  EXPECT_EQ(emulation->loop_launches.size(), 2);
+  EXPECT_FALSE(is_close(after, before));
+  EXPECT_TRUE(is_close(after, run(Fusion::kOff)));
+
+  int calls = 0;
+  gru->layer(0).cell().register_forward_hook([&](Call&) { ++calls; });
+  EXPECT_TRUE(is_close(run(Fusion::kAuto), after));
+  EXPECT_EQ(calls, 4);
+}
+
 TEST(CudaEmulated, ClustersOfEachSizeAndSeveralWaves) {
   const Emulation emulation({.capability = 90, .multiprocessors = 8, .shared_bytes = 20 << 10});
   emulation->checks_kernels = false;
