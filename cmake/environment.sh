@@ -78,4 +78,7 @@ esac
 if type -P ccache >/dev/null; then
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  # Outside depend mode, ccache ignores comments, and so returns the precompiled form of a header's
+  # older text, which `#pragma once` takes for another file. The namespace keeps such entries out.
+  export CCACHE_DEPEND=1 CCACHE_NAMESPACE=tenter
 fi
