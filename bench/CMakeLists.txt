@@ -2,13 +2,13 @@ find_package(benchmark REQUIRED)
 
 add_executable(tenter_bench
   calls.cpp files.cpp guards.cpp resnet.cpp
-  cells.cpp chart.cpp contest.cpp gpu.cpp jobs.cpp layers.cpp main.cpp measure.cpp outcome.cpp peak.cpp
-  peers.cpp report.cpp scans.cpp cell_hooks.cpp streams.cpp
+  cells.cpp contest.cpp gpu.cpp jobs.cpp layers.cpp main.cpp measure.cpp outcome.cpp peak.cpp
+  peers.cpp report.cpp scans.cpp cell_hooks.cpp streams.cpp scan_runs.cpp
   ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp)
 target_link_libraries(tenter_bench PRIVATE
   tenter tenter_options absl::str_format absl::strings benchmark::benchmark hwy::hwy ${CMAKE_DL_LIBS})
 target_precompile_headers(tenter_bench PRIVATE <torch/nn/modules.h>)
-set_source_files_properties(chart.cpp main.cpp measure.cpp outcome.cpp peak.cpp peers.cpp report.cpp
+set_source_files_properties(main.cpp measure.cpp outcome.cpp peak.cpp peers.cpp report.cpp
                             ${PROJECT_SOURCE_DIR}/tests/support/allocations.cpp
                             PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(tenter_bench PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)

@@ -19,7 +19,6 @@ struct Comparison {
   // If set, tenter's share of the FMA peak on this many threads is shown.
   double flops = 0;
   int threads = 0;
-  bool charted = false;
   // Where both sides may do the very same, the bar is missed only if the middle half is under it.
   bool may_tie = false;
 };

@@ -3,13 +3,11 @@
 #include <ATen/Context.h>
 #include <ATen/ops/cudnn_is_acceptable.h>
 #include <ATen/ops/empty.h>
-#include <torch/csrc/autograd/autograd.h>
 #include <torch/cuda.h>
-#include <torch/utils.h>
 
 #include "bench/comparison.h"
 #include "bench/jobs.h"
-#include "tests/cuda/benchmark_scans.h"
+#include "bench/scan_runs.h"
 
 namespace tenter::bench {
 namespace {
@@ -74,55 +72,22 @@ Comparison compare(const Match& match, bool train) {
 
 struct ScanMatch {
   const char* name;
-  testing::BenchmarkScan (*make)(const testing::ScanShape&, const at::TensorOptions&);
+  MakeScan make;
   testing::ScanShape shape;
   bool is_chaotic = false;
 };
 
-at::Tensor fused_scan(const testing::BenchmarkScan& model) {
-  return scan(model.step, model.state, model.inputs, {.fusion = Fusion::kRequired}).outputs[0];
-}
-
-at::Tensor looped_scan(const testing::BenchmarkScan& model) {
-  // By unbind(), since the backward of each select() would fill a whole sequence.
-  std::vector<Tensors> steps(model.inputs[0].size(0));
-  for (const at::Tensor& input : model.inputs) {
-    for (size_t step = 0; at::Tensor& x : input.unbind()) steps[step++].push_back(std::move(x));
-  }
-  Scanned last{.state = model.state};
-  Tensors outputs;
-  for (const Tensors& x : steps) {
-    last = model.step(last.state, x);
-    outputs.push_back(last.outputs[0]);
-  }
-  return torch::stack(outputs);
-}
-
 Comparison compare(const ScanMatch& match, const Precision& precision, bool train) {
-  const auto prepare = [&](at::Tensor (*output_of)(const testing::BenchmarkScan&)) {
-    return with_tf32(precision, [=]() -> Run {
-      torch::manual_seed(0);
-      const auto model = match.make(match.shape, at::device(at::kCUDA).dtype(precision.dtype));
-      if (!train) {
-        return [=] {
-          const c10::InferenceMode inference;
-          return output_of(model);
-        };
-      }
-      Tensors sources = model.inputs;
-      sources.insert(sources.end(), model.weights.begin(), model.weights.end());
-      for (const at::Tensor& source : sources) source.requires_grad_();
-      return [=, gradient = torch::randn_like(model.inputs[0])] {
-        return torch::autograd::grad({output_of(model)}, sources, {gradient})[0];
-      };
-    });
+  const auto prepare = [&](ScanWay output_of) {
+    return with_tf32(precision, scanned(output_of, match.make, match.shape, train,
+                                        at::device(at::kCUDA).dtype(precision.dtype)));
   };
   const Contest contest(
       c10::str("gpu/scan/", match.name, "/", precision.name, train ? "/train" : "/forward"),
       tolerance_of(precision, match.is_chaotic));
   return {.title = contest.title(),
-          .ours = contest.time("tenter", 1, prepare(fused_scan)),
-          .peers = {contest.time("loop", 1, prepare(looped_scan))},
+          .ours = contest.time("tenter", 1, prepare(output_of_scan)),
+          .peers = {contest.time("loop", 1, prepare(output_of_loop))},
           .min_speedup = 30};
 }
 

@@ -21,7 +21,7 @@ constexpr std::array kOddShapes{
     Shape{"B3_H200", 100, 3, 200, 200}, Shape{"B20_H200", 100, 20, 200, 200}};
 
 // On two threads, a peer may also use just one.
-void add_thread_counts(std::vector<Comparison>& all, const Job& job, double bar, bool charted) {
+void add_thread_counts(std::vector<Comparison>& all, const Job& job, double bar) {
   const Contest contest(
       c10::str(name_of(job.kind), "/", job.shape.name, job.train ? "/train" : "/inference"));
   std::vector<std::string> rivals;
@@ -36,8 +36,7 @@ void add_thread_counts(std::vector<Comparison>& all, const Job& job, double bar,
                    .peers = rivals,
                    .min_speedup = bar,
                    .flops = flops_of(job),
-                   .threads = threads,
-                   .charted = charted && threads == 2});
+                   .threads = threads});
   }
   all.push_back(two_threads_against_one(contest.title(), all.back().ours, all.end()[-2].ours));
 }
@@ -77,14 +76,12 @@ std::vector<Comparison> register_layer_benchmarks() {
   for (const Kind kind : {Kind::kLstm, Kind::kGru}) {
     for (const bool train : {false, true}) {
       for (const Bars& bars : kBars) {
-        add_thread_counts(all, {kind, bars.shape, train}, train ? bars.train : bars.inference,
-                          /*charted=*/true);
+        add_thread_counts(all, {kind, bars.shape, train}, train ? bars.train : bars.inference);
       }
     }
     all.push_back(in_blocks(kind, 1, 3));
     all.push_back(in_blocks(kind, 64, 1.8));
-    for (const Shape& shape : kOddShapes)
-      add_thread_counts(all, {kind, shape}, 1, /*charted=*/false);
+    for (const Shape& shape : kOddShapes) add_thread_counts(all, {kind, shape}, 1);
     for (const int64_t units : {32, 48, 128, 256, 384, 512, 1024})
       add_one_step_calls(all, kind, units);
   }

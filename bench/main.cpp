@@ -1,4 +1,4 @@
-// Runs the benchmarks, prints their ratios, and writes bench.json and bench.svg to the working
+// Runs the benchmarks, prints their ratios, and writes bench.json to the working
 // folder. Beside Google Benchmark's flags, it takes these:
 //
 //   --check             fail if a bar is missed
@@ -60,7 +60,6 @@ int run(std::vector<std::string> arguments) {
   benchmark::Shutdown();
 
   std::ofstream("bench.json") << to_json(outcomes);
-  std::ofstream("bench.svg") << to_svg(outcomes);
   std::puts("");
   const bool all_met = print_table(outcomes);
   for (const std::string& name : measurements.failed) std::printf("%s FAILED\n", name.c_str());

@@ -11,7 +11,5 @@ namespace tenter::bench {
 // Returns whether every bar is met.
 bool print_table(std::span<const Outcome> outcomes);
 std::string to_json(std::span<const Outcome> outcomes);
-// Of those that are `charted`.
-std::string to_svg(std::span<const Outcome> outcomes);
 
 }  // namespace tenter::bench
