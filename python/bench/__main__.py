@@ -9,14 +9,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy
 import overhead
 import torch
 from cases import CASES, Case
+from chart import to_svg
 from ways import WAYS, Run, in_torch, with_loop
 
+CHART = Path(__file__).parents[2] / "build" / "bench.svg"
 ROUNDS = 7
 # A rival that takes this many times as long as the best one drops out after the first round.
 FAR_BEHIND = 2
@@ -91,8 +94,8 @@ def ratio_with_spread(rival: Entrant, ours: Entrant) -> str:
     return f"{text} ({min(by_round):.2f}-{max(by_round):.2f})"
 
 
-def report(title: str, entrants: list[Entrant]) -> tuple[float, list[float]]:
-    """Prints a row. Gives the ratio to the best peer, and the same in each round."""
+def report(title: str, entrants: list[Entrant]) -> tuple[str, float, list[float]]:
+    """Prints a row. Gives the best peer, the ratio to it, and the same in each round."""
     own = [[each for each in entrants if each.way == way] for way in WAYS]
     ours, *rivals = [min(each, key=Entrant.median) for each in own]
     best = min((e for e in entrants[1:] if len(e.seconds) > 1), key=Entrant.median)
@@ -100,7 +103,7 @@ def report(title: str, entrants: list[Entrant]) -> tuple[float, list[float]]:
     firsts = " ".join(f"{min(e.first_seconds for e in each):6.2f}" for each in own)
     print(f"{title:32}{1e3 * ours.median():9.2f}{ratios}   {firsts}", flush=True)
     by_round = [a / b for a, b in zip(best.seconds, ours.seconds, strict=True)]
-    return best.median() / ours.median(), by_round
+    return best.way, best.median() / ours.median(), by_round
 
 
 def compare_overhead(wanted: Filter) -> Iterator[str]:
@@ -120,6 +123,7 @@ def compare_with_peers(wanted: Filter) -> Iterator[str]:
     peers = "".join(f"{way:>21}" for way in ["the best peer", *list(WAYS)[1:]])
     print(f"{'':32}tenter ms{peers}   seconds to the first result, from tenter on")
     rows: dict[str, list[tuple[float, list[float]]]] = {mode: [] for mode in MEAN_BARS}
+    speedups = {}
     for name, make in CASES.items():
         # Training first: the second of the two finds the step trusted already.
         for mode in "train", "inference":
@@ -127,13 +131,15 @@ def compare_with_peers(wanted: Filter) -> Iterator[str]:
                 continue
             torch.manual_seed(0)
             entrants = contest(make(), mode == "train")
-            ratio, by_round = report(title, entrants)
+            peer, ratio, by_round = report(title, entrants)
+            speedups[name, mode] = ratio, peer
             rows[mode].append((ratio, by_round))
             if ratio < (bar := BARS.get(title, LEAST_BAR)):
                 yield f"{title} is at {ratio:.2f}x of the best peer, under {bar}x"
             if (first := entrants[0].first_seconds) > FIRST_RESULT_SECONDS:
                 yield f"{title} first takes {first:.2f} s, over {FIRST_RESULT_SECONDS}"
 
+    CHART.write_text(to_svg(speedups))
     for mode, own in rows.items():
         if not own:
             continue

@@ -129,7 +129,7 @@ Prepare = Callable[[Case, Tensor | None], Run]
 WAYS: dict[str, list[tuple[Prepare, list[int]]]] = {
     "tenter": [(partial(in_torch, with_tenter), [2])],
     "loop": [(partial(in_torch, with_loop), [2, 1])],
-    "compile": [(partial(in_torch, with_compiled_step), [2])],
+    "compiled step": [(partial(in_torch, with_compiled_step), [2])],
     "torch scan": [(partial(in_torch, with_torch_scan), [2])],
     "JAX": [(partial(in_jax, 1), [2]), (partial(in_jax, 8), [2])],
 }
