@@ -1,8 +1,8 @@
 tenter_part(tenter_cuda
   SOURCES channel_kernel.cpp column.cpp cuts.cpp executable.cpp grid_layout.cpp launcher.cpp
-          loop_builder.cpp loop_kernel.cpp loop_layout.cpp lower.cpp register_loop.cpp
-          row_program.cpp row_source.cpp source.cpp staged_kernel.cpp storage.cpp thread_builder.cpp
-          thread_source.cpp tiling.cpp unit_kernel.cpp unit_layout.cpp
+          loop_builder.cpp loop_kernel.cpp loop_layout.cpp lower.cpp register_goal.cpp
+          register_loop.cpp row_program.cpp row_source.cpp source.cpp staged_kernel.cpp storage.cpp
+          thread_builder.cpp thread_source.cpp tiling.cpp unit_kernel.cpp unit_layout.cpp
   LINK tenter_cells_headers absl::flat_hash_map absl::hash absl::str_format absl::strings)
 target_sources(tenter_cells PRIVATE bounds.cpp first_use_check.cpp loop.cpp made_up_call.cpp
                                     multiply.cpp reference.cpp run.cpp runner.cpp schedule_choice.cpp

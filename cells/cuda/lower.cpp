@@ -1,3 +1,4 @@
+// Cuts the loop form into stages, and says where the values that pass between them lie.
 #include <algorithm>
 #include <map>
 #include <optional>
@@ -6,6 +7,7 @@
 
 #include "cells/cuda/cuts.h"
 #include "cells/cuda/program.h"
+#include "cells/cuda/register_goal.h"
 #include "cells/cuda/register_loop.h"
 #include "cells/cuda/storage.h"
 #include "cells/ir/builder.h"
@@ -55,27 +57,6 @@ NestId append(RowWork& work, Nest nest) {
   return static_cast<NestId>(work.nests.size()) - 1;
 }
 
-struct RegisterGoal {
-  Tilings tilings;  // Empty if the loop has products.
-  int widest_state = 0;
-
-  // Whether a thread program may compute this nest, which the next state does not need.
-  bool takes(const Nest& nest) const {
-    if (is_reduction(nest.op)) {
-      const auto tiling = tilings.find(nest.loads[0].width);
-      return tiling != tilings.end() && tiling->first >= widest_state &&
-             tiling->second.has_in_warp(nest.along);
-    }
-    if (nest.op == Op::kCat) {
-      const auto is_like_first = [&](const Load& load) {
-        return load.width == nest.loads[0].width;
-      };
-      return nest.index == 1 && std::ranges::all_of(nest.loads, is_like_first);
-    }
-    return nest.op != Op::kGather && !needs_own_loop(nest);
-  }
-};
-
 class Lowering {
  public:
   // With `goal`, it tries for a register loop, and keeps out of the loop what would prevent one.
@@ -87,13 +68,13 @@ class Lowering {
         homes_(form_.size()) {}
 
   Program run() && {
-    if (goal_) store_lookups();
+    if (goal_) store_lookups(form_, stored_);
     for (NestId id = 0; id < form_.size(); ++id) place(id);
     for (const Nest& nest : form_.nests) place_sum(nest);
     // Backwards, because a stage may ask earlier ones to keep values for it.
     program_.after = stages(Phase::kAfter);
     if (!next_states_.empty()) build_loop();
-    if (goal_) build_register_loop();
+    if (goal_) add_register_loop(program_, whole_step(), goal_->tilings, state_arrays_);
     program_.before = stages(Phase::kBefore);
     program_.setup = stages(Phase::kSetup);
     return std::move(program_);
@@ -165,20 +146,6 @@ class Lowering {
                      : add_array({.width = nest.width, .per_step = nest.phase != Phase::kSetup});
     destinations_[computed].push_back({all_of(id), *homes_[id], /*is_home=*/true});
     times_[id] = std::max(When{computed.phase, computed.depth + 1}, When{nest.phase, 0});
-  }
-
-  // A thread's addresses cannot depend on an index, so an earlier stage looks up what the loop
-  // reads.
-  void store_lookups() {
-    std::vector<bool> is_read(form_.size());
-    for (NestId id = form_.size() - 1; id >= 0; --id) {
-      const Nest& nest = form_[id];
-      if (nest.level != ir::Level::kRecurrent) {
-        if (is_read[id] && nest.op == Op::kGather) stored_[id] = true;
-        if (!is_read[id] || stored_[id] || nest.op == Op::kProduct) continue;
-      }
-      for (const Load& load : nest.loads) is_read[load.from] = true;
-    }
   }
 
   void place(NestId id) {
@@ -470,25 +437,6 @@ class Lowering {
     return step;
   }
 
-  void build_register_loop() {
-    const StepWork step = whole_step();
-    auto threads = plan_threads(step, goal_->tilings, program_.arrays);
-    if (!threads) return;
-    RegisterLoop loop{*std::move(threads), state_arrays_};
-    for (const ThreadProgram& thread : loop.threads) {
-      for (const Value& value : thread.values) {
-        if (is_elementwise(value.op)) program_.operations.insert(value.op);
-      }
-    }
-    // The runner may give it a copy, which it could not do for an array that the loop writes.
-    for (RegisterLoop::StateArrays& state : loop.states) {
-      if (loop.has_exchanges()) break;
-      const Array last = program_.arrays[state.last];
-      state.resumed = add_array({last.slot, last.width, /*per_step=*/false}).index;
-    }
-    program_.registers = std::make_shared<const RegisterLoop>(std::move(loop));
-  }
-
   Form form_;
   std::optional<RegisterGoal> goal_;
   std::vector<bool> stored_;
@@ -508,16 +456,10 @@ bool has_too_many_parameters(const Program& program) {
 }
 
 std::optional<Program> lower_to_registers(const ir::Graph& graph) try {
-  RegisterGoal goal{.widest_state = widest_state(graph)};
-  if (goal.widest_state == 0) return std::nullopt;
-  const std::vector<Phase> phases = passes::assign_phases(graph);
-  bool has_products = false;
-  for (ir::NodeId id = 0; id < graph.size(); ++id) {
-    has_products = has_products || (graph[id].op == Op::kProduct && phases[id] == Phase::kLoop);
-  }
-  if (!has_products) goal.tilings = choose_tilings(graph);
+  const std::optional<RegisterGoal> goal = choose_register_goal(graph);
+  if (!goal) return std::nullopt;
   Program program =
-      Lowering(has_products ? graph : split_reductions(graph, goal.tilings), goal).run();
+      Lowering(goal->has_products ? graph : split_reductions(graph, goal->tilings), goal).run();
   if (!program.registers || has_too_many_parameters(program)) return std::nullopt;
   return program;
 } catch (const TooLarge&) {

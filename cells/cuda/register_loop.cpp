@@ -1,7 +1,9 @@
 #include "cells/cuda/register_loop.h"
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
+#include <optional>
 #include <set>
 
 #include "cells/cuda/cuts.h"
@@ -231,8 +233,6 @@ void estimate_registers(ThreadProgram& program, const std::vector<Array>& arrays
   program.live_addresses = static_cast<int>(addresses.size());
 }
 
-}  // namespace
-
 std::optional<std::vector<ThreadProgram>> plan_threads(const StepWork& step, const Tilings& tilings,
                                                        const std::vector<Array>& arrays) try {
   const bool has_products = std::ranges::count(step.nests, Op::kProduct, &Nest::op) > 0;
@@ -246,6 +246,29 @@ std::optional<std::vector<ThreadProgram>> plan_threads(const StepWork& step, con
   return programs;
 } catch (const NeedsStages&) {
   return std::nullopt;
+}
+
+}  // namespace
+
+void add_register_loop(Program& program, const StepWork& step, const Tilings& tilings,
+                       const std::vector<RegisterLoop::StateArrays>& states) {
+  auto threads = plan_threads(step, tilings, program.arrays);
+  if (!threads) return;
+  RegisterLoop loop{*std::move(threads), states};
+  for (const ThreadProgram& thread : loop.threads) {
+    for (const Value& value : thread.values) {
+      if (is_elementwise(value.op)) program.operations.insert(value.op);
+    }
+  }
+  if (!loop.has_exchanges()) {
+    // The runner may give it a copy, which it could not do for an array that the loop writes.
+    for (RegisterLoop::StateArrays& state : loop.states) {
+      const Array last = program.arrays[state.last];
+      state.resumed = static_cast<int>(program.arrays.size());
+      program.arrays.push_back({last.slot, last.width, /*per_step=*/false});
+    }
+  }
+  program.registers = std::make_shared<const RegisterLoop>(std::move(loop));
 }
 
 }  // namespace tenter::cuda

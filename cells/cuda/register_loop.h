@@ -6,7 +6,6 @@
 // reads.
 #pragma once
 
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -87,10 +86,11 @@ struct RegisterLoop {
   bool has_exchanges() const { return !threads[0].exchanges.empty(); }
 };
 
-struct Array;
+struct Program;
 
-// Nothing if a thread would need another's numbers in any other way, or too many registers.
-std::optional<std::vector<ThreadProgram>> plan_threads(const StepWork& step, const Tilings& tilings,
-                                                       const std::vector<Array>& arrays);
+// Sets `program.registers`, unless a thread would need another's numbers in any other way, or too
+// many registers.
+void add_register_loop(Program& program, const StepWork& step, const Tilings& tilings,
+                       const std::vector<RegisterLoop::StateArrays>& states);
 
 }  // namespace tenter::cuda
