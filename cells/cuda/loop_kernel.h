@@ -20,6 +20,8 @@ using Capacity = std::map<int, int>;
 
 // The cycles of a kernel that has no estimate, and so runs only by name or by timing.
 inline constexpr int64_t kNeverQuickest = int64_t{1} << 60U;
+// What a multiprocessor reads of its shared memory, for the estimates.
+inline constexpr int64_t kSharedBytesPerCycle = 128;
 
 struct LoopLaunch {
   LaunchShape shape;

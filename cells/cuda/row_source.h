@@ -16,7 +16,7 @@ std::string arithmetic_of(const Value& value, std::string_view column);
 // A function for each operation of ir/ops.def that the program uses.
 std::string operation_functions(const Program& program);
 
-// The function `name(p, at)`. It refers to the types Array0... and Local0..., and to Params.
+// The function run_`name`(p, at). It refers to the types Array0... and Local0..., and to Params.
 std::string row_function(std::string_view name, const RowProgram& rows, const Program& program,
                          bool in_loop);
 

@@ -16,7 +16,6 @@ using absl::StrAppendFormat;
 using ir::divide_up;
 
 // Estimates from the hardware's documented rates and from the machine code.
-constexpr int64_t kSharedBytesPerCycle = 128;
 constexpr int64_t kMultiplyAddsPerCycle = 128;
 constexpr int64_t kCyclesPerRowRound = 1700;
 constexpr int64_t kCyclesPerClusterBarrier = 900;

@@ -69,7 +69,6 @@ int64_t grid_cycles(const UnitLayout& layout, const ThreadProgram& thread, Forma
 inline constexpr int kSchedulers = 4;
 inline constexpr int kPairRegisters = 8;
 inline constexpr int kPairBytes = 1024;  // Of a warp.
-inline constexpr int64_t kSharedBytesPerCycle = 128;
 inline constexpr int64_t kCyclesPerMma = 6;
 
 // What the step leaves to its products. Negative if it would spill.
