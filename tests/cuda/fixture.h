@@ -8,6 +8,7 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/cuda.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "cells/cuda/target.h"
@@ -131,8 +132,17 @@ class Kernels : public ::testing::TestWithParam<Placement> {
   static c10::DeviceType device() { return std::get<0>(GetParam()); }
   static Schedule schedule() { return std::get<1>(GetParam()); }
 
+  // For cases that the schedules take in turn.
+  static unsigned first_turn() {
+    return std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
+  }
+
+  static at::TensorOptions tensors_of(torch::Dtype dtype) {
+    return torch::dtype(dtype).device(device());
+  }
+
   static torch::Tensor random(at::IntArrayRef sizes, torch::Dtype dtype = torch::kDouble) {
-    return torch::randn(sizes, torch::dtype(dtype).device(device()));
+    return torch::randn(sizes, tensors_of(dtype));
   }
 
   template <class AnyCell>

@@ -102,11 +102,11 @@ TEST_P(Kernels, DropoutDrawsAnewAtEachStepAndBackwardSeesTheSame) {
 }
 
 TEST_P(Kernels, RandomCells) {
-  const unsigned first = std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
-  for (unsigned seed = first; seed < random_cell_count(400) / 16 && !HasFailure(); seed += 3) {
+  for (unsigned seed = first_turn(); seed < random_cell_count(400) / 16 && !HasFailure();
+       seed += 3) {
     SCOPED_TRACE(seed);
-    const RandomCase drawn = draw_random_case(
-        seed, torch::dtype(seed % 4 == 0 ? torch::kFloat : torch::kDouble).device(device()), 19);
+    const RandomCase drawn =
+        draw_random_case(seed, tensors_of(seed % 4 == 0 ? torch::kFloat : torch::kDouble), 19);
     // Per step where the device cannot hold the weights.
     try {
       expect_equals_masked_loop(drawn, {.fusion = Fusion::kRequired, .schedule = schedule()});

@@ -11,10 +11,6 @@ namespace {
 
 class RegisterLoops : public Kernels {
  protected:
-  static at::TensorOptions tensors_of(torch::Dtype dtype) {
-    return torch::dtype(dtype).device(device());
-  }
-
   // Every pass has to have `marker` in its source.
   static void check_scan(ScanCase scanned, const std::string& marker) {
     scanned.options.fusion = Fusion::kRequired;

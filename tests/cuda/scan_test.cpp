@@ -14,10 +14,6 @@ namespace {
 
 class ScanKernels : public Kernels {
  protected:
-  static at::TensorOptions tensors_of(torch::Dtype dtype) {
-    return torch::dtype(dtype).device(device());
-  }
-
   static ::testing::AssertionResult equals_loop(ScanCase scanned) {
     scanned.options.fusion = Fusion::kRequired;
     scanned.options.schedule = schedule();
@@ -104,10 +100,6 @@ TEST_P(ScanKernels, AnIndexOutOfRangeIsAnErrorAndNoStrayRead) {
 // Too many to compile in the time that a GPU's tests have. The schedules take turns at them.
 class ManyScans : public ScanKernels {
  protected:
-  static unsigned first_turn() {
-    return std::ranges::find(kSchedules, schedule()) - kSchedules.begin();
-  }
-
   // The emulated card is small, and a few random steps do not fit it in every schedule.
   static bool holds(ScanCase scanned) try {
     scanned.options.schedule = schedule();
