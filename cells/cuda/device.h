@@ -102,8 +102,8 @@ class Device {
     return reported_.insert(trouble).second;
   }
 
-  // Whether multiply_in_tf32() gives right results. The first call finds out by `check`.
-  bool tf32_works(absl::FunctionRef<bool()> check) {
+  // Whether multiply_in_tf32() gives right results. Calls ask `check` until it has an answer.
+  bool tf32_works(absl::FunctionRef<std::optional<bool>()> check) {
     const std::scoped_lock lock(mutex_);
     if (!tf32_works_ && !is_capturing()) beside_captures([&] { tf32_works_ = check(); });
     return tf32_works_.value_or(false);

@@ -51,7 +51,7 @@ void multiply_in_tf32(Device& device, const at::Tensor& result, at::Tensor left,
 
 // Stepwise calls rely on it too, so it has a check of its own: each order of axes, on small whole
 // numbers, which TF32 multiplies exactly.
-bool check_tf32(Device& device, at::Device where) try {
+std::optional<bool> check_tf32(Device& device, at::Device where) try {
   const auto matrix = [](int64_t rows, int64_t columns, bool column_major) {
     const at::Tensor values = at::arange(rows * columns, at::kFloat).remainder(11);
     return column_major ? values.view({columns, rows}).t() : values.view({rows, columns});
@@ -66,6 +66,8 @@ bool check_tf32(Device& device, at::Device where) try {
     if (!result.cpu().equal(expected)) throw Unavailable("a test product came out wrong");
   }
   return true;
+} catch (const UnavailableNow&) {
+  return std::nullopt;
 } catch (const Unavailable& error) {
   TORCH_WARN("tenter: recurrent layers on ", where,
              " call cuBLAS in full float32, which is slower than TF32: ", error.what(),

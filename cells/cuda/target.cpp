@@ -1,5 +1,7 @@
 #include "cells/cuda/target.h"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+
 #include <algorithm>
 #include <array>
 #include <ostream>
@@ -36,7 +38,10 @@ bool serves(c10::Device device) {
 }
 
 bool is_capturing(c10::Device device) try {
-  return device.is_cuda() && open_gpu(device.index())->is_capturing();
+  if (!device.is_cuda()) return false;
+  // That of torch.Generator("cuda") has no index.
+  if (!device.has_index()) device = c10::impl::VirtualGuardImpl(device.type()).getDevice();
+  return open_gpu(device.index())->is_capturing();
 } catch (const Unavailable&) {
   return false;
 }

@@ -24,7 +24,7 @@ struct Target {
 // Whether tensors on `device` go to this back end.
 bool serves(c10::Device device);
 // Whether LibTorch's current stream there is being captured, so that the host must not wait for it.
-bool is_capturing(c10::Device device);
+TENTER_API bool is_capturing(c10::Device device);
 // For weights of `dtype`, and the TF32 setting of `op`: MATMUL or RNN. Throws Unavailable.
 Target find_target(c10::Device device, at::ScalarType dtype, at::Float32Op op);
 // Whether LibTorch's own `op` would multiply float32 in TF32, on a card that can.

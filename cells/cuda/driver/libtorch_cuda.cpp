@@ -11,6 +11,7 @@ namespace {
 constexpr int kCudaReal32 = 0;
 constexpr int kComputeFastTf32 = 77;
 constexpr int kDefaultAlgorithm = -1;
+constexpr int kAllocationFailed = 3;
 using GemmEx = int(void* handle, int transpose_a, int transpose_b, int m, int n, int k,
                    const void* alpha, const void* a, int a_type, int lda, const void* b, int b_type,
                    int ldb, const void* beta, void* c, int c_type, int ldc, int compute_type,
@@ -49,8 +50,8 @@ void cublas_multiply_in_tf32(const Gemm& gemm) {
                              gemm.rows, gemm.depth, &alpha, a.data, kCudaReal32, a.stride, b.data,
                              kCudaReal32, b.stride, &beta, gemm.result, kCudaReal32,
                              gemm.result_stride, kComputeFastTf32, kDefaultAlgorithm);
-  if (status != 0)
-    throw UnavailableNow("cublasGemmEx failed with status " + std::to_string(status));
+  if (status == kAllocationFailed) throw UnavailableNow("cuBLAS is out of memory");
+  if (status != 0) throw Unavailable("cublasGemmEx failed with status " + std::to_string(status));
 }
 
 }  // namespace tenter::cuda

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "cells/cuda/target.h"
 #include "tests/cuda/driver/fixture.h"
 
 namespace tenter::testing {
@@ -102,6 +103,15 @@ TEST_F(CudaDriver, InsideACaptureOnlyCheckedKernelsRun) {
   EXPECT_TRUE(stand_in::end_capture());
   EXPECT_EQ(launches_of("loop"), 2);
   EXPECT_TRUE(is_close(fused, stepwise));
+}
+
+TEST_F(CudaDriver, ADeviceWithoutAnIndexSeesTheCaptureOnTheCurrentOne) {
+  const c10::Stream stream = side_stream(plug_in());
+  const c10::StreamGuard on_side(stream);
+  EXPECT_FALSE(cuda::is_capturing(at::kCUDA));
+  stand_in::begin_capture(handle_of(stream));
+  EXPECT_TRUE(cuda::is_capturing(at::kCUDA));
+  EXPECT_TRUE(stand_in::end_capture());
 }
 
 TEST_F(CudaDriver, AFirstUseLeavesAnotherThreadsCaptureValid) {

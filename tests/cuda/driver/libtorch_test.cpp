@@ -156,6 +156,21 @@ TEST_F(CudaDriver, AWrongTf32ProductIsNeverUsedNotEvenStepwise) {
   EXPECT_THAT(warnings.messages, ElementsAre(HasSubstr("full float32")));
 }
 
+TEST_F(CudaDriver, Tf32ReturnsOnceCublasHasItsHandle) {
+  const torch::Device device = plug_in();
+  nn::GRU gru(5, 9);
+  gru->set_fusion(Fusion::kOff);
+  gru->to(device);
+  const Tensor x = torch::randn({4, 3, 5}, device);
+  settings().cublas_has_no_handle = true;
+  first_gradient(gru, x);
+  EXPECT_EQ(log().tf32_products, 0);
+  settings().cublas_has_no_handle = false;
+  first_gradient(gru, x);
+  EXPECT_GT(log().tf32_products, 0);
+  EXPECT_THAT(warnings.messages, IsEmpty());
+}
+
 TEST_F(CudaDriver, TheTensorsOfHooksFollowTheDeviceAndStayTied) {
   nn::Linear fc(2, 2);
   for (const Tensor& held : {torch::tensor({3}), torch::ones(1), fc->bias})

@@ -6,7 +6,7 @@
 
 extern "C" int32_t torch_get_current_cuda_blas_handle(void** handle) {
   *handle = &tenter::stand_in::settings();
-  return 0;
+  return tenter::stand_in::settings().cublas_has_no_handle ? 1 : 0;
 }
 
 // Matrices are column-major: C[m, n] = alpha * op(A)[m, k] * op(B)[k, n] + beta * C.

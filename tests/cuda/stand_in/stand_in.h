@@ -57,6 +57,7 @@ struct Settings {
   bool nvrtc_fails = false;
   bool out_of_memory = false;
   bool cublas_is_wrong = false;
+  bool cublas_has_no_handle = false;
   // Is asked before each call of the driver. Anything but success is that call's result.
   std::function<CUresult(std::string_view function)> inject;
   // Changes a source before it runs, to plant a fault.
