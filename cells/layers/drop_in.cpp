@@ -150,9 +150,7 @@ Layers::Arrangement DropIn<Stock>::arrangement() const {
 
 template <class Stock>
 std::shared_ptr<Hookable> DropIn<Stock>::rebuild() const {
-  auto copy = std::make_shared<DropIn>(options);
-  copy->copy_layer_options(*this);
-  return copy;
+  return std::make_shared<DropIn>(options);
 }
 
 template <class Stock>

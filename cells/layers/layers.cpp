@@ -58,10 +58,6 @@ void Layers::set_schedule(Schedule schedule) {
   for (const auto& layer : layers_) layer->options.schedule = schedule;
 }
 
-void Layers::copy_layer_options(const Layers& source) {
-  for (size_t i = 0; i < layers_.size(); ++i) layers_[i]->options = source.layers_[i]->options;
-}
-
 Layers::Batch Layers::as_batch(const at::Tensor& x, const State& state,
                                const SequenceOptions& extra) const {
   const Arrangement arranged = arrangement();

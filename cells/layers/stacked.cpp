@@ -28,9 +28,7 @@ StackedImpl::Arrangement StackedImpl::arrangement() const {
 }
 
 std::shared_ptr<Hookable> StackedImpl::rebuild() const {
-  auto copy = std::make_shared<StackedImpl>(make_cell_, options_);
-  copy->copy_layer_options(*this);
-  return copy;
+  return std::make_shared<StackedImpl>(make_cell_, options_);
 }
 
 }  // namespace tenter

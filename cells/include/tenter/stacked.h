@@ -44,7 +44,6 @@ class TENTER_API Layers : public Hookable {
 
   // Layer by layer, the forward direction first.
   void add_layer(const std::shared_ptr<Cell>& cell);
-  void copy_layer_options(const Layers& source);
 
   // x may lack the batch axis, and then the state does too.
   RecurrentImpl::Result run(const at::Tensor& x, const State& state, const SequenceOptions& extra);
