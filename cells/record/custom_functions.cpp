@@ -1,6 +1,7 @@
 #include "cells/record/custom_functions.h"
 
 #include <ATen/ops/zeros.h>
+#include <ATen/record_function.h>
 #include <absl/container/flat_hash_set.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
@@ -95,6 +96,29 @@ bool is_custom_function(const torch::autograd::Node& node) {
   const std::string_view type = typeid(node).name();
   return type.find("CppNode") != std::string_view::npos ||
          type.find("PyNode") != std::string_view::npos;
+}
+
+std::vector<torch::autograd::Node*> nodes_behind(std::initializer_list<at::TensorList> lists,
+                                                 uint64_t first_node) {
+  std::vector<torch::autograd::Node*> nodes;
+  absl::flat_hash_set<const torch::autograd::Node*> seen;
+  const auto add = [&](torch::autograd::Node* node) {
+    // Each thread numbers its own nodes, and a parameter's has the highest number there is.
+    if (node != nullptr && node->thread_id() == at::RecordFunction::currentThreadId() &&
+        node->sequence_nr() >= first_node && node->num_outputs() > 0 && seen.insert(node).second) {
+      nodes.push_back(node);
+    }
+  };
+  for (const at::TensorList tensors : lists) {
+    for (const at::Tensor& tensor : tensors) {
+      if (tensor.defined()) add(tensor.grad_fn().get());
+    }
+  }
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const torch::autograd::Edge& edge : nodes[i]->next_edges()) add(edge.function.get());
+  }
+  return nodes;
 }
 
 CustomFunctions::InBackward::InBackward(CustomFunctions& functions)
@@ -297,24 +321,10 @@ void CustomFunctions::check_those_on_weights() {
   for (const auto& [order, result] : results_) {
     if (node_has_hooks(*result.node)) tracer_.refuse(Tracer::kGradientHook);
   }
-  std::vector<torch::autograd::Node*> nodes;
-  absl::flat_hash_set<const torch::autograd::Node*> seen;
-  const auto add = [&](torch::autograd::Node* node) {
-    if (node != nullptr && node->thread_id() == at::RecordFunction::currentThreadId() &&
-        node->sequence_nr() >= first_node_ && seen.insert(node).second) {
-      nodes.push_back(node);
-    }
-  };
-  for (const at::Tensor& tensor : tracer_.so_far().captured) {
-    if (tensor.defined()) add(tensor.grad_fn().get());
-  }
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    torch::autograd::Node& node = *nodes[i];
-    for (const torch::autograd::Edge& edge : node.next_edges()) add(edge.function.get());
-    if (!is_custom_function(node)) continue;
-    if (node_has_hooks(node)) tracer_.refuse(Tracer::kGradientHook);
-    if (!has_linear_backward(node, tracer_)) {
+  for (torch::autograd::Node* node : nodes_behind({tracer_.so_far().captured}, first_node_)) {
+    if (!is_custom_function(*node)) continue;
+    if (node_has_hooks(*node)) tracer_.refuse(Tracer::kGradientHook);
+    if (!has_linear_backward(*node, tracer_)) {
       tracer_.refuse(
           "a custom autograd::Function on weights alone has a backward that may not be linear, and "
           "so "

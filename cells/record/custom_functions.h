@@ -19,6 +19,10 @@ class Tracer;
 // Whether it belongs to an autograd::Function, in C++ or in Python.
 bool is_custom_function(const torch::autograd::Node& node);
 
+// The history of these tensors, as far as this thread has made it since number `first_node`.
+std::vector<torch::autograd::Node*> nodes_behind(std::initializer_list<at::TensorList> lists,
+                                                 uint64_t first_node);
+
 class CustomFunctions {
  public:
   static constexpr const char* kWritesWhatItSaved =

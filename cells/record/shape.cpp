@@ -7,6 +7,10 @@
 
 namespace tenter::record {
 
+int64_t Shape::inner() const {
+  return batch.dim == BatchAxis::kNone ? width() : batch.inner * along(batch.dim).inner;
+}
+
 ir::Along Shape::along(int64_t first, int64_t last) const {
   const auto product = [&](int64_t begin, int64_t end) {
     return static_cast<int>(c10::multiply_integers(sizes.begin() + begin, sizes.begin() + end));

@@ -29,6 +29,8 @@ struct Shape {
 
   int64_t rank() const { return std::ssize(sizes); }
   int64_t width() const { return c10::multiply_integers(sizes); }
+  // As in place_view(), for a contiguous tensor.
+  int64_t inner() const;
   // The axes from `first` to `last`, as one.
   ir::Along along(int64_t first, int64_t last) const;
   ir::Along along(int64_t dim) const { return along(dim, dim); }

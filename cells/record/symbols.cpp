@@ -42,12 +42,6 @@ bool autograd_has_asked_for(const at::Tensor& symbol) {
   return meta != nullptr && was_ever_set(meta->grad_accumulator_);
 }
 
-// Of a contiguous tensor, as place_view() takes it.
-int64_t inner_of(const Shape& shape) {
-  if (shape.batch.dim == BatchAxis::kNone) return shape.width();
-  return shape.batch.inner * shape.along(shape.batch.dim).inner;
-}
-
 // `middle` from column `first` on, and `outside` around it.
 ir::Expr spliced(ir::Expr outside, int first, ir::Expr middle) {
   ir::Builder& builder = *outside.builder;
@@ -88,7 +82,7 @@ at::Tensor Symbols::make(ir::Expr value, ir::Expr imaginary, const Shape& shape,
                          at::ScalarType dtype) {
   storages_.push_back({.value = value,
                        .imaginary = imaginary,
-                       .inner = inner_of(shape),
+                       .inner = shape.inner(),
                        .has_history = !tracer_.grad_is_paused()});
   const at::DimVector sizes = shape.whole(tracer_.batch());
   return add(
@@ -243,7 +237,7 @@ void Symbols::rebind(const at::Tensor& symbol, ir::Expr value) {
   found.place = Placement::dense(found.place.shape);
   found.detached = false;
   storages_.push_back({.value = value,
-                       .inner = inner_of(found.place.shape),
+                       .inner = found.place.shape.inner(),
                        .layout = symbol.is_contiguous() ? old.layout : Layout::kUnknown,
                        .write_refusal = old.write_refusal});
   const at::DimVector sizes(symbol.sizes());

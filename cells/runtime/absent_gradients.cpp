@@ -1,7 +1,6 @@
 #include "cells/runtime/absent_gradients.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/record_function.h>
 #include <absl/container/flat_hash_set.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/utils/lambda_post_hook.h>
@@ -17,23 +16,8 @@ namespace {
 
 using torch::autograd::variable_list;
 
-std::vector<torch::autograd::Node*> nodes_behind(const Scanned& step, uint64_t first_node) {
-  std::vector<torch::autograd::Node*> nodes;
-  absl::flat_hash_set<const torch::autograd::Node*> seen;
-  const auto add = [&](torch::autograd::Node* node) {
-    // Each thread numbers its own nodes, and a parameter's has the highest number there is.
-    if (node != nullptr && node->thread_id() == at::RecordFunction::currentThreadId() &&
-        node->sequence_nr() >= first_node && node->num_outputs() > 0 && seen.insert(node).second) {
-      nodes.push_back(node);
-    }
-  };
-  for (const at::Tensor& tensor : step.outputs) add(tensor.grad_fn().get());
-  for (const at::Tensor& tensor : step.state) add(tensor.grad_fn().get());
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows.
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    for (const torch::autograd::Edge& edge : nodes[i]->next_edges()) add(edge.function.get());
-  }
-  return nodes;
+std::vector<torch::autograd::Node*> nodes_of(const Scanned& step, uint64_t first_node) {
+  return record::nodes_behind({step.outputs, step.state}, first_node);
 }
 
 // The common ones whose derivative is finite wherever their values are. Leaving them out saves
@@ -86,7 +70,7 @@ at::Tensor where_zero_came(const at::Tensor& outgoing, const at::Tensor& came) {
 
 void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const Scanned& step,
                                    const at::Tensor& running) const {
-  std::vector<torch::autograd::Node*> nodes = nodes_behind(step, first_node_);
+  std::vector<torch::autograd::Node*> nodes = nodes_of(step, first_node_);
   const auto is_custom = [](const auto* node) { return record::is_custom_function(*node); };
   if (std::ranges::none_of(nodes, is_custom)) return;
   absl::flat_hash_set<const torch::autograd::Node*> has_rows;
@@ -109,7 +93,7 @@ void StepHistory::keep_padding_out(const Tensors& state, const Tensors& x, const
 }
 
 void StepHistory::keep_zero_gradients_zero(const Scanned& step, bool has_empty_rows) const {
-  for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
+  for (torch::autograd::Node* node : nodes_of(step, first_node_)) {
     if (!has_empty_rows && is_never_singular(*node)) continue;
     change_gradients_after(
         *node, [](size_t /*place*/, const at::Tensor& outgoing, const at::Tensor& came) {
@@ -120,7 +104,7 @@ void StepHistory::keep_zero_gradients_zero(const Scanned& step, bool has_empty_r
 }
 
 void StepHistory::drop_gradients(const Scanned& step) const {
-  for (torch::autograd::Node* node : nodes_behind(step, first_node_)) {
+  for (torch::autograd::Node* node : nodes_of(step, first_node_)) {
     change_gradients_after(
         *node, [](size_t /*place*/, const at::Tensor& outgoing, const at::Tensor& /*came*/) {
           return outgoing.masked_fill(outgoing.new_ones({}, at::kBool), 0);

@@ -24,9 +24,7 @@ at::Tensor in_own_shape(const at::Tensor& rows, const Tap::Place& place) {
   const record::Shape& shape = place.shape;
   const int64_t steps = rows.size(0);
   const int64_t batch = rows.size(1);
-  const int64_t inner = shape.batch.dim == record::BatchAxis::kNone
-                            ? shape.width()
-                            : shape.batch.inner * shape.along(shape.batch.dim).inner;
+  const int64_t inner = shape.inner();
   at::DimVector sizes = shape.whole(batch);
   sizes.insert(sizes.begin(), steps);
   return record::from_rows(rows, {place.dtype, {shape.width() / inner, inner}})
