@@ -3,7 +3,7 @@
 #include <c10/util/env.h>
 #include <torch/torch.h>
 
-#include <random>
+#include "tests/support/dice.h"
 
 namespace tenter::testing {
 namespace {
@@ -24,7 +24,7 @@ class RandomCell : public Cell {
   class Drawing {
    public:
     Drawing(RandomCell& cell, const Tensor& x, const State& state)
-        : cell_(cell), random_(cell.seed_), values_{x}, input_(state.constants().size()) {
+        : cell_(cell), dice_(cell.seed_), values_{x}, input_(state.constants().size()) {
       values_.insert(values_.end(), state.begin(), state.end());
       values_.insert(values_.begin(), state.constants().begin(), state.constants().end());
       for (int64_t left = 2 + below(14); left > 0; --left) values_.push_back(operation());
@@ -40,13 +40,10 @@ class RandomCell : public Cell {
     }
 
    private:
-    int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
-    int64_t any_width() { return std::array{1, 3, 16, 17, 32, 70}[below(6)]; }
+    int64_t below(int64_t limit) { return dice_.below(limit); }
+    int64_t any_width() { return dice_.pick({1, 3, 16, 17, 32, 70}); }
     // Recent values are likelier, which makes deep graphs.
-    Tensor any() {
-      const int64_t count = std::ssize(values_);
-      return values_[count - 1 - below(1 + below(count))];
-    }
+    Tensor any() { return dice_.recent(values_); }
 
     Tensor parameter(at::IntArrayRef shape) {
       const bool trains = below(5) != 0;
@@ -187,7 +184,7 @@ class RandomCell : public Cell {
     }
 
     RandomCell& cell_;
-    std::mt19937 random_;
+    Dice dice_;
     std::vector<Tensor> values_;
     size_t input_;
     std::vector<Tensor> matrices_;
@@ -208,16 +205,14 @@ unsigned random_cell_count(unsigned otherwise) {
 RandomCase draw_random_case(unsigned seed, const torch::TensorOptions& options,
                             int64_t large_batch) {
   torch::manual_seed(seed);
-  std::mt19937 random(seed);
-  const auto pick = [&](std::initializer_list<int64_t> choices) {
-    return choices.begin()[random() % choices.size()];
-  };
+  Dice dice(seed);
+  const auto pick = [&](std::initializer_list<int64_t> choices) { return dice.pick(choices); };
   std::vector<int64_t> widths(pick({0, 1, 1, 2, 3}));
   for (int64_t& width : widths) width = pick({1, 5, 16, 17, 32});
   detail::note_module_size<RandomCell>();
   const int64_t steps = pick({1, 2, 5});
   const int64_t batch = pick({1, 3, 16, large_batch});
-  RandomCase drawn{.cell = std::make_shared<RandomCell>(widths, random()),
+  RandomCase drawn{.cell = std::make_shared<RandomCell>(widths, dice.below(int64_t{1} << 32U)),
                    .x = torch::randn({steps, batch, pick({1, 7, 32})}, options),
                    .reverse = pick({0, 0, 1}) == 1};
   if (pick({0, 1}) == 1)
