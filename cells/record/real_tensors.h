@@ -33,7 +33,7 @@ class RealTensors {
   };
 
   void note_result(const at::Tensor& result, std::span<const at::Tensor* const> inputs,
-                   bool is_detached = false);
+                   bool is_detached);
 
   // Whether the step made this tensor's storage.
   bool is_temporary(const at::Tensor& tensor) const;

@@ -61,7 +61,7 @@ class Symbols {
   at::Tensor narrow(const at::Tensor& symbol, int64_t dim, int64_t first, int64_t length);
   at::Tensor detach(const c10::TensorImpl* symbol);
 
-  void write(const at::Tensor& target, ir::Expr value, ir::Expr imaginary = {});
+  void write(const at::Tensor& target, ir::Expr value, ir::Expr imaginary);
   // For `sum = torch::zeros(...); sum += h`. The tensor and its views lose their data.
   void turn_into_symbol(const at::Tensor& real, const Shape& shape);
   // Gives it a contiguous storage of its own, with this value. Its views do not follow.

@@ -12,8 +12,6 @@
 #include <algorithm>
 
 #include "cells/cuda/target.h"
-#include "cells/ir/arrange.h"
-#include "cells/record/symbolic_tensor.h"
 
 namespace tenter::record {
 namespace {

@@ -122,9 +122,8 @@ ScanCase draw_random_scan(unsigned seed, at::Device device) {
   return CaseDrawing(seed, device).finish();
 }
 
-::testing::AssertionResult random_scan_equals_loop(unsigned seed, Fusion fusion,
-                                                   at::Device device) {
-  ScanCase drawn = draw_random_scan(seed, device);
+::testing::AssertionResult random_scan_equals_loop(unsigned seed, Fusion fusion) {
+  ScanCase drawn = draw_random_scan(seed, at::kCPU);
   drawn.options.fusion = fusion;
   ::testing::AssertionResult result = scan_equals_loop(drawn);
   if (!result) result << "\nTENTER_RANDOM_SEED=" << seed << "\n" << listing_of(drawn);
