@@ -33,7 +33,7 @@ loops::Strided StreamPipeline::add_buffer(int64_t width) {
 }
 
 void StreamPipeline::add_layer(record::Recurrence& recurrence, const record::Sequence& first) {
-  TORCH_CHECK_VALUE(!first.reverse || arranged_.whole_sequences,
+  TORCH_CHECK_VALUE((!first.reverse && arranged_.directions == 1) || arranged_.whole_sequences,
                     "tenter: a stream cannot see the future, so it cannot run a reversed or "
                     "bidirectional layer. If each block is a sequence of its own, set the stream's "
                     "whole_sequences. Else call the layer on the whole sequence.");

@@ -122,6 +122,9 @@ TEST(Stream, AsksForTheWidthThatTheStepLeavesOpen) {
 TEST(Stream, NamesWhatItCannotDo) {
   EXPECT_THAT([] { nn::GRU(torch::nn::GRUOptions(2, 3).bidirectional(true))->stream(); },
               fails_with("bidirectional", "whole_sequences"));
+  nn::GRU two_ways(torch::nn::GRUOptions(2, 3).bidirectional(true));
+  two_ways->layer(0, /*reverse=*/true).options.reverse = false;
+  EXPECT_THAT([&] { two_ways->stream(); }, fails_with("bidirectional", "whole_sequences"));
   EXPECT_THAT(
       [] { Recurrent(cell_around(4, [](const Tensor& z) { return z.lgamma(); }))->stream(); },
       fails_with("lgamma"));
