@@ -20,7 +20,7 @@ at::ScalarType check_against_parameters(const torch::nn::Module& module, const a
 
 void check_resets(const at::Tensor& resets, const at::Tensor& x);
 
-// `role` starts the message: "the state", "the state that step() returned".
+// `role` starts the message: "the state", "the state that step() returns".
 void check_state(const Cell& cell, const State& state, int64_t batch, at::Device device,
                  const char* role);
 

@@ -46,8 +46,7 @@ std::optional<record::Obstacle> CellRecurrence::obstacle() const {
   if (module_size(typeid(cell_))) return std::nullopt;
   return record::Obstacle{
       "the cell was passed as a base class, so it cannot be checked for side effects; construct "
-      "the "
-      "Recurrent from the cell's own type"};
+      "the Recurrent from the cell's own type"};
 }
 
 void CellRecurrence::watch(absl::FunctionRef<void()> record,

@@ -327,8 +327,7 @@ void CustomFunctions::check_those_on_weights() {
     if (!has_linear_backward(*node, tracer_)) {
       tracer_.refuse(
           "a custom autograd::Function on weights alone has a backward that may not be linear, and "
-          "so "
-          "needs each step's gradient; apply it before the sequence");
+          "so needs each step's gradient; apply it before the sequence");
     }
   }
 }

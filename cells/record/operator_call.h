@@ -84,8 +84,8 @@ class OperatorCall {
   Shape shape_;
   at::ScalarType promoted_ = at::ScalarType::Undefined;
   Layout layout_ = Layout::kKnown;
-  at::DimVector
-      order_;  // Of the result's axes in memory, the outermost first. Empty if as they come.
+  // Of the result's axes in memory, the outermost first. Empty if as they come.
+  at::DimVector order_;
 };
 
 // A value of dtype `from` as one of dtype `to`.

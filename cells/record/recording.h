@@ -61,8 +61,8 @@ struct RecordOptions {
   std::function<void(const at::Generator&)> on_draw;
 };
 
-// Runs no hook. Throws if the step has side effects or cannot take the sequence, whose batch must
-// not be empty.
+// Runs only traced hooks. Throws if the step has side effects or cannot take the sequence, whose
+// batch must not be empty.
 TENTER_API Recording record_step(Recurrence& recurrence, const Sequence& sequence,
                                  const RecordOptions& options);
 

@@ -45,8 +45,8 @@ class Recurrence {
 
   // What keeps it from being recorded now, if that is known without a try.
   virtual std::optional<Obstacle> obstacle() const { return std::nullopt; }
-  // Calls `record`, which calls step() on symbols. Calls `stop`, which throws, before any hook
-  // would run. Throws if the step turns out to have side effects.
+  // Calls `record`, which calls step() on symbols. Calls `stop`, which throws, before a hook that
+  // is not traced would run. Throws if the step turns out to have side effects.
   virtual void watch(absl::FunctionRef<void()> record, absl::FunctionRef<void(Obstacle)> stop) = 0;
 
   // The rest is for a step that an interpreter runs.

@@ -27,8 +27,7 @@ class Symbols {
  public:
   static constexpr const char* kUnknownLayout =
       "the step writes in place to a shared tensor whose layout is not certain, as after einsum or "
-      "with "
-      "a transposed input or state; write to its clone(MemoryFormat::Contiguous)";
+      "with a transposed input or state; write to its clone(MemoryFormat::Contiguous)";
 
   explicit Symbols(Tracer& tracer) : tracer_(tracer) {
     constexpr int kUsualSymbols = 28;

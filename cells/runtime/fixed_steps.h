@@ -20,7 +20,7 @@ struct RecordedStep {
 class FixedCall {
  public:
   // Nothing unless the step is fixed, there are no resets, and all of its tensors are plain, apart,
-  // on the CPU and of `dtype`. Then its recording depends only on what this holds.
+  // on one device and of `dtype`. Then its recording depends only on what this holds.
   static std::optional<FixedCall> of(const record::Recurrence& recurrence,
                                      const record::Sequence& sequence, at::ScalarType dtype);
 

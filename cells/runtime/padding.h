@@ -1,4 +1,4 @@
-// Keeps what lies in the padding out of values and gradients. Nothing here makes the host wait.
+// Keeps what lies in the padding out of values and gradients.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -21,7 +21,8 @@ at::Tensor in_rows(const at::Tensor& mask, const at::Tensor& chosen, const at::T
 at::Tensor fill_empty_rows(const at::Tensor& rows, const at::Tensor& lengths);
 
 // The shortest and the longest. In the capture of a CUDA graph or in an export, lengths cannot be
-// read, and these are 0 and `steps`. Without lengths, both are `steps`.
+// read, and these are 0 and `steps`. Without lengths, both are `steps`. Of these functions, only
+// this one makes the host wait for a GPU.
 std::pair<int64_t, int64_t> bounds_of_lengths(const at::Tensor& lengths, int64_t steps);
 
 }  // namespace tenter::runtime

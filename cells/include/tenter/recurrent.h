@@ -6,8 +6,8 @@
 //
 // Both ways give the same values and gradients, to rounding. The choice is made anew on each call,
 // so a hook on any module that the step calls runs at every step, and removing it restores the
-// fused path. Hooks on the Recurrent itself run once around the sequence and leave it fused. Any
-// number of threads may call one Recurrent.
+// fused path. A traced hook becomes part of the kernel instead. Hooks on the Recurrent itself run
+// once around the sequence and leave it fused. Any number of threads may call one Recurrent.
 #pragma once
 
 #include <tenter/cell.h>
@@ -77,8 +77,8 @@ class TENTER_API RecurrentImpl final : public Hookable {
   // An empty `state` means zeros.
   Result forward(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
-  // What the same call of forward() would do now. Runs no hook, and changes nothing. On a GPU it
-  // compiles and checks the kernels, if that call would have to.
+  // What the same call of forward() would do now. Runs no ordinary hook, and changes nothing. On a
+  // GPU it compiles and checks the kernels, if that call would have to.
   Plan explain(const at::Tensor& x, const State& state = {}, const SequenceOptions& extra = {});
 
   // See stream.h.

@@ -8,9 +8,10 @@
 //       {m0}, {k, v, q});
 //
 // Both ways give the values and gradients of a plain loop, to rounding. The step may capture
-// weights and [batch, ...] tensors, and call modules. If one of those has a hook, the call runs
-// stepwise. A fused call runs the step only to record it, on tensors that hold no data, so the step
-// must do the same each time and keep none of them. Any number of threads may call it.
+// weights and [batch, ...] tensors, and call modules. If one of those has a hook that is not
+// traced, the call runs stepwise. A fused call runs the step only to record it, on tensors that
+// hold no data, so the step must do the same each time and keep none of them. Any number of threads
+// may call it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -58,7 +59,7 @@ struct TENTER_API ScanOptions {
 TENTER_API Scanned scan(const ScanStep& step, const Tensors& state, const Tensors& inputs,
                         const ScanOptions& options = {});
 
-// What the same call of scan() would do now. Runs no hook.
+// What the same call of scan() would do now. Runs no ordinary hook.
 TENTER_API Plan explain(const ScanStep& step, const Tensors& state, const Tensors& inputs,
                         const ScanOptions& options = {});
 
