@@ -47,6 +47,18 @@ def test_a_layer_trains(dtype, autocast, kind):
     )
 
 
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_autocast_gives_the_dtypes_of_the_stock_layer_without_onednn(
+    dtype, kind, monkeypatch
+):
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    ours, stock = (getattr(home, kind)(3, 8).float() for home in (tenter.nn, nn))
+    x, ours.fusion = torch.randn(9, 2, 3).float(), "required"
+    with torch.autocast("cpu", dtype):
+        for given in x, x.to(dtype):
+            assert dtypes(ours(given)) == dtypes(stock(given))
+
+
 def test_input_beside_a_float32_state(dtype):
     mix = nn.Linear(4, 4).float()
 
