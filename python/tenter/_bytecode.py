@@ -7,6 +7,7 @@ from itertools import pairwise, takewhile
 from types import CodeType
 from typing import NamedTuple
 
+from ._needed_gradients import only_skips_gradients
 from ._wording import place
 
 # With these, code gets at attributes that it does not name.
@@ -20,7 +21,7 @@ _WRITES_ANY = {
 }
 # What a recording would get wrong: a symbol has no history, draws nothing, and stays on its thread.
 _NEEDS_REAL_RUN = {
-    *("grad_fn", "is_leaf", "requires_grad"),
+    *("grad_fn", "is_leaf", "requires_grad", "needs_input_grad"),
     *("Thread", "ThreadPoolExecutor"),
     *("manual_seed", "manual_seed_all", "fork_rng", "set_rng_state"),
 }
@@ -133,6 +134,8 @@ def _find_names(code: CodeType) -> Names:
     needs_real_run = (named | attributes) & _NEEDS_REAL_RUN
     if "requires_grad" in needs_real_run and _asks_only_to_save(code, instructions):
         needs_real_run.remove("requires_grad")
+    if "needs_input_grad" in needs_real_run and only_skips_gradients(code):
+        needs_real_run.remove("needs_input_grad")
     return Names(
         frozenset(attributes),
         frozenset(attributes - read),

@@ -67,6 +67,87 @@ def test_a_custom_function_that_asks_only_whether_to_save_is_fused():
         assert_same(actual, loop(step, h.detach(), x), [x])
 
 
+class Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a * b
+
+    @staticmethod
+    def backward(ctx, gradient):
+        (a, b), of_a, of_b = ctx.saved_tensors, None, None
+        if ctx.needs_input_grad[0]:
+            of_a = (gradient * b).mul_(2)
+        if b is not None and ctx.needs_input_grad[1]:
+            of_b = gradient * a
+            of_b /= 2
+        return of_a, of_b
+
+
+class InExpressions(Product):
+    @staticmethod
+    def backward(ctx, gradient):
+        a, b = ctx.saved_tensors
+        of_a = gradient * b if ctx.needs_input_grad[0] else None
+        return of_a, gradient * a if ctx.needs_input_grad[1] else None
+
+
+class InForward(Product):
+    @staticmethod
+    def forward(ctx, a, b):
+        ctx.save_for_backward(a, b)
+        return a * b * (2 if ctx.needs_input_grad[1] else 1)
+
+
+class ByReturning(Product):
+    @staticmethod
+    def backward(ctx, gradient):
+        if ctx.needs_input_grad[1]:
+            return gradient / 2, gradient / 2
+        return gradient, None
+
+
+class ByAssigning(Product):
+    @staticmethod
+    def backward(ctx, gradient):
+        if ctx.needs_input_grad[1]:
+            gradient = gradient / 2
+        return gradient, gradient
+
+
+class InPlace(Product):
+    @staticmethod
+    def backward(ctx, gradient):
+        shared = gradient.clone()
+        of_b = shared.div_(2) if ctx.needs_input_grad[1] else None
+        return shared, of_b
+
+
+class ByCounting(Product):
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / sum(ctx.needs_input_grad), gradient
+
+
+@pytest.mark.parametrize(
+    "function",
+    [Product, InExpressions, InForward, ByReturning, ByAssigning, InPlace, ByCounting],
+)
+@pytest.mark.parametrize("trains_input", [False, True])
+def test_needs_input_grad_is_fused_only_where_it_skips_a_gradient(
+    function, trains_input
+):
+    def step(h, x):
+        return function.apply(h, x).tanh(), h
+
+    x, h = sequence(features=4)
+    x.requires_grad_(trains_input)
+    plan = tenter.explain(step, h, x)
+    assert plan.fused == (function in (Product, InExpressions))
+    assert plan.fused or "`needs_input_grad`" in plan.reason
+    assert_same(tenter.scan(step, h, x), loop(step, h, x), [h, x][: 1 + trains_input])
+
+
 @pytest.mark.parametrize("how", ["batch", "no batch", "lengths"])
 def test_an_attribute_that_travels_with_the_state(how):
     def step(h, x):
