@@ -55,15 +55,18 @@ def _reads_attribute(instruction: dis.Instruction) -> bool:
     return instruction.opname == "LOAD_ATTR" and not is_call
 
 
+def _saves(instruction: dis.Instruction) -> bool:
+    return (
+        instruction.opname == "STORE_ATTR" or instruction.argval == "save_for_backward"
+    )
+
+
 def _only_saves(block: list[dis.Instruction], context: str) -> bool:
     for before, each in pairwise(block):
         if each.opname in ("STORE_ATTR", "LOAD_ATTR", "LOAD_METHOD"):
             # One instruction may load two variables.
             owner = before.argval[-1] if type(before.argval) is tuple else before.argval
-            is_saving = (
-                each.opname == "STORE_ATTR" or each.argval == "save_for_backward"
-            )
-            if not (is_saving and "LOAD_FAST" in before.opname and owner == context):
+            if not (_saves(each) and "LOAD_FAST" in before.opname and owner == context):
                 return False
         elif not each.opname.startswith(_HARMLESS):
             return False
@@ -74,12 +77,14 @@ def _only_saves(block: list[dis.Instruction], context: str) -> bool:
 def _asks_only_to_save(code: CodeType, instructions: list[dis.Instruction]) -> bool:
     """Whether each `requires_grad` is a custom function's `if x.requires_grad: ctx.save...`.
 
-    Nothing reads what that saves in vain, so the answer makes no difference.
+    Nothing reads what that saves in vain, so the answer makes no difference, unless something else
+    is saved under the same name.
     """
     if code.co_name not in ("forward", "setup_context") or not code.co_argcount:
         return False
     context = code.co_varnames[0]
     steps = [each for each in instructions if each.opname != "TO_BOOL"]
+    saved = [each.argval for each in steps if _saves(each)]
     for index, each in enumerate(steps):
         if each.argval != "requires_grad":
             continue
@@ -88,8 +93,10 @@ def _asks_only_to_save(code: CodeType, instructions: list[dis.Instruction]) -> b
             jump.opname.startswith("POP_JUMP") and jump.opname.endswith("IF_FALSE")
         ):
             return False
-        block = takewhile(lambda e: e.offset != jump.argval, steps[index + 1 :])  # noqa: B023
-        if context == "self" or not _only_saves(list(block), context):
+        block = list(takewhile(lambda e: e.offset != jump.argval, steps[index + 1 :]))  # noqa: B023
+        if context == "self" or not _only_saves(block, context):
+            return False
+        if any(saved.count(each.argval) > 1 for each in block if _saves(each)):
             return False
     return True
 

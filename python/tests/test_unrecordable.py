@@ -67,6 +67,26 @@ def test_a_custom_function_that_asks_only_whether_to_save_is_fused():
         assert_same(actual, loop(step, h.detach(), x), [x])
 
 
+def test_a_custom_function_that_saves_the_answer_is_not():
+    class Telling(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, b):
+            ctx.share = 1
+            if b.requires_grad:
+                ctx.share = 0.5
+            return a + b
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.share, gradient * ctx.share
+
+    def step(h, x):
+        return Telling.apply(h, x), h
+
+    x, h = sequence(features=4)
+    assert_same(tenter.scan(step, h, x.detach()), loop(step, h, x.detach()), [h])
+
+
 class Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx, a, b):
