@@ -296,9 +296,8 @@ class Snapshot:
 
     def _add_classes(self, classes: tuple[type, ...]) -> None:
         for each in classes:
-            if (
-                id(each.__mro__) not in self._seen
-            ):  # Its own id stands for a call of it.
+            # The class's own id stands for a call of it.
+            if id(each.__mro__) not in self._seen:
                 self._seen[id(each.__mro__)] = each
                 self._add_namespace(each, vars(each))
 

@@ -224,9 +224,8 @@ def test_100_000_calls_leak_nothing():
         return resident_bytes(), sys.getallocatedblocks(), sys.getrefcount(x)
 
     before, after = calls(5_000), calls(100_000)
-    assert (
-        after[0] - before[0] < 1_000_000
-    )  # Ten bytes a call are less than any allocation.
+    # Ten bytes a call are less than any allocation.
+    assert after[0] - before[0] < 1_000_000
     assert after[1] - before[1] < 1_000 and after[2] == before[2]
 
 

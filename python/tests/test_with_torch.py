@@ -126,9 +126,8 @@ def test_errors_of_a_backward_pass_name_pythons_option():
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_a_checkpoint_around_the_call(device, use_reentrant):
-    class Untrusted(
-        Wrapping
-    ):  # So the two passes record it a different number of times.
+    # So the two passes record it a different number of times.
+    class Untrusted(Wrapping):
         def forward(self, x, h):
             return super().forward(x, h * self.gate.bias.sigmoid())
 
