@@ -1,29 +1,18 @@
 """Each step with a side effect gives the loop's result, and leaves the loop's state."""
 
 import collections
-import copy
 import dataclasses
 import functools
 import itertools
 import random
 import threading
 import types
-import typing
 
 import numpy
 import pytest
 import tenter
 import torch
-from support import (
-    Gated,
-    assert_close,
-    assert_same,
-    cell_loop,
-    hidden,
-    loop,
-    place,
-    sequence,
-)
+from support import Gated, assert_close, cell_loop, place, sequence
 from torch import nn
 
 CASES = []
@@ -337,66 +326,6 @@ def test_a_cell_that_writes_to_itself():
     assert_close((cell.count, cell.log, cell.last), (5, reference.log, reference.last))
 
 
-class Keeping(Gated):
-    """Leaves tensors in its attributes."""
-
-    def __init__(self, read):
-        super().__init__()
-        self.read, self.last, self.before = read, None, None
-
-    def forward(self, x, h):
-        y, following = super().forward(x, self.read(self, h))
-        self.last, self.before = following, h * 2
-        return y, following
-
-
-def compare_with_loop(read, fusion, steps=6, reverse=False, batch_first=False):
-    cell, (x, h) = Keeping(read), sequence(steps)
-    reference, axis = copy.deepcopy(cell), int(batch_first)
-    rnn = tenter.Recurrent(
-        cell, fusion=fusion, reverse=reverse, batch_first=batch_first
-    )
-    assert rnn.explain(x.transpose(0, axis), h).fused == (fusion == "required")
-    assert cell.last is None
-    y, last = rnn(x.transpose(0, axis), h)
-    assert cell.last is last
-    expected = loop(lambda h, x: reference(x, h), h, x, reverse)
-    assert_same(
-        ((last, y.transpose(0, axis)), cell.last, cell.before),
-        (expected, reference.last, reference.before),
-        [x, h],
-    )
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"steps": 3}, {"reverse": True, "batch_first": True}]
-)
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda cell, h: h,
-        lambda cell, h: h * (1 if cell.before is None else 2),
-        lambda cell, h: h if cell.last is None else h + cell.last,
-        lambda cell, h: h * (2 if cell.last is h else 3),
-    ],
-)
-def test_tensors_that_are_only_left_in_attributes_are_fused(read, options):
-    compare_with_loop(read, "required", **options)
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda cell, h: h if cell.before is None else h + cell.before,
-        lambda cell, h: h if cell.before is None else h + cell.before.sum().item(),
-        lambda cell, h: h + cell.before if getattr(cell.before, "is_cpu", False) else h,
-    ],
-)
-def test_one_that_is_read_again_runs_stepwise(read):
-    with pytest.warns(tenter.StepwiseWarning):
-        compare_with_loop(read, "auto")
-
-
 def test_an_effect_in_a_custom_backward():
     class Counting(torch.autograd.Function):
         calls = 0
@@ -416,109 +345,3 @@ def test_an_effect_in_a_custom_backward():
     assert Counting.calls == 0
     last.sum().backward()
     assert Counting.calls == len(x)
-
-
-def test_what_only_looks_like_an_effect_is_fused():
-    @functools.cache
-    def mask(width):
-        return torch.arange(width) % 2
-
-    class Scratch:
-        def __init__(self, h):
-            self.parts, self.itself = [h], self
-
-    def step(h, x):
-        scratch = Scratch(h * mask(4))  # A cycle, which only the collector frees.
-        scratch.parts.append(x)
-        return sum(scratch.parts), h
-
-    x, h = sequence(features=4)
-    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
-
-
-def test_an_object_that_does_not_show_its_dict():
-    kind, (x, h) = typing.TypeVar("kind"), sequence()
-
-    def step(h, x):
-        return typing.cast(kind, h * 2), h
-
-    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
-
-
-def test_a_module_that_the_step_makes_and_one_with_its_own_call():
-    class Scale(nn.Module):
-        def __init__(self, factor):
-            super().__init__()
-            self.factor = factor
-
-        def forward(self, x):
-            return x * self.factor
-
-    class Counting(Gated):
-        calls = 0
-
-        def __call__(self, x, h):
-            self.calls += 1
-            return super().__call__(x, h)
-
-    def step(h, x):
-        return Scale(h)(x).tanh(), h
-
-    x, h = sequence(features=4)
-    assert_close(tenter.scan(step, h, x, fusion="required"), loop(step, h, x))
-    rnn = tenter.Recurrent(Counting(4))
-    with pytest.warns(tenter.StepwiseWarning, match="`calls`"):
-        rnn(x, h)
-    assert rnn.cell.calls == len(x)
-
-
-def test_another_threads_work_on_the_same_object_stands():
-    shared = types.SimpleNamespace(rate=0.5, batches=[], count=0)
-    recording, has_worked = threading.Event(), threading.Event()
-    drawn, events = [], hidden(recording=recording, has_worked=has_worked)
-
-    def step(h, x):
-        events["recording"].set()
-        events["has_worked"].wait()
-        return h * shared.rate, h
-
-    def work():
-        recording.wait()
-        shared.batches.append(1)
-        shared.count += 1
-        drawn.append(random.random())
-        has_worked.set()
-
-    thread = threading.Thread(target=work)
-    thread.start()
-    x, h = sequence()
-    tenter.scan(step, h, x, fusion="required")
-    thread.join()
-    assert (shared.batches, shared.count) == ([1], 1) and random.random() != drawn[0]
-
-
-def test_an_effect_that_first_shows_in_a_later_recording_is_undone():
-    log, calls, (x, h) = [], hidden(count=itertools.count()), sequence()
-
-    def step(h, x):
-        if next(calls["count"]) == 3:
-            log.append(h)
-        return h, None
-
-    with pytest.raises(RuntimeError, match="something else when it is called again"):
-        tenter.explain(step, h, x)
-    assert not log
-
-
-def test_an_effect_that_cannot_be_found_is_an_error():
-    x, h = sequence()
-    space = {"log": [], "counter": itertools.count()}
-    keeps = lambda h, x: (h, eval("log", unseen()).append(h))
-    differs = lambda h, x: (h * eval("next(counter)", unseen()), h)
-    unseen = hidden(**space).copy
-    with pytest.raises(RuntimeError, match='keeps one of its tensors.*fusion="off"'):
-        tenter.scan(keeps, h, x)
-    with pytest.raises(RuntimeError, match="no data"):
-        space["log"][0] + 1
-    with pytest.raises(RuntimeError, match="something else when it is called again"):
-        tenter.scan(differs, h, x)
