@@ -28,8 +28,6 @@ struct Load {
   int width = 0;  // How many reads that makes for a row.
   // One for each of the nest's axes. Empty if it has none: then the columns are neighbours.
   Ints strides;
-
-  bool operator==(const Load&) const = default;
 };
 
 // `op` means what it does in the graph, with one load for each input. But kView is a plain copy of
