@@ -104,10 +104,7 @@ class Cutter {
   }
 
   bool cut_slot(Nest& nest) {
-    if (!has(nest.op, ir::kReadsSlot | ir::kSink) ||
-        has(nest.op, ir::kTakesIndex | ir::kHasWeight) || nest.width % partition_.parts != 0) {
-      return false;
-    }
+    if (!is_column_wise_access(nest.op) || nest.width % partition_.parts != 0) return false;
     nest.width /= partition_.parts;
     const auto [known, is_new] = divided_widths_.try_emplace(nest.index, nest.width);
     if (is_new) partition_.divided.push_back({nest.index, nest.width});

@@ -22,10 +22,8 @@ constexpr int kNarrowestPart = 512;
 // Each part has instructions of its own, so a huge value gets wider ones.
 constexpr int kMostParts = 64;
 
-bool reduces(const Nest& nest) { return nest.first_reduced != nest.end_reduced; }
-
 int iterations(const Nest& nest) {
-  return reduces(nest) ? nest.width * nest.along.length : nest.width;
+  return is_reduction(nest) ? nest.width * nest.along.length : nest.width;
 }
 
 // Keeps the innermost `size` iterations of the loops, from number `first` on.
@@ -43,7 +41,7 @@ bool cut_loops(Nest& nest, int first, int size) {
   }
   nest.axes.erase(nest.axes.begin(), nest.axes.begin() + axis);
   nest.axes[0] = size / inside;
-  if (!reduces(nest)) return true;
+  if (!is_reduction(nest)) return true;
   if (axis > nest.first_reduced) return false;
   nest.first_reduced -= axis;
   nest.end_reduced -= axis;
@@ -59,10 +57,7 @@ std::optional<Nest> part_of(const Nest& whole, int first, int size) {
   part.width = size;
   for (Load& load : part.loads) load.width = size;
   if (!whole.axes.empty()) return cut_loops(part, first, size) ? std::optional(part) : std::nullopt;
-  if (!has(whole.op, ir::kReadsSlot | ir::kSink) ||
-      has(whole.op, ir::kTakesIndex | ir::kHasWeight)) {
-    return std::nullopt;
-  }
+  if (!is_column_wise_access(whole.op)) return std::nullopt;
   for (Load& load : part.loads) load.offset += first;
   return part;
 }
@@ -209,6 +204,10 @@ class Splitter {
 };
 
 }  // namespace
+
+bool is_column_wise_access(Op op) {
+  return has(op, ir::kReadsSlot | ir::kSink) && !has(op, ir::kTakesIndex | ir::kHasWeight);
+}
 
 bool reads_within(const Nest& nest, const Load& load, int first, int size) {
   int lowest = load.offset;

@@ -20,7 +20,7 @@ std::vector<Reach> reach_of_bases(const Routine& routine) {
   std::vector<Reach> reaches(routine.bases.size());
   for (const Block& block : routine.blocks) {
     for (const Operation& access : block.operations) {
-      if (!access.reads_memory() && access.code != Code::kStore) continue;
+      if (!access.touches_memory()) continue;
       const Cursor& cursor = block.cursors[access.address.cursor];
       Reach own{access.address.offset, access.address.offset + access.lanes};
       for (size_t loop = 0; loop < block.trips.size(); ++loop) {

@@ -70,6 +70,7 @@ struct Operation {
   bool reads_memory() const {
     return code == Code::kLoad || code == Code::kBroadcast || code == Code::kLoadFirst;
   }
+  bool touches_memory() const { return reads_memory() || code == Code::kStore; }
 };
 
 // Starts at one of the routine's bases, and moves by so many numbers with each loop.

@@ -106,7 +106,7 @@ class Scheduler {
         link_access(operations_[input], id);
       }
     }
-    if (operation.code == Code::kStore || operation.reads_memory()) link_access(operation, id);
+    if (operation.touches_memory()) link_access(operation, id);
   }
 
   bool needs_register(int id) const {

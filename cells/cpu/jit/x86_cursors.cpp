@@ -19,8 +19,7 @@ constexpr int kFewUses = 4;
 std::vector<int> uses_of_cursors(const Block& block) {
   std::vector<int> uses(block.cursors.size());
   for (const Operation& operation : block.operations) {
-    if (operation.reads_memory() || operation.code == Code::kStore)
-      ++uses[operation.address.cursor];
+    if (operation.touches_memory()) ++uses[operation.address.cursor];
   }
   return uses;
 }
