@@ -85,7 +85,7 @@ struct Program {
 // is interpreted.
 TENTER_API Program lower(const ir::Graph& pass, const Variant& variant = {});
 
-// The loops that lower() makes its instructions from, as text.
+// The loops that lower() makes its instructions from when all is interpreted, as text.
 TENTER_API std::string code_of(const ir::Graph& pass);
 
 }  // namespace tenter::cpu

@@ -14,7 +14,7 @@ bool is_row_wise(const Timetable& timetable, loops::NestId id);
 // What runs once for each band counts as a phase of its own, before the loop's.
 std::pair<passes::Phase, bool> phase_of(const Timetable& timetable, loops::NestId id);
 
-// With as few row-wise groups as the products allow.
+// For a timetable without machine code. With as few row-wise groups as the products allow.
 std::vector<Group> group_into_stages(const Timetable& timetable);
 
 }  // namespace tenter::cpu

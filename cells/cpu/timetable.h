@@ -59,7 +59,7 @@ Timetable make_timetable(const ir::Graph& pass, const Variant& variant);
 // Whether it is a kGather that reads a slot, so that a large table is never copied.
 bool looks_up_table(const loops::Form& form, const loops::Nest& nest);
 
-// The loads that read scratch.
+// All loads but the state of a kNext and a table that is looked up in its slot.
 std::span<const loops::Load> reads_of(const loops::Form& form, const loops::Nest& nest);
 
 }  // namespace tenter::cpu

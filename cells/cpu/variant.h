@@ -10,7 +10,7 @@
 namespace tenter::cpu {
 
 struct Variant {
-  // Without an instruction set all is interpreted, and nothing is assumed.
+  // Without an instruction set all is interpreted, and of the rest only `parts` counts.
   CodeTarget target;
   // Whether the code may take narrow vectors instead, where the step fills those better.
   bool may_narrow = false;

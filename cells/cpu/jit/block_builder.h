@@ -56,7 +56,7 @@ class BlockBuilder {
   using Key = std::tuple<Code, std::array<int, 3>, int, int, int, uint64_t>;
 
   int append(const Operation& operation);
-  // `version` tells loads of one address apart.
+  // `version` tells constants apart, and loads of one address.
   Value find_or_append(const Operation& operation, uint64_t version = 0);
   Value constant(double number);
   int last_store(Address address) const;
