@@ -6,7 +6,7 @@
 #include <list>
 #include <optional>
 
-#include "hooks/hook_table.h"
+#include "hooks/watchers.h"
 
 namespace tenter {
 namespace {

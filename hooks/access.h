@@ -6,7 +6,6 @@
 namespace tenter::detail {
 
 struct Access {
-  static uint8_t call_flags(const Hookable& module) { return module.call_flags(); }
   static uint8_t own_flags(const Hookable& module) { return module.own_flags(); }
   static auto body_types(const Hookable& module) { return module.body_types(); }
   static bool has_user_members(const Hookable& module) { return module.has_user_members(); }
@@ -21,7 +20,6 @@ struct Access {
   }
   static void follow_adopted(Hookable& module) { module.follow_adopted(); }
   static void follow_adopted_late(Hookable& module) { module.follow_adopted_late(); }
-  static auto& parameters(Hookable& module) { return module.parameters_; }
   static at::Tensor* parameter_member(Hookable& module, const std::string& name) {
     return module.parameter_member(name);
   }

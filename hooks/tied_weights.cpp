@@ -30,13 +30,13 @@ const TensorDict& tied_weights(const torch::nn::Module& module) {
 void borrow_parameter(Hookable& module, const std::string& name, const at::Tensor& tensor) {
   const Changing changing(module, Change::kTie);
   give_to_body(module, name, tensor);
-  move_between(Access::parameters(module), table_of(module)->tied_weights, name, tensor);
+  move_between(StockMembers::parameters(module), table_of(module)->tied_weights, name, tensor);
 }
 
 void own_parameter(Hookable& module, const std::string& name, const at::Tensor& tensor) {
   const Changing changing(module, Change::kTie);
   give_to_body(module, name, tensor);
-  move_between(table_of(module)->tied_weights, Access::parameters(module), name, tensor);
+  move_between(table_of(module)->tied_weights, StockMembers::parameters(module), name, tensor);
 }
 
 }  // namespace tenter::detail

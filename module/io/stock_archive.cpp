@@ -2,11 +2,11 @@
 // which a stock twin can load, and beside them its hooks as in tenter's own files.
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/functional/function_ref.h>
 #include <tenter/hookable.h>
 
 #include <functional>
 
-#include "hooks/paths.h"
 #include "hooks/tensor_view.h"
 #include "hooks/tied_weights.h"
 #include "module/io/assigned_members.h"

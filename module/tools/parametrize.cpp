@@ -132,7 +132,7 @@ void parametrize(torch::nn::Module& root, std::string_view path,
     }
     list = all->register_module(place.name,
                                 std::make_shared<ParametrizationList>(value, std::move(inputs)));
-    Access::parameters(place.module).erase(place.name);
+    detail::StockMembers::parameters(place.module).erase(place.name);
     Access::parameter_member(place.module, place.name)->reset();
   }
   list->push_back(parametrization);
@@ -159,7 +159,7 @@ void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
   const at::Tensor parameter = list->parameters(/*recurse=*/false).back();
   parameter.set_data(list->value().detach());
   parameter.mutable_grad().reset();
-  Access::parameters(place.module).insert(place.name, parameter);
+  detail::StockMembers::parameters(place.module).insert(place.name, parameter);
   detail::table_of(place.module)->order_edited = true;
   *Access::parameter_member(place.module, place.name) = parameter;
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "hooks/stock_members.h"
 #include "module/tools/uncomputed.h"
 
 namespace tenter::detail {
@@ -78,7 +79,7 @@ void Parametrizations::repeat_on(Hookable& copy) const {
     const auto begun = theirs ? theirs->list(name) : nullptr;
     const auto steps = list(name)->steps;
     // A stock layer's clone() has filled the parameter from the last original.
-    if (const at::Tensor* weight = begun ? nullptr : Access::parameters(copy).find(name);
+    if (const at::Tensor* weight = begun ? nullptr : StockMembers::parameters(copy).find(name);
         weight != nullptr && weight->sizes() != list(name)->sizes) {
       weight->set_data(at::randn(list(name)->sizes, weight->options()));
     }
