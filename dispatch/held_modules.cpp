@@ -6,7 +6,10 @@
 #include <torch/nn/modules/transformer.h>
 #include <torch/nn/modules/transformercoder.h>
 
-#include <cstring>
+#include <algorithm>
+
+#include "hooks/access.h"
+#include "hooks/member_bytes.h"
 
 namespace tenter::detail {
 
@@ -32,16 +35,9 @@ std::vector<const torch::nn::Module*> listed_modules(const torch::nn::Module& mo
   return listed;
 }
 
-HeldModules::HeldModules(const torch::nn::Module& module,
-                         std::span<const std::string_view> members) {
-  for (const torch::nn::Module* listed : listed_modules(module)) addresses_.insert(listed);
-  for (std::string_view bytes : members) {
-    for (; bytes.size() >= sizeof(void*); bytes.remove_prefix(sizeof(void*))) {
-      const void* word = nullptr;
-      std::memcpy(static_cast<void*>(&word), bytes.data(), sizeof word);
-      addresses_.insert(word);
-    }
-  }
+HeldModules::HeldModules(const torch::nn::Module& module) {
+  for (const torch::nn::Module* listed : listed_modules(body_of(module))) addresses_.insert(listed);
+  for (const void* word : member_words(module)) addresses_.insert(word);
 }
 
 }  // namespace tenter::detail

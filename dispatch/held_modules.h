@@ -4,8 +4,6 @@
 #include <absl/container/flat_hash_set.h>
 #include <torch/nn/module.h>
 
-#include <span>
-#include <string_view>
 #include <vector>
 
 namespace tenter::detail {
@@ -16,7 +14,8 @@ std::vector<const torch::nn::Module*> listed_modules(const torch::nn::Module& mo
 // Those, and the ones whose address stands in the module's own members.
 class HeldModules {
  public:
-  HeldModules(const torch::nn::Module& module, std::span<const std::string_view> members);
+  // For a Hooked, those of its layer.
+  explicit HeldModules(const torch::nn::Module& module);
 
   bool contains(const torch::nn::Module& module) const {
     return addresses_.contains(&module) || addresses_.contains(dynamic_cast<const void*>(&module));

@@ -150,7 +150,7 @@ TreeSnapshot::TreeSnapshot(const WatchedTree& tree) : tree_(tree) {
         (*members)[0].size() + (*members)[1].size() <= sizeof(void*)) {
       continue;
     }
-    const HeldModules held(body, *members);
+    const HeldModules held(module);
     // `modules` and the parent own each child. A Hooked keeps two more lists of them.
     if (may_hide_a_child(body, held, &body == &module ? 2 : 4)) {
       blind_spots_.push_back({label, kHiddenChild, false});

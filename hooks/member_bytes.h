@@ -15,7 +15,7 @@ std::array<std::string_view, 2> member_bytes(const torch::nn::Module& module);
 // The words of the members of `module`, or of the layer that it wraps. Some are pointers.
 std::vector<const void*> member_words(const torch::nn::Module& module);
 
-// The offsets of the members that point at `child`, in `parent` or in the layer that it wraps.
+// The places among member_words(parent) of those that point at `child`.
 std::vector<size_t> members_holding(const torch::nn::Module& parent,
                                     const torch::nn::Module& child);
 

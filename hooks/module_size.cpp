@@ -60,19 +60,13 @@ std::vector<const void*> member_words(const torch::nn::Module& module) {
 
 std::vector<size_t> members_holding(const torch::nn::Module& parent,
                                     const torch::nn::Module& child) {
-  const torch::nn::Module& body = body_of(parent);
-  const void* const whole_object = dynamic_cast<const void*>(&body);
-  const auto* const begin = static_cast<const char*>(whole_object);
-  std::vector<size_t> offsets;
-  for (const std::string_view bytes : member_bytes(body)) {
-    for (size_t i = 0; i + sizeof(void*) <= bytes.size(); i += sizeof(void*)) {
-      const void* word = nullptr;
-      std::memcpy(static_cast<void*>(&word), &bytes[i], sizeof word);
-      if (word == &child || word == dynamic_cast<const void*>(&child))
-        offsets.push_back(&bytes[i] - begin);
-    }
+  const std::vector<const void*> words = member_words(parent);
+  const void* const whole_child = dynamic_cast<const void*>(&child);
+  std::vector<size_t> places;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] == &child || words[i] == whole_child) places.push_back(i);
   }
-  return offsets;
+  return places;
 }
 
 }  // namespace tenter::detail
