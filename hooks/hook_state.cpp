@@ -48,9 +48,10 @@ std::optional<HookState> saved_state(HookEntry& entry) {
 
 std::optional<HookState> state_of(HookEntry& entry) {
   const HookEntry::Use use(entry);
-  if (!use || !is_hook(entry.role) || hook_types().find(*entry.type) == nullptr)
-    return std::nullopt;
-  const HookCodecs& codecs = hook_types().find(*entry.type)->factory;
+  if (!use || !is_hook(entry.role)) return std::nullopt;
+  const auto* const type = hook_types().find(*entry.type);
+  if (type == nullptr) return std::nullopt;
+  const HookCodecs& codecs = type->factory;
   HookState state;
   if (const auto* hook = std::get_if<Hook>(&use.action())) {
     codecs.forward.save(*hook, state);

@@ -5,14 +5,14 @@
 namespace tenter::io {
 namespace {
 
-std::optional<StorageId> storage_of_class(std::string_view class_name, std::string_view key) {
+StorageId storage_of_class(std::string_view class_name, std::string_view key) {
   if (class_name.starts_with('Q')) {
-    return StorageId{key, nullptr, class_name == "QInt32Storage" ? 4 : 1};
+    return {key, nullptr, class_name == "QInt32Storage" ? 4 : 1};
   }
   const bool untyped = class_name.ends_with("UntypedStorage");
   const Dtype* const dtype =
       find_dtype(&Dtype::storage_class, untyped ? "ByteStorage" : class_name);
-  return StorageId{key, dtype, dtype != nullptr ? dtype->size : 0};
+  return {key, dtype, dtype != nullptr ? dtype->size : 0};
 }
 
 // Protocol 0 has only the id's repr(): ('storage', <class 'torch.FloatStorage'>, '0', 'cpu', 6)

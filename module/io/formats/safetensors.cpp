@@ -41,7 +41,7 @@ void check_header_size(uint64_t size) {
 
 std::vector<int64_t> read_counts(const Json& json, const std::string& name) {
   std::vector<int64_t> counts;
-  for (const Json& count : json.get_ref<const Json::array_t&>()) {
+  for (const Json& count : elements(json)) {
     if (!count.is_number_unsigned() || count.get<int64_t>() < 0) {
       refuse_as_damaged("the shape or the place of ", quote(name), " is not a count");
     }
@@ -129,7 +129,7 @@ Contents read_safetensors(Bytes file) {
   Metadata metadata;
   Contents contents;
   read_json(header, "the header", [&](const Json& json) {
-    for (const auto& [name, entry] : json.get_ref<const Json::object_t&>()) {
+    for (const auto& [name, entry] : members(json)) {
       if (name != kMetadataKey) {
         if (tensors.emplace(name, read_entry(entry, name, cursor.rest())).first->second.dtype !=
             nullptr)
