@@ -22,7 +22,7 @@ class TreeSnapshot {
 
   explicit TreeSnapshot(const WatchedTree& tree);
 
-  // The first that it finds. Allocates nothing.
+  // The first that it finds.
   std::optional<Edit> find_edit() const;
   std::string describe(const Edit& edit) const { return tree_.describe(edit.label) + edit.what; }
 

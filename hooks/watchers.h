@@ -12,7 +12,7 @@
 
 namespace tenter::detail {
 
-// One for the process: edits are rare, and a call never takes it. No user code runs under it.
+// One for the process: edits are rare, and no plain call takes it. No user code runs under it.
 std::mutex& edit_mutex();
 
 // Goes up after every edit of a hook list, after every other change but a destruction, and when a

@@ -125,7 +125,7 @@ void parametrize(torch::nn::Module& root, std::string_view path,
   const detail::Changing changing(place.module, detail::Change::kParametrization);
   if (!list) {
     auto all = Parametrizations::of(place.module);
-    // The stock method leaves its size unknown, so its mutex is not taken for a step's side effect.
+    // Hookable's method would also announce an edit of children, which a seal refuses.
     torch::nn::Module& stock = place.module;
     if (!all) {
       all = stock.register_module(Parametrizations::kKey, std::make_shared<Parametrizations>());

@@ -1,5 +1,5 @@
-// The sizes of module types. A step is checked for side effects by comparing its modules' bytes,
-// and C++ has no sizeof for a dynamic type, so sizes are noted wherever tenter sees a static one.
+// The sizes of module types. Guards, and the check of a step for side effects, compare the bytes of
+// modules. C++ has no sizeof for a dynamic type, so sizes are noted wherever a static one is seen.
 #pragma once
 
 #include <tenter/export.h>
