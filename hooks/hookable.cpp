@@ -29,6 +29,8 @@ Hookable& Hookable::operator=(const Hookable& other) {
   followed_ = other.followed_;
   follows_calls_ = other.follows_calls_;
   table_->tied_weights = other.table_->tied_weights;
+  table_->order_edited = other.table_->order_edited;
+  table_->displaced_children = other.table_->displaced_children;
   table_->assign(
       *other.table_, /*rebuilt=*/false,
       [](detail::HookEntry& hook, detail::HookEntry* /*twin*/) { return hook.copy_of_action(); });

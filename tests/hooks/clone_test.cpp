@@ -294,6 +294,8 @@ TEST(ChildEdits, FindRefusesAChildThatItsParentWouldNotCall) {
   const Scaler other = pair->replace_module("first", Scaler());
   EXPECT_THAT([&] { find(*pair, "first"); },
               fails_with("could never run", "member = replace_module"));
+  const auto copy = std::make_shared<PairImpl>(*pair);
+  EXPECT_THAT([&] { find(*copy, "first"); }, never);
   pair->first = other;
   EXPECT_EQ(&find(*pair, "first"), other.get());
 
