@@ -125,14 +125,14 @@ void parametrize(torch::nn::Module& root, std::string_view path,
   const detail::Changing changing(place.module, detail::Change::kParametrization);
   if (!list) {
     auto all = Parametrizations::of(place.module);
-    // The stock method leaves its size unknown, so its mutex is not taken for a step's side effect.
+    // Hookable's method would also announce an edit of children, which a seal refuses.
     torch::nn::Module& stock = place.module;
     if (!all) {
       all = stock.register_module(Parametrizations::kKey, std::make_shared<Parametrizations>());
     }
     list = all->register_module(place.name,
                                 std::make_shared<ParametrizationList>(value, std::move(inputs)));
-    Access::parameters(place.module).erase(place.name);
+    detail::StockMembers::parameters(place.module).erase(place.name);
     Access::parameter_member(place.module, place.name)->reset();
   }
   list->push_back(parametrization);
@@ -159,7 +159,7 @@ void remove_parametrizations(torch::nn::Module& root, std::string_view path) {
   const at::Tensor parameter = list->parameters(/*recurse=*/false).back();
   parameter.set_data(list->value().detach());
   parameter.mutable_grad().reset();
-  Access::parameters(place.module).insert(place.name, parameter);
+  detail::StockMembers::parameters(place.module).insert(place.name, parameter);
   detail::table_of(place.module)->order_edited = true;
   *Access::parameter_member(place.module, place.name) = parameter;
 
