@@ -20,7 +20,7 @@ tenter_part(tenter_cells
           record/activation_rules.cpp record/captures.cpp record/comparison.cpp
           record/complex_rules.cpp record/contraction.cpp record/custom_functions.cpp
           record/elementwise_rules.cpp record/gradient_hooks.cpp record/index_rules.cpp
-          record/interception.cpp record/taps.cpp
+          record/interception.cpp record/same_work.cpp record/taps.cpp
           record/layer_rules.cpp record/normalization_rules.cpp record/operator_call.cpp
           record/product_rules.cpp record/random_rules.cpp record/real_tensors.cpp
           record/recording.cpp record/reduction_rules.cpp record/rows.cpp record/rules.cpp

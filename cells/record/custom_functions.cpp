@@ -3,6 +3,7 @@
 #include <ATen/ops/zeros.h>
 #include <ATen/record_function.h>
 #include <absl/container/flat_hash_set.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
@@ -10,6 +11,7 @@
 
 #include "cells/passes/linearity.h"
 #include "cells/record/interception.h"
+#include "cells/record/same_work.h"
 #include "cells/record/tracer.h"
 
 namespace tenter::record {
@@ -89,13 +91,15 @@ bool has_linear_backward(torch::autograd::Node& node, const Tracer& outer) try {
 
 struct ProbeIsOver : std::exception {};
 
+bool has_type(const torch::autograd::Node& node, std::string_view name) {
+  return std::string_view(typeid(node).name()).find(name) != std::string_view::npos;
+}
+
 }  // namespace
 
 // By its type, since Python's nodes go by the name of the user's class.
 bool is_custom_function(const torch::autograd::Node& node) {
-  const std::string_view type = typeid(node).name();
-  return type.find("CppNode") != std::string_view::npos ||
-         type.find("PyNode") != std::string_view::npos;
+  return has_type(node, "CppNode") || has_type(node, "PyNode");
 }
 
 std::vector<torch::autograd::Node*> nodes_behind(std::initializer_list<at::TensorList> lists,
@@ -221,6 +225,55 @@ void CustomFunctions::join(const NodePointer& node, const std::vector<at::Tensor
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
+variable_list CustomFunctions::run_backward(torch::autograd::Node& node, variable_list gradients) {
+  for (at::Tensor& gradient : gradients) {  // Copies, since it may write to them.
+    if (!gradient.defined()) continue;
+    const Shape shape = tracer_.shape_of(gradient);
+    gradient = tracer_.make(tracer_.read(gradient, shape), shape, gradient.scalar_type());
+  }
+  variable_list found;
+  {
+    const at::NoGradGuard no_grad;
+    found = node(std::move(gradients));
+  }
+  join_graph();
+  return found;
+}
+
+// needs_input_grad() is true of every symbol here, but in a loop it may be false of any. In C++ it
+// looks at the node's edges. The Python package checks its own functions.
+// NOLINTNEXTLINE(misc-no-recursion)
+void CustomFunctions::expect_same_gradients_alone(torch::autograd::Node& node,
+                                                  const variable_list& gradients,
+                                                  const variable_list& together,
+                                                  ir::NodeId first_of_backward) {
+  if (!has_type(node, "CppNode") ||
+      std::ranges::count_if(node.next_edges(), &torch::autograd::Edge::is_valid) < 2) {
+    return;
+  }
+  const auto work_for = [&](const at::Tensor& symbol) {
+    return work_behind(tracer_.read(symbol, tracer_.shape_of(symbol)), first_of_backward);
+  };
+  const torch::autograd::edge_list edges = node.next_edges();
+  const auto restore = c10::make_scope_exit([&] { node.next_edges() = edges; });
+  for (size_t i = 0; i < edges.size(); ++i) {
+    if (!edges[i].is_valid()) continue;
+    node.next_edges().assign(edges.size(), {});
+    node.next_edges()[i] = edges[i];
+    const at::Tensor alone = run_backward(node, gradients)[i];
+    const auto is_symbol = [&](const at::Tensor& found) {
+      return found.defined() && tracer_.is_symbol(found);
+    };
+    const bool is_same =
+        is_symbol(alone) && is_symbol(together[i])
+            ? compute_the_same(work_for(together[i]), work_for(alone), tracer_.so_far())
+            : is_symbol(alone) == is_symbol(together[i]) &&
+                  alone.defined() == together[i].defined();
+    if (!is_same) tracer_.refuse("a gradient depends on whether another one is needed");
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
 CustomBackward CustomFunctions::record_backward(const NodePointer& node,
                                                 const std::vector<at::Tensor>& results,
                                                 Expr gradient, Expr own_result,
@@ -257,12 +310,9 @@ CustomBackward CustomFunctions::record_backward(const NodePointer& node,
   const bool had_obstacle = tracer_.so_far().obstacle.has_value();
   std::vector<Expr> outgoing;
   try {
-    variable_list found;
-    {
-      const at::NoGradGuard no_grad;
-      found = (*node)(std::exchange(gradients, {}));
-    }
-    join_graph();
+    const variable_list found = run_backward(*node, gradients);
+    expect_same_gradients_alone(*node, gradients, found, gradient.id);
+    gradients.clear();
     for (size_t i = 0; i < found.size() && i < node->num_outputs(); ++i) {
       if (!node->next_edge(i).is_valid()) continue;
       const at::Tensor argument = argument_behind(node->next_edge(i));

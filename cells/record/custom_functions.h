@@ -88,6 +88,12 @@ class CustomFunctions {
   ir::CustomBackward record_backward(const NodePointer& node,
                                      const std::vector<at::Tensor>& results, ir::Expr gradient,
                                      ir::Expr own_result, std::vector<ir::Expr>& inputs);
+  torch::autograd::variable_list run_backward(torch::autograd::Node& node,
+                                              torch::autograd::variable_list gradients);
+  void expect_same_gradients_alone(torch::autograd::Node& node,
+                                   const torch::autograd::variable_list& gradients,
+                                   const torch::autograd::variable_list& together,
+                                   ir::NodeId first_of_backward);
   bool fills_absent_gradients(torch::autograd::Node& node, size_t results);
   void count_zeros(const std::string& name);
   at::Tensor argument_behind(const torch::autograd::Edge& edge);

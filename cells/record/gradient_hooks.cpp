@@ -3,10 +3,10 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
-#include <bit>
 #include <map>
 
 #include "cells/record/interception.h"
+#include "cells/record/same_work.h"
 #include "cells/record/tracer.h"
 
 namespace tenter::record {
@@ -59,35 +59,6 @@ class HookGraph {
   ir::Builder builder_;
   std::map<ir::NodeId, ir::NodeId> copies_;
 };
-
-// Each run of a hook brings its numbers and tensors in anew, under other indices.
-bool compute_the_same(const ir::Graph& first, ir::Graph second, const Recording& recording) {
-  if (first.size() != second.size() || first.weights.size() != second.weights.size()) return false;
-  const Unrecorded unrecorded;
-  const auto is_same_tensor = [&](int slot, int other) {
-    const at::Tensor& a = recording.captured[slot];
-    const at::Tensor& b = recording.captured[other];
-    return recording.signature[slot] == recording.signature[other] && (a.is_same(b) || a.equal(b));
-  };
-  for (ir::NodeId id = 0; id < first.size(); ++id) {
-    ir::Node& node = second.nodes[id];
-    const int index = first[id].index;
-    if (node.op != first[id].op) return false;
-    const bool is_number = node.op == ir::Op::kScalar;
-    const bool is_tensor = node.op == ir::Op::kVector || node.op == ir::Op::kConstant;
-    if ((is_number && std::bit_cast<uint64_t>(recording.scalars[index]) ==
-                          std::bit_cast<uint64_t>(recording.scalars[node.index])) ||
-        (is_tensor && is_same_tensor(index, node.index))) {
-      node.index = index;
-    }
-  }
-  for (size_t i = 0; i < first.weights.size(); ++i) {
-    int& slot = second.weights[i].blocks[0].slot;
-    const int other = first.weights[i].blocks[0].slot;
-    if (is_same_tensor(slot, other)) slot = other;
-  }
-  return first == second;
-}
 
 // Without what it taps.
 ir::Graph own_part(ir::Graph graph) {

@@ -107,6 +107,46 @@ TEST_F(CustomFunctions, MayTakeAWeightAndMultiplyByOne) {
       around([&](const Tensor& z) { return Lambdas::apply(z, vector.exp(), product, clipped); })));
 }
 
+// A product, whose first gradient is `factor` times as large if the second one is needed.
+struct SkipsGradients : torch::autograd::Function<SkipsGradients> {
+  static Tensor forward(AutogradContext* context, const Tensor& a, const Tensor& b, double factor) {
+    context->save_for_backward({a, b});
+    context->saved_data["factor"] = factor;
+    return a * b;
+  }
+
+  static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    const Tensors saved = context->get_saved_variables();
+    Tensors found(3);
+    double factor = 1;
+    if (context->needs_input_grad(1)) {
+      found[1] = gradients[0] * saved[0] * 1.0;
+      factor = context->saved_data["factor"].toDouble();
+    }
+    if (context->needs_input_grad(0)) found[0] = factor * gradients[0] * saved[1];
+    return found;
+  }
+};
+
+TEST_F(CustomFunctions, MaySkipOnlyTheGradientThatIsNotNeeded) {
+  const auto scanned = [&](double factor, Fusion fusion) {
+    const auto step = [factor](const Tensors& state, const Tensors& x) -> Scanned {
+      const Tensor h = SkipsGradients::apply(state[0], x[0], factor).tanh();
+      return {{h}, {h}};
+    };
+    const Tensor first = leaf({2, 3});
+    const Tensor x = torch::randn({4, 2, 3}, torch::kDouble);
+    Tensor h = first;
+    for (const Tensor& each : x.unbind()) h = (h * each).tanh();
+    const Tensor last = scan(step, {first}, {x}, {.fusion = fusion}).state[0];
+    EXPECT_TRUE(torch::allclose(torch::autograd::grad({last.sum()}, {first})[0],
+                                torch::autograd::grad({h.sum()}, {first})[0]));
+    return explain(step, {first}, {x}).reason;
+  };
+  EXPECT_EQ(scanned(1, Fusion::kRequired), "");
+  EXPECT_THAT(scanned(2, Fusion::kAuto), ::testing::HasSubstr("whether another one is needed"));
+}
+
 TEST_F(CustomFunctions, MayGiveNoGradient) {
   const Lambdas::Backward second_only = [](const Tensor& g, const Tensors&) -> Tensors {
     return {Tensor(), g};
