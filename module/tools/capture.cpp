@@ -157,9 +157,9 @@ Capture::Capture(torch::nn::Module& root, const std::vector<std::string>& patter
     }
   });
   for (size_t i = 0; i < patterns.size(); ++i) {
-    if (used[i]) continue;
+    // find() knows why a path is wrong, or why its module would never be called.
     if (patterns[i].find_first_of("*?[") == std::string::npos) find(root, patterns[i]);
-    TORCH_CHECK(false, "tenter::Capture: \"", patterns[i], "\" matches no tenter module under ",
+    TORCH_CHECK(used[i], "tenter::Capture: \"", patterns[i], "\" matches no tenter module under ",
                 root.name(), ". Stock modules cannot hold hooks: use their tenter::nn names.");
   }
 }

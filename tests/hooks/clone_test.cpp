@@ -1,4 +1,5 @@
 // What a clone keeps of a model's structure, and edits of that structure.
+#include <tenter/capture.h>
 #include <tenter/checkpoint.h>
 #include <tenter/nn.h>
 #include <tenter/parametrize.h>
@@ -294,6 +295,7 @@ TEST(ChildEdits, FindRefusesAChildThatItsParentWouldNotCall) {
   const Scaler other = pair->replace_module("first", Scaler());
   EXPECT_THAT([&] { find(*pair, "first"); },
               fails_with("could never run", "member = replace_module"));
+  EXPECT_THAT([&] { const Capture capture(*pair, {"first"}); }, never);
   const auto copy = std::make_shared<PairImpl>(*pair);
   EXPECT_THAT([&] { find(*copy, "first"); }, never);
   pair->first = other;
