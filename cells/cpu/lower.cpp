@@ -197,7 +197,8 @@ class Lowering {
 
 Program lower(const ir::Graph& pass, const Variant& variant) {
   std::optional<Program> program = Lowering(make_timetable(pass, variant), variant).run();
-  if (!program) program = Lowering(make_timetable(pass, {}), {}).run();
+  const Variant interpreted{.parts = variant.parts};
+  if (!program) program = Lowering(make_timetable(pass, interpreted), interpreted).run();
   return std::move(*program);
 }
 

@@ -20,6 +20,7 @@ void run_tasks(int count, absl::FunctionRef<void(int)> task) {
   const InFloatMode as_the_caller_had_it(callers_mode);
   run_on_pool(count, [&](int index) {
     const InFloatMode mode(bodys_mode);
+    callers_mode = mode.before();  // For a task that has tasks of its own.
     task(index);
   });
 }
