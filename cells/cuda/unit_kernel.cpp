@@ -21,12 +21,12 @@ using absl::StrCat;
 using absl::StrFormat;
 using ir::divide_up;
 
-std::string for_each_tile(std::string_view statement) {
+std::string for_each_tile(absl::string_view statement) {
   return StrCat("    TENTER_UNROLL\n    for (int tile = 0; tile < Shape::kTiles; ++tile) ",
                 statement, ";\n");
 }
 
-std::string access(int section, std::string_view more) {
+std::string access(int section, absl::string_view more) {
   return for_each_tile(StrCat("own[tile].access", section, "(p, 0, ", more, ")"));
 }
 

@@ -26,7 +26,7 @@ struct Instruction {
   bool is(std::initializer_list<std::string_view> names) const {
     return std::ranges::count(names, std::string_view(opcode).substr(0, opcode.find('.'))) > 0;
   }
-  bool has(std::string_view modifier) const { return absl::StrContains(opcode, modifier); }
+  bool has(absl::string_view modifier) const { return absl::StrContains(opcode, modifier); }
 };
 
 struct Listing {
@@ -52,7 +52,7 @@ std::string disassemble(const std::string& cubin) {
 Listing parse_loop_kernel(const std::string& text) {
   Listing listing;
   bool is_inside = false;
-  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     std::vector<std::string> words =
         absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     if (words.empty()) continue;
