@@ -30,7 +30,8 @@ if(NOT TARGET tenter_cuda_driver)
 endif()
 target_sources(tenter_tests PRIVATE machine_code_test.cpp nvrtc_test.cpp)
 find_program(TENTER_NVDISASM nvdisasm
-  HINTS ${CUDAToolkit_ROOT} ${TENTER_NVRTC_INCLUDE_DIR}/.. ENV CUDA_HOME PATHS /usr/local/cuda
+  HINTS ${CUDAToolkit_ROOT} ${TENTER_NVRTC_INCLUDE_DIR}/.. ${TORCH_INSTALL_PREFIX}/../nvidia/cu13
+  ENV CUDA_HOME PATHS /usr/local/cuda
   PATH_SUFFIXES bin)
 add_library(tenter_machine_code OBJECT machine_code.cpp)
 target_link_libraries(tenter_machine_code PRIVATE tenter_options tenter_libtorch_cpu absl::strings)

@@ -217,6 +217,8 @@ ScanCase made_up_case(const c10::OperatorHandle& overload, const ArgumentStyle& 
     for (const c10::Argument& argument : overload.schema().arguments()) {
       stack.push_back(arguments.make(argument));
     }
+    // LibTorch 2.10 drops the arguments before it returns those that are also results.
+    const torch::jit::Stack held = stack;
     overload.callBoxed(stack);
     Scanned next{.state = {x[kNext]}};
     for (const c10::IValue& result : stack) {

@@ -29,7 +29,11 @@ constexpr std::string_view kLeftOut =
 
 std::vector<c10::OperatorHandle> overloads_to_sweep() {
   std::vector<c10::OperatorName> names = c10::Dispatcher::singleton().getAllOpNames();
-  const std::vector<std::string> parts = absl::StrSplit(std::string(kLeftOut), ' ');
+  std::vector<std::string> parts = absl::StrSplit(std::string(kLeftOut), ' ');
+  if constexpr (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 14) {
+    // LibTorch 2.10 takes weights of any shape for a cell, and its lstsq differs from run to run.
+    parts.insert(parts.end(), {"lstm_cell", "gru_cell", "lstsq"});
+  }
   std::erase_if(names, [&](const c10::OperatorName& name) {
     const auto is_in_name = [&](const auto& part) { return absl::StrContains(name.name, part); };
     return !name.name.starts_with("aten::") || std::ranges::any_of(parts, is_in_name);
