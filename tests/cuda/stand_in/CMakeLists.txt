@@ -17,6 +17,7 @@ target_link_libraries(tenter_stand_in_torch_cuda PRIVATE tenter_stand_in_cuda te
 set_source_files_properties(torch_device.cpp torch_operators.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(tenter_stand_in INTERFACE)
-target_link_libraries(tenter_stand_in INTERFACE tenter_cuda_headers -Wl,--push-state,--no-as-needed
-  tenter_stand_in_torch_cuda tenter_stand_in_nvrtc tenter_stand_in_cuda -Wl,--pop-state)
-target_link_options(tenter_stand_in INTERFACE -Wl,-rpath,${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(tenter_stand_in INTERFACE tenter_cuda_headers
+  tenter_stand_in_torch_cuda tenter_stand_in_nvrtc tenter_stand_in_cuda)
+# Nothing calls two of them by name. As an item among the libraries, CMake could move this flag.
+target_link_options(tenter_stand_in INTERFACE -Wl,--no-as-needed -Wl,-rpath,${CMAKE_CURRENT_BINARY_DIR})
