@@ -117,13 +117,13 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   const std::string_view target = passed.at(0);
   program->is_ptx = target.starts_with("--gpu-architecture=compute_");
   const int architecture = std::stoi(std::string(target.substr(target.find('_') + 1)));
-  const bool declines_cache = std::ranges::count(passed, std::string_view("--no-cache")) > 0;
+  const bool declines_cache = std::erase(passed, std::string_view("--no-cache")) > 0;
   if (architecture > settings().newest_architecture || (declines_cache && version() < 1209)) {
     return NVRTC_ERROR_INVALID_OPTION;
   }
   if (settings().nvrtc_fails) return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
   // Its cache would look for more in the driver than the stand-in has.
-  if (!declines_cache && real_version() >= 1209) passed.push_back("--no-cache");
+  if (real_version() >= 1209) passed.push_back("--no-cache");
   const nvrtcResult result =
       TENTER_REAL(nvrtcCompileProgram)(program->real, std::ssize(passed), passed.data());
   if (result == NVRTC_SUCCESS) wrap_image(program, architecture);
