@@ -71,7 +71,8 @@ std::vector<Comparison> register_cell_benchmarks() {
     }
     const Job mid{Kind::kLstm, kMid, train};
     all.push_back(against_itself("lengths", Way::kFused,
-                                 {mid.kind, kMid, train, {}, {}, /*ragged=*/true}, mid, 1));
+                                 {.kind = mid.kind, .shape = kMid, .train = train, .ragged = true},
+                                 mid, 1));
     all.push_back(
         against_itself("denormals", Way::kFused,
                        {.kind = Kind::kLstm, .shape = kAudio, .train = train, .fading = true},
