@@ -9,6 +9,7 @@
 
 #include "dispatch/held_modules.h"
 #include "hooks/access.h"
+#include "hooks/hook_table.h"
 #include "hooks/member_bytes.h"
 #include "hooks/stock_members.h"
 #include "hooks/tied_weights.h"
@@ -95,7 +96,8 @@ bool TreeSnapshot::TensorIdentity::is(const at::Tensor& tensor) const {
           (memory_of(tensor) == memory && tensor.dtype() == dtype && tensor.sizes().equals(sizes)));
 }
 
-TreeSnapshot::Registry::Registry(const torch::nn::Module& module) {
+TreeSnapshot::Registry::Registry(const torch::nn::Module& module)
+    : hookable(module.as<Hookable>()) {
   for (const auto& item : StockMembers::children(module)) children.push_back(item->get());
   for (const auto& item : StockMembers::parameters(module)) parameters.emplace_back(*item);
   for (const auto& item : StockMembers::buffers(module)) buffers.emplace_back(*item);
@@ -110,7 +112,8 @@ const char* TreeSnapshot::Registry::find_edit(const torch::nn::Module& module) c
   }
   return std::ranges::equal(parameters, StockMembers::parameters(module).items(), same_tensor) &&
                  std::ranges::equal(buffers, StockMembers::buffers(module).items(), same_tensor) &&
-                 std::ranges::equal(tied, tied_weights(module).items(), same_tensor)
+                 (hookable == nullptr ||
+                  std::ranges::equal(tied, table_of(*hookable)->tied_weights.items(), same_tensor))
              ? nullptr
              : " has other parameters or buffers";
 }

@@ -47,6 +47,8 @@ class TreeSnapshot {
     // Null if it has the same now.
     const char* find_edit(const torch::nn::Module& module) const;
 
+    const Hookable*
+        hookable;  // The module, or null. A cast at each check would take most of its time.
     std::vector<const torch::nn::Module*> children;
     std::vector<TensorIdentity> parameters, buffers, tied;
   };
