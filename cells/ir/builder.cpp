@@ -54,12 +54,10 @@ int Builder::intern(const Weight& weight) {
 }
 
 Expr Builder::product(Expr rows, const Weight& weight, Expr addend) {
-  Node node{.op = Op::kProduct,
-            .width = weight.width_out(),
-            .inputs = {rows.id},
-            .index = intern(weight)};
-  if (addend) node.inputs.push_back(addend.id);
-  return append(std::move(node));
+  decltype(Node::inputs) inputs{rows.id};
+  if (addend) inputs.push_back(addend.id);
+  return append(
+      {.op = Op::kProduct, .width = weight.width_out(), .inputs = inputs, .index = intern(weight)});
 }
 
 Expr Builder::iota(int width) { return append({.op = Op::kIota, .width = width}); }
