@@ -16,6 +16,3 @@ add_library(tenter SHARED EXCLUDE_FROM_ALL)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/cells cells EXCLUDE_FROM_ALL)
 add_subdirectory(${PROJECT_SOURCE_DIR}/tests/kernels kernels)
-
-# Only compiled, so that CI sees it build with Debian's abseil, whose string_view is not the standard's.
-add_dependencies(tenter_kernel_tests tenter_cuda)
