@@ -4,7 +4,7 @@ find_library(TENTER_TORCH_PYTHON_LIBRARY torch_python REQUIRED HINTS ${TORCH_INS
 # It holds the compiler's objects itself, since libtenter.so exports none of the runtime. pybind11
 # is the copy among LibTorch's headers, which its tensor conversions were built with.
 Python_add_library(tenter_python MODULE WITH_SOABI
-  binding/module.cpp binding/recurrence.cpp binding/traced_hooks.cpp)
+  binding/module.cpp binding/pure_step.cpp binding/recurrence.cpp binding/traced_hooks.cpp)
 target_link_libraries(tenter_python PRIVATE
   tenter_graph tenter_cpu tenter_cpu_pool tenter_cells tenter_cuda $<TARGET_NAME_IF_EXISTS:tenter_cuda_driver>
   tenter_cells_headers tenter_options absl::flat_hash_map absl::function_ref

@@ -37,7 +37,7 @@ std::optional<record::FixedStep> CellRecurrence::fixed_step() const {
   const auto* stock = dynamic_cast<const StockCell*>(&cell_);
   if (stock == nullptr || !stock->call_is_plain() || !constants_.empty()) return std::nullopt;
   return record::FixedStep{
-      stock->equations(),
+      {reinterpret_cast<int64_t>(stock->equations().data())},  // A name, in static memory.
       {&stock->weight_ih, &stock->weight_hh, &stock->bias_ih, &stock->bias_hh, &stock->weight_hr}};
 }
 

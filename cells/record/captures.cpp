@@ -42,6 +42,7 @@ ir::Expr Tracer::read_real(const at::Tensor& real, const Shape& shape) {
   const Unrecorded unrecorded;
   // LibTorch lets such a number meet tensors on any device.
   if (real.dim() == 0 && real.is_cpu() && !real.requires_grad() && is_plain(real)) {
+    note_work_on(real);
     return scalar(real.item<double>());
   }
   // Only where nobody can ask for the gradient of the expanded tensor itself.
@@ -103,6 +104,11 @@ ir::Expr Tracer::noise(int64_t width, Noise::Fill fill,
 
 void Tracer::note_real_work(uint64_t part) {
   recording_.real_work = absl::HashOf(recording_.real_work, part);
+}
+
+void Tracer::note_work_on(const at::Tensor& real) {
+  recording_.has_worked_on_weights |=
+      !real.unsafeGetTensorImpl()->is_wrapped_number() && !real_tensors_.is_temporary(real);
 }
 
 // Two parameters may hold equal numbers, and still each has a gradient of its own.

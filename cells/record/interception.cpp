@@ -41,6 +41,14 @@ bool has_no_data(const at::Tensor* tensor) {
          (tensor->layout() == at::kStrided && !tensor->has_storage());
 }
 
+bool are_views(const TensorPointers& results, const TensorPointers& inputs) {
+  const auto is_view = [&](const at::Tensor* result) {
+    return result->has_storage() && result->is_alias_of(*inputs[0]);
+  };
+  return inputs.size() == 1 && inputs[0]->has_storage() && !results.empty() &&
+         std::ranges::all_of(results, is_view);
+}
+
 void run_unrecorded(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const Unrecorded unrecorded;
   op.callBoxed(stack);
@@ -238,8 +246,13 @@ class Intercepted {
       }
     }
     run_unrecorded(op_, stack_);
-    for (const at::Tensor* result :
-         tensors_in(torch::jit::last(*stack_, op_.schema().returns().size()))) {
+    const TensorPointers results =
+        tensors_in(torch::jit::last(*stack_, op_.schema().returns().size()));
+    // A view that a custom function gives has that function's gradient.
+    if (!are_views(results, inputs) || tracer_.grad_is_paused()) {
+      for (const at::Tensor* input : inputs) tracer_.note_work_on(*input);
+    }
+    for (const at::Tensor* result : results) {
       tracer_.real_tensors().note_result(*result, inputs,
                                          name == "aten::detach" || tracer_.grad_is_paused());
       // Or two recordings would differ by what the memory happened to hold.

@@ -46,6 +46,8 @@ struct Recording {
   std::vector<double> scalars;
   // A hash of the operators, numbers and tensors that went into the captured tensors and the noise.
   size_t real_work = 0;
+  // Whether LibTorch has done more with a tensor from outside the step than take views of it.
+  bool has_worked_on_weights = false;
   std::vector<RowType> outputs, last_state;
   // A hash of the authors of the traced hooks. 0 if there is none.
   size_t hook_authors = 0;

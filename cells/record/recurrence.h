@@ -8,7 +8,6 @@
 #include <exception>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <typeinfo>
 
 namespace tenter::record {
@@ -23,10 +22,11 @@ inline constexpr const char* kSideEffectRemedy =
     " A fused sequence does not call its step at each step. Carry such values in the state, read "
     "them with a hook, or set {.fusion = tenter::Fusion::kOff}.";
 
-// A step of the library's own: a function of its arguments and of these weights, and of nothing
-// else.
+// A step that is a function of its arguments and of these weights, and of nothing else.
 struct FixedStep {
-  std::string_view equations;  // A name, in static memory.
+  using Words = absl::InlinedVector<int64_t, 64>;
+
+  Words equations;  // Equal only for the same function.
   absl::InlinedVector<const at::Tensor*, 5> weights;
 };
 
@@ -53,6 +53,11 @@ class Recurrence {
 
   // Tells apart authors that share one type.
   virtual uint64_t author_number() const { return 0; }
+  // Stands for how the latest recording has nested its outputs. Nothing if what fixed_step() gave
+  // did not hold during all recordings.
+  virtual std::optional<int64_t> fixed_nesting() const { return 0; }
+  // An earlier recording, which had this nesting, takes the place of a new one.
+  virtual void note_recall(int64_t /*nesting*/) {}
   // Where the step is in its source, as words to put after an obstacle.
   virtual std::string location() const { return {}; }
   // Sees an error of a custom backward that the recording swallows. It may be an interrupt.

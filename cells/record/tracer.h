@@ -132,6 +132,8 @@ class Tracer {
   // For Recording::real_work.
   void note_real_work(uint64_t part);
   void note_real_tensor(const at::Tensor& tensor);
+  // For Recording::has_worked_on_weights.
+  void note_work_on(const at::Tensor& real);
 
  private:
   int capture(const at::Tensor& real, ir::Role role, bool transposed = false);

@@ -1,8 +1,6 @@
-// Remembers the last few recordings of the library's own equations. In a call of one step, as a
-// decoder makes, recording would take longer than all else.
+// Remembers the last few recordings of fixed steps. In a call of one step, as a decoder makes, and
+// in a short one on a GPU, recording would take longer than all else.
 #pragma once
-
-#include <absl/container/inlined_vector.h>
 
 #include <memory>
 #include <optional>
@@ -19,22 +17,22 @@ struct RecordedStep {
 
 class FixedCall {
  public:
-  // Nothing unless the step is fixed, there are no resets, and all of its tensors are plain, apart,
-  // on one device and of `dtype`. Then its recording depends only on what this holds.
-  static std::optional<FixedCall> of(const record::Recurrence& recurrence,
+  // Nothing unless the step is fixed, there are no resets, and all of its tensors are plain and
+  // distinct. Then its recording depends only on what this holds, and on the weights' numbers.
+  static std::optional<FixedCall> of(record::Recurrence& recurrence,
                                      const record::Sequence& sequence, at::ScalarType dtype);
 
   // What this thread has recorded for an equal call, with this call's weights. It has no graph.
   std::optional<RecordedStep> recall() const;
+  // Unless the weights' numbers have gone into it, or it has captured anything but whole weights.
   void remember(const RecordedStep& recorded) const;
 
-  using Key = std::pair<std::string_view, absl::InlinedVector<int64_t, 32>>;
-
  private:
-  FixedCall(record::FixedStep step, Key key) : step_(std::move(step)), key_(std::move(key)) {}
+  FixedCall(record::Recurrence& recurrence, record::FixedStep call)
+      : recurrence_(&recurrence), call_(std::move(call)) {}
 
-  record::FixedStep step_;
-  Key key_;
+  record::Recurrence* recurrence_;
+  record::FixedStep call_;  // Its equations go on with the modes and the kinds of its tensors.
 };
 
 }  // namespace tenter::runtime

@@ -56,7 +56,7 @@ def in_torch(way: Callable[[Step], Scan], case: Case, gradient: Tensor | None) -
     # Like the states that follow it, or the compiler would need a second graph.
     state = tuple(each.clone().requires_grad_(trains) for each in case.state)
     sources = [each for each in weights + xs if each.requires_grad]
-    scan = way(lambda state, x: case.step(TorchOperations, weights, state, x))
+    scan = way(partial(case.step, TorchOperations, weights))
 
     def run() -> list[Any]:
         with torch.set_grad_enabled(trains):

@@ -8,6 +8,7 @@
 #include "cells/runtime/scan.h"
 #include "cells/runtime/side_by_side.h"
 #include "cells/runtime/stream_pipeline.h"
+#include "python/binding/pure_step.h"
 #include "python/binding/recurrence.h"
 #include "python/binding/traced_hooks.h"
 
@@ -43,14 +44,14 @@ struct Warnings : c10::WarningHandler {
   std::vector<std::string> texts;
 };
 
-auto run_scan(py::object step, const Call& call) {
-  PythonRecurrence recurrence(std::move(step));
+auto run_scan(py::object step, const Call& call, const PureStep* pure) {
+  PythonRecurrence recurrence(std::move(step), pure);
   Warnings warnings;
   const c10::WarningUtils::WarningHandlerGuard collect(&warnings);
   const py::gil_scoped_release no_gil;
   Scanned scanned = runtime::scan(recurrence, call.sequence, call.settings, [] { return true; });
-  return std::tuple(std::move(scanned.state), std::move(scanned.outputs),
-                    std::move(warnings.texts));
+  return std::tuple(std::move(scanned.state), std::move(scanned.outputs), std::move(warnings.texts),
+                    recurrence.recalled_nesting());
 }
 
 // The last state and the outputs of each.
@@ -135,6 +136,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("explain", &explain_scan);
   module.def("running_rows", &running_rows);
   module.def("is_recording", &record::is_recording);
+  bind_pure_steps(module);
   bind_traced_hooks(module);
   py::class_<StreamPipeline>(module, "StreamPipeline", py::module_local())
       .def(py::init(&make_pipeline))

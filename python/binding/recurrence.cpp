@@ -22,13 +22,26 @@ Scanned checked_result(const py::handle& result, const Tensors& state) {
 
 }  // namespace
 
-PythonRecurrence::PythonRecurrence(py::object step)
+PythonRecurrence::PythonRecurrence(py::object step, const PureStep* pure)
     : step_(std::move(step)),
       name_(step_.attr("name").cast<std::string>()),
-      author_(step_.attr("author").cast<uint64_t>()) {}
+      author_(step_.attr("author").cast<uint64_t>()),
+      pure_(pure) {}
 
 const std::type_info* PythonRecurrence::author() const {
   return author_ == 0 ? nullptr : &typeid(PythonRecurrence);
+}
+
+std::optional<record::FixedStep> PythonRecurrence::fixed_step() const {
+  if (pure_ == nullptr) return std::nullopt;
+  record::FixedStep fixed{pure_->words};
+  for (const at::Tensor& tensor : pure_->tensors) fixed.weights.push_back(&tensor);
+  return fixed;
+}
+
+std::optional<int64_t> PythonRecurrence::fixed_nesting() const {
+  const py::gil_scoped_acquire gil;
+  return step_.attr("fixed_nesting")().cast<std::optional<int64_t>>();
 }
 
 bool PythonRecurrence::defer_errors(absl::FunctionRef<void()> call) const {

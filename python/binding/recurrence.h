@@ -4,18 +4,25 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "cells/record/recurrence.h"
+#include "python/binding/pure_step.h"
 
 namespace tenter::python {
 
 // Make and destroy it with the GIL. Its methods take the GIL themselves.
 class PythonRecurrence final : public record::Recurrence {
  public:
-  explicit PythonRecurrence(pybind11::object step);
+  // `pure` has to outlive it.
+  explicit PythonRecurrence(pybind11::object step, const PureStep* pure = nullptr);
+
+  std::optional<int64_t> recalled_nesting() const { return recalled_nesting_; }
 
   Scanned step(const Tensors& state, const Tensors& x) override;
   std::string name() const override { return name_; }
   const std::type_info* author() const override;
   uint64_t author_number() const override { return author_; }
+  std::optional<record::FixedStep> fixed_step() const override;
+  std::optional<int64_t> fixed_nesting() const override;
+  void note_recall(int64_t nesting) override { recalled_nesting_ = nesting; }
   void watch(absl::FunctionRef<void()> record,
              absl::FunctionRef<void(record::Obstacle)> stop) override;
   std::string location() const override;
@@ -30,6 +37,8 @@ class PythonRecurrence final : public record::Recurrence {
   pybind11::object step_;
   std::string name_;
   uint64_t author_;  // 0 for tenter's own steps.
+  const PureStep* pure_;
+  std::optional<int64_t> recalled_nesting_;
   bool is_recording_ = false;
   mutable std::exception_ptr deferred_;
 };

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import TypeAlias
 
 import torch
@@ -26,7 +27,21 @@ class Call:
         /,
     ) -> None: ...
 
-def scan(step: Step, call: Call, /) -> tuple[list[Tensor], list[Tensor], list[str]]: ...
+class PureStep:
+    def is_same(self, other: PureStep | None, /) -> bool: ...
+
+def set_purity_rules(
+    names_of_pure_code: Callable[[CodeType], tuple[tuple[str, ...], ...] | None],
+    pure_objects: tuple[object, ...],
+    tensor_classes: tuple[type, ...],
+    operator_methods: tuple[str, ...],
+    unread_class_entries: frozenset[str],
+    /,
+) -> None: ...
+def describe_pure_step(root: object, /) -> PureStep | None: ...
+def scan(
+    step: Step, call: Call, pure: PureStep | None, /
+) -> tuple[list[Tensor], list[Tensor], list[str], int | None]: ...
 def scan_side_by_side(
     step: Step, call: Call, other_step: Step, other_call: Call, /
 ) -> list[tuple[list[Tensor], list[Tensor]]]: ...

@@ -15,6 +15,7 @@ from ._kept import KeepsTensors, Kept, assign
 from ._nests import Nest, flatten, leaves_as, unflatten
 from ._options import FUSIONS, SCHEDULES, Options
 from ._plan import Plan
+from ._purity import output_layouts
 from ._step import RecordAgain, Source, Step
 from ._turns import run_for_real
 from ._wording import reword, reword_error, warn
@@ -69,9 +70,11 @@ class _Scan:
 
     def run(self) -> tuple[Nest, Nest]:
         step = self.step
-        last, ys, warnings = call_core(
-            step, lambda: _core.scan(step, self._arguments())
+        last, ys, warnings, nesting = call_core(
+            step, lambda: _core.scan(step, self._arguments(), step.describe_if_pure())
         )
+        if nesting is not None and not step.has_run:
+            step.y_layout = output_layouts[nesting]
         for text in warnings:
             warn(text)
         return self._nests_of(last, ys)

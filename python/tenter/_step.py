@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from . import _barrier, _core, _hooks, _kept
+from . import _barrier, _core, _hooks, _kept, _purity
 from ._footprint import Footprint
 from ._nests import Layout, Nest, flatten, leaves_as, unflatten
 from ._saved import Undo, save_entry
 from ._snapshot import Snapshot
-from ._turns import Turn, run_for_real
+from ._turns import Turn, run_for_real, turns
 from ._wording import is_users, place
 
 Flat = tuple[list[Tensor], list[Tensor]]
@@ -88,9 +88,30 @@ class Step:
         self._turn: Turn | None = None
         self._obstacle: tuple[str, bool] | None = None
         self._cached: set[Any] = set()
+        self._pure: _core.PureStep | None = None
 
     def keep(self, kept: list[_kept.Kept]) -> None:
         self.may_keep, self.kept = False, kept
+
+    def describe_if_pure(self) -> _core.PureStep | None:
+        # Any turn makes it impure, since that recording's effects may be still to be undone.
+        self._pure = self._describe_with(turns)
+        return self._pure
+
+    def fixed_nesting(self) -> int | None:
+        return None if self._pure is None else _purity.number_of(self.y_layout)
+
+    def _describe_with(self, turns: dict[int, Turn]) -> _core.PureStep | None:
+        return _core.describe_pure_step(
+            (
+                *(turns, self._source.function, self._state_layout, self._x_layout),
+                *(self._has_batch, self._checks_rows, any(map(vars, self.state))),
+            )
+        )
+
+    def _check_still_pure(self) -> None:
+        if self._pure is not None and not self._pure.is_same(self._describe_with({})):
+            self._pure = None
 
     def run(self, state: list[Tensor], x: list[Tensor]) -> Flat:
         """On real tensors."""
@@ -116,6 +137,7 @@ class Step:
         if not turn.take(can_give_way=not self.raises):
             self._note("another thread waits in a step that shares its state", True)
             return
+        self._check_still_pure()
         self._cached = set(parametrize._cache)
         if self.kept:
             self._stand_ins = _kept.stand_ins(self.kept)
@@ -162,6 +184,7 @@ class Step:
             self._end_turn()
             return self._obstacle
         _barrier.stop_listening(self._enter)
+        self._check_still_pure()
         # Each recording must do the same work, so none may leave its own in the cache.
         for key in parametrize._cache.keys() - self._cached:
             cached = parametrize._cache.pop(key, None)

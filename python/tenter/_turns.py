@@ -27,9 +27,9 @@ R = TypeVar("R")
 # stepwise path, soon if it can see the lock or queue. A real step has nothing to give way to.
 SHORT_SECONDS, RECORDING_SECONDS, STEP_SECONDS = 0.05, 10.0, 60.0
 
-_turns: dict[int, "Turn"] = {}  # By thread, in the order of arrival.
+turns: dict[int, "Turn"] = {}  # By thread, in the order of arrival.
 _numbers = itertools.count()
-os.register_at_fork(after_in_child=_turns.clear)
+os.register_at_fork(after_in_child=turns.clear)
 
 
 class Turn:
@@ -50,7 +50,7 @@ class Turn:
         self._footprint = footprint
         self._records = records
         self._thread = threading.get_ident()
-        self._outer = _turns.get(self._thread)
+        self._outer = turns.get(self._thread)
         self._is_looking = self._is_over = False
 
     def take(self, can_give_way: bool = True) -> bool:
@@ -58,23 +58,23 @@ class Turn:
         if self._outer is not None:
             if self._outer._records:  # That covers all that its step calls.
                 return True
-            _turns.pop(self._thread, None)
-        _turns[self._thread] = self
-        return len(_turns) == 1 or self._wait(can_give_way)
+            turns.pop(self._thread, None)
+        turns[self._thread] = self
+        return len(turns) == 1 or self._wait(can_give_way)
 
     def leave(self) -> None:
         self._is_over = True
-        if _turns.get(self._thread) is not self:
+        if turns.get(self._thread) is not self:
             return
-        if self._records and len(_turns) > 1:
+        if self._records and len(turns) > 1:
             # One that is looking may hold a symbol, which would count as kept by the step.
-            for other in list(_turns.values()):
+            for other in list(turns.values()):
                 while other._is_looking and not other._is_over:
                     time.sleep(1e-5)
         outer = self._outer
         while outer is not None and outer._is_over:
             outer = outer._outer
-        _turns.pop(self._thread, None)
+        turns.pop(self._thread, None)
         if outer is not None:
             outer.take()
 
@@ -97,7 +97,7 @@ class Turn:
         return True
 
     def _first_in_the_way(self) -> "Turn | None":
-        for other in list(_turns.values()):
+        for other in list(turns.values()):
             if other is self:
                 break
             if self._records or other._records:

@@ -31,4 +31,4 @@ def seeded_float64():
     yield
     torch.set_default_dtype(torch.float32)
     assert not torch.nn.modules.module._global_forward_pre_hooks
-    assert not _turns._turns
+    assert not _turns.turns

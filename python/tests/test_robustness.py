@@ -164,7 +164,7 @@ def test_ctrl_c_at_any_moment_gets_out_and_leaves_nothing_behind(fusion):
             with pytest.raises(KeyboardInterrupt):
                 call_until_interrupted()
             assert not torch.nn.modules.module._global_forward_pre_hooks
-            assert not tenter._turns._turns
+            assert not tenter._turns.turns
     finally:
         signal.signal(signal.SIGALRM, before)
     thread = threading.Thread(target=lambda: results.append(rnn(x, h)), daemon=True)

@@ -144,7 +144,7 @@ def test_a_backward_pass_that_fails_gives_up_its_turn():
         x, h = sequence(features=4)
         with pytest.raises(ZeroDivisionError):
             tenter.scan(step, h, x)[0].sum().backward()
-        assert threading.get_ident() not in _turns._turns
+        assert threading.get_ident() not in _turns.turns
 
     in_threads(work)
 
