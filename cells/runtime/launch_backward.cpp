@@ -85,7 +85,8 @@ class BackwardRun {
         gradient = allocate_like(arguments_[slot]);
         if (!is_input) {
           to_zero.push_back(gradient);
-        } else if (count < launch_.steps) {  // In the steps that are behind.
+        } else if (launch_.reverse ? begin > 0 : begin + count < launch_.steps) {
+          // In the steps that are behind.
           (launch_.reverse ? gradient.slice(0, 0, begin) : gradient.slice(0, begin + count))
               .zero_();
         }
