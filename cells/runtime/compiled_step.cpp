@@ -87,7 +87,7 @@ const CompiledStep::Backward& CompiledStep::backward(const SlotSet& wanted, cons
   count_bytes(pass, kBytesPerPassNode);
   // NOLINTNEXTLINE(*-make-unique)
   backward.reset(new Backward{
-      {std::move(pass), signature_, bytes_}, derivative.reached, derivative.arguments});
+      {std::move(pass), signature_, bytes_}, given, derivative.reached, derivative.arguments});
   return *backward;
 }
 

@@ -28,6 +28,7 @@ class TENTER_API CompiledStep {
 
   struct Backward {
     Pass pass;
+    SlotSet given;  // The results whose gradients it reads.
     // As in passes::Derivative.
     std::vector<bool> reached;
     SlotSet arguments;

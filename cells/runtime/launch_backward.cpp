@@ -74,7 +74,8 @@ class BackwardRun {
       const at::Tensor& state = arguments_[first];
       if (!gradients_[last].defined()) {
         gradients_[last] = allocate(launch_, state.sizes(), launch_.dtypes[last]);
-        to_zero.push_back(gradients_[last]);
+        // A row that is not running passes it on.
+        if (backward.given[last] || launch_.lengths.defined()) to_zero.push_back(gradients_[last]);
       }
       gradients_[first] = allocate(launch_, state.sizes(), state.scalar_type());
     }

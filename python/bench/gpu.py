@@ -19,6 +19,7 @@ from cases import CASES, Arrays, Case
 BAR = 2
 ROUNDS = 11
 RUNS = 9
+Run = Callable[[], list[Any]]
 # NumPy carries the numbers to JAX, and has no bfloat16.
 DTYPES = {"float32": torch.float32, "float16": torch.float16}
 
@@ -31,7 +32,7 @@ def converted(case: Case, to: torch.dtype | str) -> Case:
     return replace(case, **parts)
 
 
-def median_nanoseconds(run: Callable[[], object], device: str) -> float:
+def median_nanoseconds(run: Run, device: str) -> float:
     """By the host's clock, which is the only one that both libraries have."""
     times = []
     for _ in range(RUNS):
@@ -43,7 +44,7 @@ def median_nanoseconds(run: Callable[[], object], device: str) -> float:
     return statistics.median(times)
 
 
-def in_turns(runs: list[Callable[[], object]], device: str) -> list[float]:
+def in_turns(runs: list[Run], device: str) -> list[float]:
     """The median for each, over rounds in which all take a turn."""
     rounds = [[median_nanoseconds(run, device) for run in runs] for _ in range(ROUNDS)]
     return [statistics.median(times) for times in zip(*rounds)]
@@ -54,41 +55,65 @@ def with_one_operator(_step: object) -> Callable[[Arrays, Arrays], Any]:
     return lambda _state, xs: xs[0].neg()
 
 
-def compare(name: str, precision: str, mode: str, device: str) -> dict[str, Any]:
-    from ways import in_jax, in_torch, with_tenter  # It needs JAX.
+def in_a_graph(run: Run) -> Run:
+    """Like `jit`, this leaves Python and autograd out of each call."""
+    graph = torch.cuda.CUDAGraph()
+    expected = run()
+    # JAX has threads of its own that call CUDA.
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        results = run()
 
-    title = f"gpu/jax/{name}/{precision}/{mode}"
-    dtype = DTYPES[precision]
-    torch.manual_seed(0)
-    case = converted(CASES[name](), dtype)
-    gradient = torch.randn_like(case.inputs[0]) if mode == "train" else None
-    there = converted(case, device)
-    seed = None if gradient is None else gradient.to(device)
-    ours = in_torch(with_tenter, there, seed)
-    alone = replace(there, weights=(), state=(), inputs=there.inputs[:1])
-    least = in_torch(with_one_operator, alone, seed)
-    rivals = [in_jax(unroll, case, gradient) for unroll in (1, 8)]
-    # In float16, JAX rounds its state at each step, which tips spikes and clamps.
-    if dtype == torch.float32:
-        for own, other in zip(ours(), rivals[0](), strict=True):
-            expected = numpy.asarray(other, numpy.float64)
-            error = numpy.linalg.norm(own.cpu().numpy() - expected)
-            if not error <= 1e-3 * numpy.linalg.norm(expected):
-                sys.exit(f"error: {title} differs from JAX by {error}")
-    tenter, floor, *peers = in_turns([ours, least, *rivals], device)
-    peer = min(peers)
-    print(
-        f"{title} on {device}: {peer / tenter:.2f}x; one operator alone: {peer / floor:.2f}x",
-        flush=True,
-    )
+    def replay() -> list[Any]:
+        graph.replay()
+        return results
+
+    torch.testing.assert_close(replay(), expected, rtol=0, atol=0)
+    return replay
+
+
+def row_of(title: str, tenter: float, peer: float, bar: float = 0) -> dict[str, Any]:
+    print(f"{title}: {peer / tenter:.2f}x", flush=True)
     return {
         "title": title,
         "tenter": tenter,
         "peer": peer,
         "peer_name": "JAX",
         "speedup": peer / tenter,
-        "meets_bar": peer >= BAR * tenter,
+        "meets_bar": peer >= bar * tenter,
     }
+
+
+def compare(name: str, precision: str, mode: str, device: str) -> list[dict[str, Any]]:
+    from ways import in_jax, in_torch, with_tenter  # It needs JAX.
+
+    setting = f"{name}/{precision}/{mode}"
+    dtype = DTYPES[precision]
+    torch.manual_seed(0)
+    case = converted(CASES[name](), dtype)
+    gradient = torch.randn_like(case.inputs[0]) if mode == "train" else None
+    there = converted(case, device)
+    seed = None if gradient is None else gradient.to(device)
+    alone = replace(there, weights=(), state=(), inputs=there.inputs[:1])
+    ours = {
+        "jax": in_torch(with_tenter, there, seed),
+        "jax_one_operator": in_torch(with_one_operator, alone, seed),
+    }
+    rivals = [in_jax(unroll, case, gradient) for unroll in (1, 8)]
+    # In float16, JAX rounds its state at each step, which tips spikes and clamps.
+    if dtype == torch.float32:
+        for own, other in zip(ours["jax"](), rivals[0](), strict=True):
+            expected = numpy.asarray(other, numpy.float64)
+            error = numpy.linalg.norm(own.cpu().numpy() - expected)
+            if not error <= 1e-3 * numpy.linalg.norm(expected):
+                sys.exit(f"error: {setting} differs from JAX by {error}")
+    if device == "cuda":
+        ours["jax_in_a_graph"] = in_a_graph(ours["jax"])
+    times = in_turns([*ours.values(), *rivals], device)
+    peer = min(times[len(ours) :])
+    return [
+        row_of(f"gpu/{way}/{setting}", own, peer, BAR if way == "jax" else 0)
+        for way, own in zip(ours, times)
+    ]
 
 
 def jax_runs_on(device: str) -> bool:
@@ -113,7 +138,7 @@ def main() -> None:
     for precision in DTYPES:
         for name in "mamba", "mlstm", "lif":
             for mode in "forward", "train":
-                rows.append(compare(name, precision, mode, device))
+                rows += compare(name, precision, mode, device)
                 Path("bench.json").write_text(json.dumps(rows))
 
 

@@ -86,7 +86,9 @@ def _pure_objects() -> Iterator[object]:
         yield from (f for f in vars(module).values() if _is_written_in(module, f))
     for name in *_OF_TENSORS, *_OPERATOR_METHODS:
         method = vars(Tensor).get(name)
-        if type(method) is MethodDescriptorType or _is_written_in(torch._tensor, method):
+        if type(method) is MethodDescriptorType or _is_written_in(
+            torch._tensor, method
+        ):
             yield method
 
 

@@ -199,11 +199,14 @@ CHANGES = {
     ),
     "backward": (Spike.apply, lambda p: p.setattr(Spike, "slope", 1)),
     "builtin": (
-        lambda h: abs(h),  # noqa: PLW0108
+        lambda h: abs(h),
         lambda p: p.setitem(globals(), "abs", torch.neg),
     ),
     "of torch": (lambda h: torch.sin(h), lambda p: p.setattr(torch, "sin", torch.cos)),
-    "method": (lambda h: h.sin(), lambda p: p.setattr(torch.Tensor, "sin", torch.Tensor.cos)),
+    "method": (
+        lambda h: h.sin(),
+        lambda p: p.setattr(torch.Tensor, "sin", torch.Tensor.cos),
+    ),
     "operator": (
         lambda h: 1 - h,
         lambda p: p.setattr(torch.Tensor, "__rsub__", lambda h, _: h.cos()),
@@ -227,7 +230,13 @@ def test_it_follows_a_change_between_calls(name, check):
 
 def test_it_follows_the_kinds_of_its_tensors(check):
     frozen = torch.randn(4, 4)
-    for w in frozen, weight(4, 4), weight(4, 4).T, weight(5, 4)[1:], weight(4).expand(4, 4):
+    for w in (
+        frozen,
+        weight(4, 4),
+        weight(4, 4).T,
+        weight(5, 4)[1:],
+        weight(4).expand(4, 4),
+    ):
         for mix in WHOLE_WEIGHTS["transposed"], WHOLE_WEIGHTS["table"]:
             check(step_of(mix, w), w)
             with torch.no_grad():

@@ -1,6 +1,7 @@
 """The rest of PyTorch, around a call and inside its step."""
 
 import copy
+import functools
 import warnings
 
 import pytest
@@ -366,3 +367,31 @@ class TestTrace:
 def test_export_of_a_drop_in():
     lstm, (x, _) = tenter.nn.LSTM(2, 4), sequence()
     assert_close(torch.export.export(lstm, (x,)).module()(x), lstm(x))
+
+
+@pytest.mark.on_gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_cuda_graph_trains_on_new_numbers():
+    w, x, h = (
+        torch.randn(shape, device="cuda", requires_grad=True)
+        for shape in [(4, 4), (5, 3, 4), (3, 4)]
+    )
+
+    def step(h, x):
+        h = (h @ w.T + x).tanh()
+        return h, h
+
+    def train(scan):
+        y = scan(step, h, x)[1]
+        return y.detach(), *torch.autograd.grad(y.square().sum(), [w, x, h])
+
+    fused = functools.partial(tenter.scan, fusion="required")
+    train(fused)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = train(fused)
+    with torch.no_grad():
+        for each in w, x, h:
+            each.normal_()
+    graph.replay()
+    assert_close(results, train(loop))
