@@ -87,7 +87,8 @@ class Intercepted {
     }
     bool on_symbols = false;
     bool reads_function_result = false;
-    for (const at::Tensor* input : tensors_in(arguments_)) {
+    const TensorPointers inputs = tensors_in(arguments_);
+    for (const at::Tensor* input : inputs) {
       const bool is_symbol = tracer_.is_symbol(*input);
       if (has_no_data(input) && !is_symbol) refuse("takes a tensor of another recording");
       on_symbols |= is_symbol;
@@ -107,6 +108,10 @@ class Intercepted {
       note_numbers();
     } else if (!on_symbols) {
       return run_for_real();
+    }
+    // LibTorch may read these through a pointer, as tensor_split does its indices.
+    for (const at::Tensor* input : inputs) {
+      if (!input->is_floating_point() && !tracer_.is_symbol(*input)) tracer_.note_work_on(*input);
     }
     if (!is_outermost_ || !tracer_.surveys()) return record();
     Survey survey(tracer_, op_, arguments_);

@@ -21,8 +21,7 @@ struct Code {
   py::object code;  // Holding it keeps its address its own.
   int64_t number;   // Never given to another.
   bool is_pure;
-  py::tuple globals = py::tuple();
-  py::tuple attributes = py::tuple();
+  py::tuple globals, attributes;
 };
 
 struct PurityRules {
@@ -54,6 +53,7 @@ void set_purity_rules(py::object names_of_pure_code, py::tuple pure_objects,
 class Walk {
  public:
   bool cover(py::handle root) {
+    seen_.reserve(held_.capacity());
     if (!visit(root)) return false;
     // Operators call these without naming them, and a library may have replaced one.
     for (const py::handle type : rules->tensor_classes) {
@@ -100,8 +100,10 @@ class Walk {
     if (item == nullptr) return add(kAbsent);
     if (rules->pure_addresses.contains(item)) return add(kPureObject, address(item));
     if (++objects_ > kMostObjects) return false;
-    const auto held = py::reinterpret_borrow<py::object>(item);
-    if (const auto seen = seen_.find(item); seen != seen_.end()) return add(kSeen, seen->second);
+    // Even of equal numbers or tuples, a step can ask whether they are one object.
+    const auto [seen, is_new] = seen_.try_emplace(item, std::ssize(held_));
+    if (!is_new) return add(kSeen, seen->second);
+    held_.push_back(py::reinterpret_borrow<py::object>(item));
     add(kTyped, address(Py_TYPE(item)));
     if (PyFloat_CheckExact(item)) return add(std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(item)));
     if (PyLong_CheckExact(item)) {
@@ -114,8 +116,6 @@ class Walk {
       return add(device.type(), device.index());
     }
     if (PyTuple_CheckExact(item) || THPSize_Check(item)) return visit_items(handle);
-    seen_.emplace(item, std::ssize(held_));
-    held_.push_back(held);
     return visit_changeable(handle);
   }
 
@@ -210,11 +210,11 @@ class Walk {
     if (const auto known = rules->codes.find(handle.ptr()); known != rules->codes.end())
       return known->second;
     has_run_python_ = true;
-    Code code{py::reinterpret_borrow<py::object>(handle), ++rules->codes_judged};
     const py::object names = rules->names_of_pure_code(handle);
-    code.is_pure = !names.is_none();
-    if (code.is_pure)
-      std::tie(code.globals, code.attributes) = names.cast<std::pair<py::tuple, py::tuple>>();
+    using Names = std::pair<py::tuple, py::tuple>;
+    const auto [globals, attributes] = names.is_none() ? Names() : names.cast<Names>();
+    Code code{py::reinterpret_borrow<py::object>(handle), ++rules->codes_judged, !names.is_none(),
+              globals, attributes};
     // Freeing a code can run a weak reference's callback, which must find the table whole.
     if (rules->codes.size() >= kMostCodes) std::exchange(rules->codes, {}).clear();
     return rules->codes.try_emplace(handle.ptr(), std::make_shared<const Code>(std::move(code)))
@@ -225,7 +225,7 @@ class Walk {
   size_t objects_ = 0;
   bool has_run_python_ = false;
   absl::flat_hash_map<PyObject*, int64_t> seen_;
-  absl::InlinedVector<py::object, 32> held_;
+  absl::InlinedVector<py::object, 64> held_;
   absl::InlinedVector<std::shared_ptr<const Code>, 16> codes_;
   absl::InlinedVector<Namespace, 8> namespaces_;
 };

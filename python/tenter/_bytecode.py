@@ -135,6 +135,10 @@ def _find_names(code: CodeType) -> Names:
     reads_any = writes_any or not named.isdisjoint(_READS_ANY)
     read = operands("LOAD_SUPER_ATTR", "IMPORT_FROM")
     read |= {each.argval for each in instructions if _reads_attribute(each)}
+    for names, each in pairwise(instructions):
+        if each.opname == "MATCH_CLASS":
+            attributes.update(names.argval)
+            read.update(names.argval)
     if reads_any or "hasattr" in named:
         attributes |= texts
         read |= texts

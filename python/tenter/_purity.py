@@ -64,7 +64,8 @@ def _names_of_pure_code(code: CodeType) -> tuple[tuple[str, ...], ...] | None:
     if names.imports or names.stored_globals:
         return None
     for name in attributes - _OF_TENSORS:
-        if name.startswith("__") or hasattr(nn.Parameter, name):
+        # A format's text can name attributes too.
+        if name.startswith(("__", "format")) or hasattr(nn.Parameter, name):
             return None
     return names.globals, tuple(attributes)
 

@@ -11,9 +11,11 @@ import queue
 import random
 import sys
 import threading
+import weakref
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
+from itertools import compress
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -134,7 +136,8 @@ def _is_library(module_name: str | None) -> bool:
 
 
 class _Traits(NamedTuple):
-    users_classes: tuple[type, ...]
+    # For each class of its MRO. Empty if none is the user's.
+    is_users: tuple[bool, ...]
     saver: Saver | None
     slots: tuple[str, ...]
     cannot_be_undone: bool
@@ -142,7 +145,8 @@ class _Traits(NamedTuple):
 
 
 def _find_traits(kind: type) -> _Traits:
-    users = tuple(each for each in kind.__mro__ if not _is_library(each.__module__))
+    is_users = tuple(not _is_library(each.__module__) for each in kind.__mro__)
+    users = is_users if any(is_users) else ()
     return _Traits(
         users,
         saver_of(kind),
@@ -152,7 +156,16 @@ def _find_traits(kind: type) -> _Traits:
     )
 
 
-_traits_of: Callable[[type], _Traits] = functools.lru_cache(1024)(_find_traits)
+# By id, since a class that a call has made may hold that call's tensors.
+_known_traits: dict[int, _Traits] = {}
+
+
+def _traits_of(kind: type) -> _Traits:
+    traits = _known_traits.get(id(kind))
+    if traits is None:
+        weakref.finalize(kind, _known_traits.pop, id(kind), None)
+        traits = _known_traits[id(kind)] = _find_traits(kind)
+    return traits
 
 
 class Snapshot:
@@ -217,7 +230,7 @@ class Snapshot:
         traits = _traits_of(kind)
         if traits.cannot_be_undone:
             self.add("self", module)
-        elif traits.users_classes:
+        elif traits.is_users:
             self.add("forward", module.forward)
 
     def undo(self) -> list[Change]:
@@ -294,7 +307,7 @@ class Snapshot:
             else:
                 self._bare_tensors.append(each)
 
-    def _add_classes(self, classes: tuple[type, ...]) -> None:
+    def _add_classes(self, classes: Iterable[type]) -> None:
         for each in classes:
             # The class's own id stands for a call of it.
             if id(each.__mro__) not in self._seen:
@@ -354,7 +367,7 @@ class Snapshot:
             self._add_namespace(module, vars(module))
 
     def _visit_class(self, name: str, kind: type) -> None:
-        classes = _traits_of(kind).users_classes
+        classes = tuple(compress(kind.__mro__, _traits_of(kind).is_users))
         self._add_classes(classes)
         for each in classes:
             attributes = vars(each)
@@ -362,7 +375,8 @@ class Snapshot:
 
     def _visit_object(self, name: str, item: Any) -> None:
         todo = self._todo
-        classes, saver, slots, cannot_be_undone, is_module = _traits_of(type(item))
+        is_users, saver, slots, cannot_be_undone, is_module = _traits_of(type(item))
+        classes = compress(type(item).__mro__, is_users)
         kind = item if isinstance(item, type) else type(item)
         if issubclass(kind, graph.saved_tensors_hooks):
             self.refusal = f"the step has hooks for saved tensors{self.place_of(name)}"
@@ -405,7 +419,7 @@ class Snapshot:
             todo.append((name, item.__wrapped__))
         elif isinstance(item, _NumpyRandom):
             todo.append((name, sys.modules["numpy"].random))
-        elif not classes and callable(item):  # Such as a method of a compiled class.
+        elif not is_users and callable(item):  # Such as a method of a compiled class.
             self._visit_method(name, item)
         for slot in slots:
             self._save(slot, save_attribute, item, slot)
@@ -430,7 +444,7 @@ class Snapshot:
         if own["_modules"]:
             self._add_namespace(module, own["_modules"])
 
-    def _visit_module(self, module: nn.Module, classes: tuple[type, ...]) -> None:
+    def _visit_module(self, module: nn.Module, classes: Iterable[type]) -> None:
         self._visit_stock_layer("", module)
         self._add_classes(classes)
         if isinstance(module, _CONTAINERS):

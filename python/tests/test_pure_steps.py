@@ -1,6 +1,7 @@
 """A pure step is not recorded again, and must still follow every change as a loop does."""
 
 import functools
+import gc
 import math
 import threading
 import time
@@ -139,6 +140,13 @@ def test_work_on_weights_follows_their_numbers(name, check):
         w.data.neg_()
 
 
+def test_cut_points_in_a_tensor_are_read_again(check):
+    cut = torch.tensor([1])
+    for _ in range(2):
+        check(lambda h, x: twice(h + torch.cat(x.tensor_split(cut, 1)[::-1], 1)))
+        cut.add_(1)
+
+
 def test_a_number_in_a_tensor_is_read_again(check):
     scale = torch.tensor(0.5)
     for _ in range(2):
@@ -174,6 +182,14 @@ class Derived(Constants):
     pass
 
 
+def matched(h):
+    match settings:
+        case object(scale=0.5):
+            return h
+    return -h
+
+
+DEFAULT = CHOSEN = (1, 2)
 NESTED = {"scales": [0.25, (0.5,)]}
 PARTIAL = functools.partial(scaled, shift=0.5)
 CHANGES = {
@@ -183,6 +199,11 @@ CHANGES = {
         lambda p: p.setitem(globals(), "SCALE", True),
     ),
     "module": (lambda h: h * settings.scale, lambda p: p.setattr(settings, "scale", 2)),
+    "pattern": (matched, lambda p: p.setattr(settings, "scale", 2)),
+    "identity": (
+        lambda h: h if CHOSEN is DEFAULT else -h,
+        lambda p: p.setitem(globals(), "CHOSEN", (*DEFAULT,)),
+    ),
     "default": (scaled, lambda p: p.setattr(scaled, "__defaults__", (0.25,))),
     "keyword": (scaled, lambda p: p.setitem(scaled.__kwdefaults__, "shift", 1)),
     "partial": (PARTIAL, lambda p: p.setitem(PARTIAL.keywords, "shift", 1)),
@@ -349,6 +370,7 @@ IMPURE = {
     "setting": lambda: torch.get_num_threads() > 0,
     "globals": lambda: globals()["SCALE"],
     "by text": lambda: scaled.__globals__["SCALE"],
+    "format": lambda: float("{0.scale}".format(settings)),  # noqa: UP030, UP032
     "many": lambda: MANY[-1],
 }
 
@@ -417,9 +439,20 @@ def test_threads_keep_their_own_weights():
             assert_same(result, loop(step, h, x), [x, w])
 
 
-def test_it_holds_none_of_the_weights(check):
+def mix_by_a_class_that_holds(w):
+    class Mix:
+        def of(h, _):
+            return h @ w
+
+    return lambda h, w: Mix.of(h, w)
+
+
+@pytest.mark.parametrize("by_a_class", [False, True])
+def test_it_holds_none_of_the_weights(by_a_class, check):
     w = weight(4, 4)
-    assert check(step_of(WHOLE_WEIGHTS["table"], w), w)
+    mix = mix_by_a_class_that_holds(w) if by_a_class else WHOLE_WEIGHTS["table"]
+    assert check(step_of(mix, w), w)
     storage = torch.multiprocessing.reductions.StorageWeakRef(w.untyped_storage())
-    del w
+    del w, mix
+    gc.collect()
     assert storage.expired()
