@@ -31,6 +31,7 @@ struct PurityRules {
   py::frozenset unread_class_entries;
   py::object torch = py::module_::import("torch");
   py::object partial = py::module_::import("functools").attr("partial");
+  py::object apply = torch.attr("autograd").attr("Function").attr("apply");
   absl::flat_hash_set<PyObject*> pure_addresses;
   absl::flat_hash_map<PyObject*, std::shared_ptr<const Code>> codes;
   int64_t codes_judged = 0;
@@ -132,6 +133,11 @@ class Walk {
     if (PyFunction_Check(item)) return visit_function(*reinterpret_cast<PyFunctionObject*>(item));
     if (PyMethod_Check(item))
       return visit(PyMethod_GET_FUNCTION(item)) && visit(PyMethod_GET_SELF(item));
+    // Newer versions of torch have Function.apply in C.
+    if (PyCFunction_Check(item) && PyCFunction_Check(rules->apply.ptr())) {
+      return PyCFunction_GET_FUNCTION(item) == PyCFunction_GET_FUNCTION(rules->apply.ptr()) &&
+             visit(PyCFunction_GET_SELF(item));
+    }
     if (type == &PyStaticMethod_Type || type == &PyClassMethod_Type)
       return visit(handle.attr("__func__"));
     if (py::type::handle_of(handle).is(rules->partial)) {

@@ -78,7 +78,7 @@ def _is_written_in(module: ModuleType, function: object) -> bool:
 def _pure_objects() -> Iterator[object]:
     yield from (getattr(builtins, name) for name in _BUILTINS.split())
     yield from (Tensor, torch.Size, torch.device, torch.dtype, torch.finfo)
-    yield from (Function, type(Function), vars(Function)["apply"].__func__)
+    yield from (Function, type(Function), getattr(Function.apply, "__func__", None))
     yield from (each for each in vars(torch).values() if type(each) is torch.dtype)
     yield from (getattr(_C._VariableFunctions, name) for name in _OPERATORS)
     for module in math, _C._nn, _C._linalg, _C._special:
