@@ -93,7 +93,7 @@ class Step:
     def keep(self, kept: list[_kept.Kept]) -> None:
         self.may_keep, self.kept = False, kept
 
-    def describe_if_pure(self) -> _core.PureStep | None:
+    def describe_if_pure(self) -> "_core.PureStep | None":
         # Any turn makes it impure, since that recording's effects may be still to be undone.
         self._pure = self._describe_with(turns)
         return self._pure
@@ -101,7 +101,7 @@ class Step:
     def fixed_nesting(self) -> int | None:
         return None if self._pure is None else _purity.number_of(self.y_layout)
 
-    def _describe_with(self, turns: dict[int, Turn]) -> _core.PureStep | None:
+    def _describe_with(self, turns: dict[int, Turn]) -> "_core.PureStep | None":
         return _core.describe_pure_step(
             (
                 *(turns, self._source.function, self._state_layout, self._x_layout),
