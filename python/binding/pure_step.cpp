@@ -49,7 +49,7 @@ void set_purity_rules(py::object names_of_pure_code, py::tuple pure_objects,
   for (const py::handle each : rules->pure_objects) rules->pure_addresses.insert(each.ptr());
 }
 
-// Each method says whether all that it has met is pure.
+// Each method says whether all that it has met is pure. Names count too, since str() shows them.
 // NOLINTBEGIN(misc-no-recursion): kMostObjects bounds it.
 class Walk {
  public:
@@ -148,7 +148,8 @@ class Walk {
       const py::object entries = dict_of(handle);
       namespaces_.push_back({entries});
       // That of torch only imports submodules, which then are among its entries.
-      return handle.is(rules->torch) || !entries.contains("__getattr__");
+      return (handle.is(rules->torch) || !entries.contains("__getattr__")) &&
+             visit(PyDict_GetItemString(entries.ptr(), "__name__"));
     }
     return PyType_Check(item) && visit_class(*reinterpret_cast<PyTypeObject*>(item));
   }
@@ -188,7 +189,8 @@ class Walk {
   bool visit_class(PyTypeObject& type) {
     return PyType_HasFeature(&type, Py_TPFLAGS_HEAPTYPE) != 0 &&
            rules->pure_addresses.contains(reinterpret_cast<PyObject*>(Py_TYPE(&type))) &&
-           visit(type.tp_bases) && visit_dict(type.tp_dict, &rules->unread_class_entries);
+           visit(reinterpret_cast<PyHeapTypeObject&>(type).ht_qualname) && visit(type.tp_bases) &&
+           visit_dict(type.tp_dict, &rules->unread_class_entries);
   }
 
   bool visit_function(const PyFunctionObject& function) {
@@ -206,8 +208,8 @@ class Walk {
     };
     const bool has_attributes =
         function.func_dict != nullptr && PyDict_GET_SIZE(function.func_dict) > 0;
-    return visit(function.func_closure) && visit(function.func_defaults) &&
-           visit(function.func_kwdefaults) &&
+    return visit(function.func_qualname) && visit(function.func_closure) &&
+           visit(function.func_defaults) && visit(function.func_kwdefaults) &&
            visit(has_attributes ? function.func_dict : nullptr) &&
            std::all_of(code->globals.begin(), code->globals.end(), visit_global);
   }

@@ -49,7 +49,7 @@ _BUILTINS = (
 # Only a name that begins with two underscores leads to these, and no pure code has one.
 _UNREAD_CLASS_ENTRIES = frozenset(
     {
-        *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__"),
+        *("__doc__", "__dict__", "__weakref__", "__firstlineno__"),
         *("__static_attributes__", "__annotations__", "__annotate_func__"),
         "__slotnames__",
         "_backward_cls",  # Autograd's, which calls the function's own backward.

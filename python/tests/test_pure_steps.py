@@ -249,6 +249,28 @@ def test_it_follows_a_change_between_calls(name, check):
     assert check(step)
 
 
+def named_function(name):
+    def function():
+        pass
+
+    function.__qualname__ = name
+    return function
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        named_function,
+        types.ModuleType,
+        lambda name: type(name, (), {}),
+        lambda name: type("Mode", (), {"__module__": name}),
+    ],
+)
+def test_it_tells_things_apart_by_their_names(named, check):
+    for mode in named("plus"), named("minus"):
+        assert check(lambda h, x, m=mode: twice(h + x if "plus" in str(m) else h - x))
+
+
 def test_it_follows_the_kinds_of_its_tensors(check):
     frozen = torch.randn(4, 4)
     for w in (
